@@ -1,0 +1,41 @@
+"""What signoff raises to its callers, and what tools and guards raise to signoff."""
+
+
+class SignoffError(Exception):
+    """`code` is stable, for programs. `message` gives a person the cause and the remedy."""
+
+    def __init__(self, code: str, message: str) -> None:
+        super().__init__(code, message)
+        self.code = code
+        self.message = message
+
+    def __str__(self) -> str:
+        return self.message
+
+
+class RunFailed(SignoffError):
+    """The run failed or was cancelled, so it has no output."""
+
+
+class RequestRefused(SignoffError):
+    """A decision changed nothing."""
+
+
+class StoreUnavailable(SignoffError):
+    """The database is out of reach for now. The same operation can succeed later."""
+
+
+class Blocked(Exception):
+    """Raised by a guard to refuse a call. The model is told the reason."""
+
+
+class ToolError(Exception):
+    """Raised by a tool to say "this failed and nothing happened". The model is told why.
+
+    Args:
+        retry: Whether the same call could succeed later.
+    """
+
+    def __init__(self, message: str, *, retry: bool = False) -> None:
+        super().__init__(message)
+        self.retry = retry

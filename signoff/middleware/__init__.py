@@ -1,0 +1,16 @@
+"""Hooks around a run, its model calls and its tool calls."""
+
+from signoff.context import RunContext
+from signoff.middleware.base import Middleware, ModelContext, Observation
+from signoff.model import ModelRequest, Reply, ToolCall, Usage
+
+__all__ = [
+    "Middleware",
+    "ModelContext",
+    "ModelRequest",
+    "Observation",
+    "Reply",
+    "RunContext",
+    "ToolCall",
+    "Usage",
+]

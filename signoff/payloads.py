@@ -1,0 +1,144 @@
+"""What crosses between the workflow and its activities: ids, counters and short previews.
+
+These are kept in Temporal's histories. Never rename a field, and give each new one a default.
+"""
+
+from dataclasses import dataclass, field
+from datetime import timedelta
+from typing import Any, Literal
+
+LONGEST_STEP = timedelta(hours=24)
+HEARTBEAT_INTERVAL = timedelta(seconds=1)
+WORKFLOW_TASK_TIMEOUT = timedelta(seconds=8)
+MAX_SIGNAL_CHARACTERS = 200_000
+
+AGENT_ATTRIBUTE = "SignoffAgent"
+WAITING_ATTRIBUTE = "SignoffWaiting"
+
+
+@dataclass(frozen=True)
+class Turn:
+    """One model call and its tool calls. `parent` is the key of the call behind a sub-agent."""
+
+    path: list[str]
+    number: int = 1
+    parent: str = ""
+
+
+@dataclass(frozen=True)
+class Begun:
+    """The turn to start from, and whether the server has our search attributes."""
+
+    turn: Turn
+    searchable: bool = False
+
+
+@dataclass(frozen=True)
+class CallModel:
+    turn: Turn
+    seconds_worked: float = 0
+
+
+@dataclass(frozen=True)
+class Call:
+    key: str
+    tool: str
+
+
+@dataclass(frozen=True)
+class Replied:
+    """A stored reply. One with no calls is not `final` if its typed output needs repair."""
+
+    preview: str
+    calls: list[Call] = field(default_factory=list)
+    final: bool = False
+
+
+@dataclass(frozen=True)
+class Finished:
+    """The call has its result. With `final`, that result is the agent's output."""
+
+    status: str
+    preview: str
+    final: bool = False
+    outcome: Literal["finished"] = "finished"
+
+
+@dataclass(frozen=True)
+class Paused:
+    """The call waits for a person. `expires_at` is in seconds since the epoch."""
+
+    request: str
+    kind: str
+    summary: str
+    expires_at: float | None = None
+    outcome: Literal["paused"] = "paused"
+
+
+@dataclass(frozen=True)
+class Delegated:
+    """The call is a sub-agent's loop, to be run from `turn`."""
+
+    turn: Turn
+    outcome: Literal["delegated"] = "delegated"
+
+
+@dataclass(frozen=True)
+class Signal:
+    """A signal as it came. `body` is its payloads as a JSON array, or empty if too large."""
+
+    name: str
+    body: str
+    number: int
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """What became of a signal. `settled` is the request that it named, if that is now closed."""
+
+    verdict: str
+    settled: str | None = None
+
+
+@dataclass(frozen=True)
+class Ending:
+    """How a loop ended. A completed one's output is a turn's reply, or else a call's result."""
+
+    status: Literal["completed", "failed", "cancelled"]
+    turn: int = 0
+    call: str = ""
+    code: str = ""
+    message: str = ""
+
+
+@dataclass(frozen=True)
+class EndSubAgent:
+    key: str
+    ending: Ending
+
+
+@dataclass(frozen=True)
+class Ended:
+    """The run's end as the store has it, which may be an earlier one than the workflow's."""
+
+    status: Literal["completed", "failed", "cancelled"]
+    output: Any = None
+    code: str = ""
+    message: str = ""
+
+
+@dataclass(frozen=True)
+class Carried:
+    """What continue-as-new hands on. The store knows the rest."""
+
+    signals: list[Signal] = field(default_factory=list)
+    signals_seen: int = 0
+    seconds_worked: float = 0
+
+
+@dataclass(frozen=True)
+class Announcement:
+    """One webhook delivery."""
+
+    request: str
+    type: Literal["request_opened", "request_closed"]

@@ -1,0 +1,23 @@
+"""What signoff reads from the environment."""
+
+import os
+from pathlib import Path
+
+
+def home() -> Path:
+    """The folder for all local state, created if missing."""
+    path = Path(os.environ.get("SIGNOFF_HOME") or "~/.signoff").expanduser().absolute()
+    path.mkdir(mode=0o700, parents=True, exist_ok=True)
+    return path
+
+
+def database_url() -> str:
+    return os.environ.get("SIGNOFF_DATABASE_URL") or f"sqlite:///{home() / 'signoff.db'}"
+
+
+def task_queue() -> str:
+    return os.environ.get("SIGNOFF_TASK_QUEUE") or "signoff"
+
+
+def model_names() -> list[str]:
+    return [name.strip() for name in os.environ.get("SIGNOFF_MODEL", "").split(",") if name.strip()]

@@ -1,0 +1,52 @@
+"""Small operations on text that came from users, models and tools."""
+
+import json
+import re
+from collections.abc import Mapping
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+_PLACEHOLDER = re.compile(r"\{\{\w+\}\}|\{(\w+)\}")
+
+
+def clean(text: str) -> str:
+    """Replace lone surrogates, which UTF-8 cannot carry, with U+FFFD."""
+    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+
+
+def to_json(value: Any) -> str:
+    return clean(json.dumps(value, ensure_ascii=False))
+
+
+def clean_json(value: T) -> T:
+    """`clean` every string inside a JSON value."""
+    cleaned: T = json.loads(to_json(value))
+    return cleaned
+
+
+def cut(text: str, limit: int) -> str:
+    return text if len(text) <= limit else f"{text[:limit]}… ({len(text):,} characters)"
+
+
+def preview(text: str, limit: int = 200) -> str:
+    """The start of `text` on one line."""
+    line = " ".join(text[: limit * 2].split())
+    return line if len(line) <= limit and len(text) <= limit * 2 else f"{line[:limit]}…"
+
+
+def describe(error: BaseException) -> str:
+    return cut(clean(f"{type(error).__name__}: {error}".removesuffix(": ")), 2000)
+
+
+def fill(template: str, values: Mapping[str, Any]) -> str:
+    """Replace each `{name}` that `values` has. All other braces stay as written."""
+    return _PLACEHOLDER.sub(lambda m: str(values[m[1]]) if m[1] in values else m[0], template)
+
+
+def text_of(message: Mapping[str, Any]) -> str:
+    """The words of an OpenAI-style message, without its images and other parts."""
+    content = message.get("content") or ""
+    if isinstance(content, str):
+        return content
+    return "\n".join(str(part["text"]) for part in content if "text" in part)
