@@ -1,0 +1,31 @@
+# Needs only Python and make. Whatever else a target uses, it installs.
+
+PYTHON ?= python3
+UV := $(or $(shell command -v uv),.tools/bin/uv)
+SYNC := $(UV) sync --frozen --inexact --quiet
+BIN := .venv/bin
+
+.PHONY: demo test lint install
+
+demo: $(UV)
+	$(SYNC) --no-dev
+	@$(BIN)/signoff demo
+
+install: $(UV)
+	$(SYNC)
+
+test: install
+	$(BIN)/pytest --numprocesses 3 --dist worksteal
+
+# mypy cannot follow setuptools' package-dir, so it reads a tree of links laid out as installed.
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	@rm -rf build/typed && mkdir -p build/typed/signoff
+	@ln -s "$(CURDIR)"/signoff/* "$(CURDIR)"/activities "$(CURDIR)"/workflows build/typed/signoff
+	@ln -s "$(CURDIR)"/worker.py "$(CURDIR)"/starter.py "$(CURDIR)"/pyproject.toml build/typed
+	cd build/typed && ../../$(BIN)/mypy --cache-dir ../../.mypy_cache signoff worker.py starter.py
+
+.tools/bin/uv:
+	$(PYTHON) -m venv .tools
+	.tools/bin/python -m pip install --quiet --disable-pip-version-check uv
