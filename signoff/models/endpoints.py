@@ -1,0 +1,217 @@
+"""One streamed attempt at a model. Retries are Temporal's."""
+
+import asyncio
+import os
+from collections.abc import Collection
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import httpx2
+import pydantic_core
+
+from signoff.model import Model, ModelRequest, Reply
+from signoff.models.assembly import Assembly
+from signoff.models.faults import ErrorInBody, ModelFault, classify, redact
+from signoff.models.outgoing import OPENAI_URL, Body, base_url, build_body, identity
+from signoff.models.prose import OnDelta
+from signoff.models.sse import Decoder
+from signoff.text import describe, to_json
+
+if TYPE_CHECKING:  # Importing openai takes half a second, which only a worker should pay.
+    from openai import AsyncOpenAI
+
+KEEP_ALIVE_PATIENCE = 5
+"""Keep-alives alone hold a stream open for this many times the idle limit."""
+
+_WAIT_FOR_USAGE = 10
+_WAIT_FOR_CLOSE = 0.25
+
+
+class Endpoints:
+    """A worker's connections to its models."""
+
+    def __init__(self) -> None:
+        import openai
+
+        # A redirect would carry headers such as `api-key` to whichever host it names.
+        self._http = openai.DefaultAsyncHttpxClient(follow_redirects=False)
+        self._clients: dict[str, AsyncOpenAI] = {}
+        self._refused: dict[str, frozenset[str]] = {}
+
+    async def aclose(self) -> None:
+        await self._http.aclose()
+
+    async def complete(
+        self, model: Model, request: ModelRequest, on_delta: OnDelta, without: Collection[str] = ()
+    ) -> Reply:
+        """Stream one reply through `on_delta` and return it, or raise `ModelFault`.
+
+        Args:
+            without: Optional fields to leave out, as named by `ModelFault.drop`. Once that has
+                worked, they stay out of later requests to this model.
+        """
+        who = identity(model)
+        left_out = self._refused.get(who, frozenset()).union(without)
+        body = build_body(model, request, left_out)
+        offered = [tool.get("function", {}).get("name", "") for tool in request.tools]
+        assembly = Assembly(on_delta, offered)
+        try:
+            await self._attempt(model, body, assembly)
+            reply = assembly.finish()
+        except ModelFault as raw:
+            fault = replace(raw, reason=redact(raw.reason, _secrets(model)), usage=assembly.usage)
+        else:
+            self._refused[who] = left_out.union(self._refused.get(who, ()))
+            return reply
+        # Raised out here so that it has no context: those exceptions may quote the key.
+        raise fault
+
+    async def _attempt(self, model: Model, body: Body, assembly: Assembly) -> None:
+        import openai
+
+        def explain(status: int, error: Any, headers: httpx2.Headers) -> ModelFault:
+            return classify(
+                status, error, headers, optional=body.optional, key_variable=model.api_key_env
+            )
+
+        clock = _Clock(model, streamed=bool(body.fields.get("stream")))
+        try:
+            async with clock.limit:
+                response = await self._post(model, body)
+                try:
+                    await _read(response, assembly, clock)
+                finally:
+                    await response.aclose()
+        except openai.APIStatusError as error:
+            raise explain(error.status_code, error.response.text, error.response.headers) from None
+        except ErrorInBody as error:
+            raise explain(200, error.args[0], response.headers) from None
+        except (openai.APIError, httpx2.HTTPError, OSError) as error:
+            if assembly.has_ended:  # Only the usage or the goodbye was lost.
+                return
+            raise (clock.fault() if clock.limit.expired() else _broken(model, error)) from None
+
+    async def _post(self, model: Model, body: Body) -> httpx2.Response:
+        import openai
+
+        url = _url(model)
+        base = str(url.copy_with(query=None))
+        if base not in self._clients:
+            # Each request brings its own key, so a rotated one takes effect at once.
+            self._clients[base] = openai.AsyncOpenAI(
+                api_key="unused", base_url=base, max_retries=0, http_client=self._http
+            )
+        return await self._clients[base].post(
+            "/chat/completions",
+            cast_to=httpx2.Response,
+            content=_encode(body.fields),
+            stream=True,
+            options={
+                "headers": {"Authorization": openai.omit, **_headers(model)},
+                "params": {**url.params, **model.query},
+                "timeout": httpx2.Timeout(None, connect=model.connect_timeout),
+            },
+        )
+
+
+class _Clock:
+    """The limits on one attempt's time, as one deadline that moves."""
+
+    def __init__(self, model: Model, streamed: bool) -> None:
+        self._now = asyncio.get_running_loop().time
+        self._model = model
+        self._idle = model.idle_timeout if streamed else model.timeout
+        self._end = self._now() + model.timeout
+        self._progress, self._progressed_at = 0, self._now()
+        self.limit = asyncio.timeout(min(self._idle, model.timeout))
+
+    def heard(self, assembly: Assembly) -> None:
+        now = self._now()
+        if assembly.progress != self._progress:
+            self._progress, self._progressed_at = assembly.progress, now
+        patience = self._idle * KEEP_ALIVE_PATIENCE
+        if assembly.has_ended:
+            patience = _WAIT_FOR_CLOSE if assembly.done else _WAIT_FOR_USAGE
+        if not self.limit.expired():
+            self.limit.reschedule(min(now + self._idle, self._progressed_at + patience, self._end))
+
+    def fault(self) -> ModelFault:
+        if self.limit.when() == self._end or self._now() >= self._end:
+            reason = f"The reply timed out after {self._model.timeout:g} s. Raise timeout"
+        else:
+            reason = f"The stream timed out: silent for {self._idle:g} s. Raise idle_timeout"
+        return ModelFault(f"{reason} if the model needs longer.", passing=True)
+
+
+async def _read(response: httpx2.Response, assembly: Assembly, clock: _Clock) -> None:
+    """Reads past `[DONE]`, since only a response that was read to its end frees its connection."""
+    decoder = Decoder()
+    clock.heard(assembly)
+    async for packet in response.aiter_bytes():
+        if not assembly.done:
+            for value in decoder.feed(packet):
+                assembly.add(value)
+        clock.heard(assembly)
+    for value in decoder.close():
+        assembly.add(value)
+    if decoder.unread and not (assembly.progress or assembly.has_ended):
+        raise ErrorInBody(decoder.unread)
+
+
+def _broken(model: Model, error: Exception) -> ModelFault:
+    cause = error.__cause__ if isinstance(error.__cause__, httpx2.HTTPError) else error
+    host = _url(model).netloc.decode()
+    if isinstance(cause, httpx2.ConnectError | httpx2.ConnectTimeout):
+        reason = f"Cannot connect to {host} ({describe(cause)}). Check the base URL and the server."
+    else:
+        reason = f"The connection to {host} broke ({describe(cause)})."
+    return ModelFault(reason, passing=True)
+
+
+def _url(model: Model) -> httpx2.URL:
+    try:
+        url = httpx2.URL(base_url(model))
+        if url.scheme in ("http", "https") and url.host and (url.port or 0) < 2**16:
+            return url
+    except (httpx2.InvalidURL, ValueError):
+        pass
+    setting = "base_url" if model.base_url else "OPENAI_BASE_URL"
+    raise ModelFault(f"{setting} is not a URL. Write it like http://localhost:8000/v1.")
+
+
+def _key(model: Model) -> str:
+    return os.environ.get(model.api_key_env, "").strip()
+
+
+def _headers(model: Model) -> dict[str, str]:
+    headers = {name.title(): value.strip() for name, value in model.headers.items()}
+    if key := _key(model):
+        headers.setdefault("Authorization", f"Bearer {key}")
+    if "Authorization" not in headers and base_url(model) == OPENAI_URL:
+        raise ModelFault(
+            f"There is no API key. Set {model.api_key_env} on the worker, "
+            "or set OPENAI_BASE_URL to use another endpoint."
+        )
+    for name, value in headers.items():
+        if not (value.isascii() and value.isprintable()):
+            source = model.api_key_env if key and key in value else f"The header {name}"
+            raise ModelFault(f"{source} holds a character that HTTP cannot carry. Set it again.")
+    return headers
+
+
+def _secrets(model: Model) -> list[str]:
+    values = [_key(model), *model.headers.values(), *model.query.values()]
+    try:
+        url = _url(model)
+        values += [url.password, *url.params.values()]
+    except ModelFault:
+        pass
+    # A server may quote the token without the "Bearer" before it.
+    return [form for value in values for form in (value.strip(), *value.split()[-1:])]
+
+
+def _encode(fields: dict[str, Any]) -> bytes:
+    try:
+        return pydantic_core.to_json(fields)  # Several times faster, but it refuses surrogates.
+    except pydantic_core.PydanticSerializationError:
+        return to_json(fields).encode()

@@ -1,0 +1,136 @@
+"""From a reply to the transcript, and from the transcript to a request's body."""
+
+import hashlib
+import json
+import os
+import re
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from signoff.model import Message, Model, ModelRequest, Reply
+from signoff.models.values import as_dict, as_dicts, as_text, parse
+
+OPENAI_URL = "https://api.openai.com/v1"
+
+_NOT_IN_A_NAME = re.compile(r"[^\w-]")
+
+
+def base_url(model: Model) -> str:
+    url = (model.base_url or os.environ.get("OPENAI_BASE_URL", "")).strip() or OPENAI_URL
+    return url.rstrip("/").removesuffix("/chat/completions")
+
+
+def identity(model: Model) -> str:
+    """Tells models apart in the store. The endpoint is hashed, as a URL can hold a secret."""
+    return f"{model.name}@{_digest(base_url(model))}"
+
+
+def to_stored(reply: Reply, model: Model) -> Message:
+    """The assistant message for the transcript. `_extra` holds what only `model` understands."""
+    message: Message = {"role": "assistant", "content": reply.text}
+    if reply.calls:
+        message["tool_calls"] = [
+            {"id": c.id, "type": "function", "function": {"name": c.name, "arguments": c.arguments}}
+            for c in reply.calls
+        ]
+    calls = {call.id: dict(call.extra) for call in reply.calls if call.extra}
+    if reply.extra or calls:
+        message["_extra"] = {"model": identity(model), "message": dict(reply.extra), "calls": calls}
+    return message
+
+
+@dataclass(frozen=True)
+class Body:
+    """A request's JSON, and the names that `without` could still take out of it."""
+
+    fields: dict[str, Any]
+    optional: list[str]
+
+
+def build_body(model: Model, request: ModelRequest, without: Collection[str] = ()) -> Body:
+    """Without `max_tokens` the limit goes by its newer name; without `tool_call_id`, ids are ours."""
+    added: dict[str, Any] = {}
+    if "stream" not in without:
+        added |= {"stream_options": {"include_usage": True}, "stream": True}
+    if model.max_tokens is not None:
+        added["max_completion_tokens" if "max_tokens" in without else "max_tokens"] = (
+            model.max_tokens
+        )
+    # Beside tools, a response format keeps the model from calling them on several servers.
+    if request.output_schema is not None and not request.tools:
+        schema = {"name": "output", "schema": request.output_schema}
+        added["response_format"] = {"type": "json_schema", "json_schema": schema}
+
+    history = _History(identity(model), without)
+    messages = [history.send(message) for message in request.messages]
+    fields = {"model": model.name, "messages": messages}
+    fields |= {name: value for name, value in added.items() if name not in without}
+    if request.tools:
+        fields["tools"] = list(request.tools)
+    if model.temperature is not None:
+        fields["temperature"] = model.temperature
+    optional = [name for name in added if name != "max_completion_tokens"]
+    optional += [*sorted(history.extras_sent), "tool_call_id"]
+    return Body(
+        {**fields, **model.extra_body},
+        [name for name in optional if name not in without and name not in model.extra_body],
+    )
+
+
+class _History:
+    """Makes stored messages fit to send to one model, in order. The stored ones stay as they are."""
+
+    def __init__(self, reader: str, without: Collection[str]) -> None:
+        self.extras_sent: set[str] = set()
+        self._reader = reader
+        self._without = without
+        self._own_ids: dict[Any, str] = {}
+        self._calls = 0
+
+    def send(self, message: Message) -> Message:
+        if self._own_ids and (own := self._own_ids.get(message.get("tool_call_id"))):
+            message = {**message, "tool_call_id": own}
+        if message.get("role") != "assistant" and "_extra" not in message:
+            return message
+        sent = dict(message)
+        extra = as_dict(sent.pop("_extra", None))
+        if extra.get("model") != self._reader:
+            extra = {}
+        if sent.get("content") is None:
+            sent["content"] = ""
+        if calls := as_dicts(sent.pop("tool_calls", None)):
+            extras = as_dict(extra.get("calls"))
+            sent["tool_calls"] = [
+                self._call(call, extras.get(call.get("id", ""))) for call in calls
+            ]
+        return self._with(sent, extra.get("message"))
+
+    def _call(self, call: dict[str, Any], extra: Any) -> dict[str, Any]:
+        """Servers check past calls too, so one botched call would fail every later request."""
+        function = as_dict(call.get("function"))
+        name = _NOT_IN_A_NAME.sub("_", as_text(function.get("name")))[:64] or "unnamed"
+        arguments = _an_object(function.get("arguments") or "{}")
+        sent = {"type": "function", **call, "function": {"name": name, "arguments": arguments}}
+        if "tool_call_id" in self._without:
+            self._calls += 1
+            sent["id"] = self._own_ids[call.get("id")] = f"call{self._calls:05}"
+        return self._with(sent, extra)
+
+    def _with(self, sent: dict[str, Any], extra: Any) -> dict[str, Any]:
+        if not isinstance(extra, Mapping):
+            return sent
+        kept = {name: value for name, value in extra.items() if name not in self._without}
+        self.extras_sent.update(kept)
+        return {**kept, **sent}
+
+
+def _an_object(arguments: Any) -> str:
+    text = arguments if isinstance(arguments, str) else json.dumps(arguments, ensure_ascii=False)
+    if isinstance(parse(text), dict):
+        return text
+    return json.dumps({"invalid_json": text}, ensure_ascii=False)
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode(errors="replace")).hexdigest()[:12]
