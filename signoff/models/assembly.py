@@ -1,7 +1,7 @@
 """From a response's JSON values to a reply, or to the reason why there is none."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from typing import Any
 
 from signoff.model import Reply, Usage
@@ -26,21 +26,29 @@ class Assembly:
     Attributes:
         progress: Grows with each piece of the reply, and not with keep-alives.
         done: The server has said that nothing more will come.
+        stray: The last object that was no part of a completion.
     """
 
-    def __init__(self, on_delta: OnDelta, offered: Collection[str] = ()) -> None:
+    def __init__(
+        self,
+        on_delta: OnDelta,
+        offered: Collection[str] = (),
+        on_discard: Callable[[], None] | None = None,
+    ) -> None:
         self.progress = 0
         self.done = False
+        self.stray: dict[str, Any] = {}
         self.finish_reason = ""
         self.usage = Usage()
         self._on_delta = on_delta
+        self._on_discard = on_discard
         self._text: list[str] = []
         self._refusal = ""
         self._extra: dict[str, Any] = {}
         self._streamed: set[str] = set()
         self._calls = Calls(offered)
         self._increments = Increments()
-        self._tags = ThinkTags(self._emit)
+        self._tags = ThinkTags(self._emit, self._take_back)
         self._characters: dict[Kind, Characters] = {"text": Characters(), "reasoning": Characters()}
 
     @property
@@ -60,6 +68,8 @@ class Assembly:
                     raise ErrorInBody(holder)
             if not choices and _is_bare_error(chunk):
                 raise ErrorInBody(chunk)
+            if chunk.get("choices") is None:
+                self.stray = chunk
             for choice in choices:
                 self._add_choice(choice)
 
@@ -137,6 +147,16 @@ class Assembly:
             if kind == "text":
                 self._text.append(text)
             self._on_delta(kind, text)
+
+    def _take_back(self) -> bool:
+        """Turn the text so far into reasoning, if the caller can be told."""
+        if self._text:
+            if self._on_discard is None:
+                return False
+            self._on_discard()
+            self._emit("reasoning", "".join(self._text))
+            self._text.clear()
+        return True
 
     def _count(self, usage: dict[str, Any]) -> None:
         """Counts are running totals, however often they come."""

@@ -8,7 +8,7 @@ from itertools import pairwise
 from typing import Any
 
 from signoff.model import ToolCall
-from signoff.models.values import as_dict, as_text, merge, parse
+from signoff.models.values import BROKEN, as_dict, as_text, merge, parse
 from signoff.text import clean, clean_json
 
 _KNOWN = frozenset({"index", "id", "type", "function", "name", "arguments"})
@@ -45,10 +45,7 @@ class Calls:
     @property
     def is_cut(self) -> bool:
         """Whether the last call could have gone on. Empty arguments count: they may be cut too."""
-        if not self._calls:
-            return False
-        last = self._calls[-1]
-        return not (last.pieces and isinstance(parse(last.arguments), dict))
+        return bool(self._calls) and parse("".join(self._calls[-1].pieces)) is BROKEN
 
     def add(self, fragment: dict[str, Any]) -> None:
         function = as_dict(fragment.get("function")) or fragment
@@ -87,10 +84,14 @@ class Calls:
         """The call that a fragment would belong to, if it doesn't start one."""
         latest = self._calls[::-1]
         placed = [call for call in latest if index in (None, call.index)]
+        # Calls may share an id, so a fragment with a name is only matched within its index.
+        for call in placed if name else placed + latest:
+            if id and call.id == id:
+                return call
         if placed:
-            return next((call for call in placed if id and call.id == id), placed[0])
+            return placed[0]
         # A new index with no name: the server numbers its fragments, or only some of them.
-        if latest and not name and id in ("", latest[0].id) and not latest[0].is_whole:
+        if latest and not name and not id and not latest[0].is_whole:
             return latest[0]
         return None
 
@@ -105,13 +106,14 @@ class Calls:
             return new_id and name in self._offered
         if new_id:  # Some servers make up an id for each fragment.
             return not piece or call.is_whole or (bool(call.pieces) and piece.startswith('{"'))
-        return call.is_whole and call.pieces != ["{}"]
+        opens = piece.lstrip()[:1] in ("", "{")
+        return opens and call.is_whole and call.pieces != ["{}"]
 
 
 def _restates(call: _Partial, first: _Partial) -> bool:
     if call.name != first.name:
         return False
-    if call.follows is first and not call.pieces:
+    if call.follows is first and (not call.pieces or (call.id and call.pieces == ["{}"])):
         return True
     related = call.follows is first or (call.id != "" and call.id == first.id)
     return related and parse(call.arguments) == parse(first.arguments)

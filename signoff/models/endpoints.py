@@ -1,8 +1,7 @@
 """One streamed attempt at a model. Retries are Temporal's."""
 
 import asyncio
-import os
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -10,9 +9,10 @@ import httpx2
 import pydantic_core
 
 from signoff.model import Model, ModelRequest, Reply
+from signoff.models.address import Address, address, identity
 from signoff.models.assembly import Assembly
 from signoff.models.faults import ErrorInBody, ModelFault, classify, redact
-from signoff.models.outgoing import OPENAI_URL, Body, base_url, build_body, identity
+from signoff.models.outgoing import Body, build_body
 from signoff.models.prose import OnDelta
 from signoff.models.sse import Decoder
 from signoff.text import describe, to_json
@@ -42,31 +42,38 @@ class Endpoints:
         await self._http.aclose()
 
     async def complete(
-        self, model: Model, request: ModelRequest, on_delta: OnDelta, without: Collection[str] = ()
+        self,
+        model: Model,
+        request: ModelRequest,
+        on_delta: OnDelta,
+        without: Collection[str] = (),
+        on_discard: Callable[[], None] | None = None,
     ) -> Reply:
         """Stream one reply through `on_delta` and return it, or raise `ModelFault`.
 
         Args:
             without: Optional fields to leave out, as named by `ModelFault.drop`. Once that has
                 worked, they stay out of later requests to this model.
+            on_discard: Called if the deltas so far turn out to be reasoning whose opening tag was
+                in the prompt. They are void. Without it, such reasoning stays in the text.
         """
-        who = identity(model)
+        who, where = identity(model), address(model)
         left_out = self._refused.get(who, frozenset()).union(without)
         body = build_body(model, request, left_out)
         offered = [tool.get("function", {}).get("name", "") for tool in request.tools]
-        assembly = Assembly(on_delta, offered)
+        assembly = Assembly(on_delta, offered, on_discard)
         try:
-            await self._attempt(model, body, assembly)
+            await self._attempt(model, where, body, assembly)
             reply = assembly.finish()
         except ModelFault as raw:
-            fault = replace(raw, reason=redact(raw.reason, _secrets(model)), usage=assembly.usage)
+            fault = replace(raw, reason=redact(raw.reason, where.secrets), usage=assembly.usage)
         else:
             self._refused[who] = left_out.union(self._refused.get(who, ()))
             return reply
         # Raised out here so that it has no context: those exceptions may quote the key.
         raise fault
 
-    async def _attempt(self, model: Model, body: Body, assembly: Assembly) -> None:
+    async def _attempt(self, model: Model, where: Address, body: Body, assembly: Assembly) -> None:
         import openai
 
         def explain(status: int, error: Any, headers: httpx2.Headers) -> ModelFault:
@@ -77,7 +84,7 @@ class Endpoints:
         clock = _Clock(model, streamed=bool(body.fields.get("stream")))
         try:
             async with clock.limit:
-                response = await self._post(model, body)
+                response = await self._post(where, body, model.connect_timeout)
                 try:
                     await _read(response, assembly, clock)
                 finally:
@@ -89,13 +96,12 @@ class Endpoints:
         except (openai.APIError, httpx2.HTTPError, OSError) as error:
             if assembly.has_ended:  # Only the usage or the goodbye was lost.
                 return
-            raise (clock.fault() if clock.limit.expired() else _broken(model, error)) from None
+            raise (clock.fault() if clock.limit.expired() else _broken(where, error)) from None
 
-    async def _post(self, model: Model, body: Body) -> httpx2.Response:
+    async def _post(self, where: Address, body: Body, connect_timeout: float) -> httpx2.Response:
         import openai
 
-        url = _url(model)
-        base = str(url.copy_with(query=None))
+        base = str(where.url)
         if base not in self._clients:
             # Each request brings its own key, so a rotated one takes effect at once.
             self._clients[base] = openai.AsyncOpenAI(
@@ -107,9 +113,9 @@ class Endpoints:
             content=_encode(body.fields),
             stream=True,
             options={
-                "headers": {"Authorization": openai.omit, **_headers(model)},
-                "params": {**url.params, **model.query},
-                "timeout": httpx2.Timeout(None, connect=model.connect_timeout),
+                "headers": {"Authorization": openai.omit, **where.headers},
+                "params": where.query,
+                "timeout": httpx2.Timeout(None, connect=connect_timeout),
             },
         )
 
@@ -154,60 +160,18 @@ async def _read(response: httpx2.Response, assembly: Assembly, clock: _Clock) ->
         clock.heard(assembly)
     for value in decoder.close():
         assembly.add(value)
-    if decoder.unread and not (assembly.progress or assembly.has_ended):
-        raise ErrorInBody(decoder.unread)
+    if not (assembly.progress or assembly.has_ended) and (said := decoder.unread or assembly.stray):
+        raise ErrorInBody(said)
 
 
-def _broken(model: Model, error: Exception) -> ModelFault:
+def _broken(where: Address, error: Exception) -> ModelFault:
     cause = error.__cause__ if isinstance(error.__cause__, httpx2.HTTPError) else error
-    host = _url(model).netloc.decode()
+    host = where.url.netloc.decode()
     if isinstance(cause, httpx2.ConnectError | httpx2.ConnectTimeout):
         reason = f"Cannot connect to {host} ({describe(cause)}). Check the base URL and the server."
     else:
         reason = f"The connection to {host} broke ({describe(cause)})."
     return ModelFault(reason, passing=True)
-
-
-def _url(model: Model) -> httpx2.URL:
-    try:
-        url = httpx2.URL(base_url(model))
-        if url.scheme in ("http", "https") and url.host and (url.port or 0) < 2**16:
-            return url
-    except (httpx2.InvalidURL, ValueError):
-        pass
-    setting = "base_url" if model.base_url else "OPENAI_BASE_URL"
-    raise ModelFault(f"{setting} is not a URL. Write it like http://localhost:8000/v1.")
-
-
-def _key(model: Model) -> str:
-    return os.environ.get(model.api_key_env, "").strip()
-
-
-def _headers(model: Model) -> dict[str, str]:
-    headers = {name.title(): value.strip() for name, value in model.headers.items()}
-    if key := _key(model):
-        headers.setdefault("Authorization", f"Bearer {key}")
-    if "Authorization" not in headers and base_url(model) == OPENAI_URL:
-        raise ModelFault(
-            f"There is no API key. Set {model.api_key_env} on the worker, "
-            "or set OPENAI_BASE_URL to use another endpoint."
-        )
-    for name, value in headers.items():
-        if not (value.isascii() and value.isprintable()):
-            source = model.api_key_env if key and key in value else f"The header {name}"
-            raise ModelFault(f"{source} holds a character that HTTP cannot carry. Set it again.")
-    return headers
-
-
-def _secrets(model: Model) -> list[str]:
-    values = [_key(model), *model.headers.values(), *model.query.values()]
-    try:
-        url = _url(model)
-        values += [url.password, *url.params.values()]
-    except ModelFault:
-        pass
-    # A server may quote the token without the "Bearer" before it.
-    return [form for value in values for form in (value.strip(), *value.split()[-1:])]
 
 
 def _encode(fields: dict[str, Any]) -> bytes:

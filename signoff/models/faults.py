@@ -88,7 +88,12 @@ _BY_STATUS = {
     **dict.fromkeys((301, 302, 303, 307, 308), _MOVED),
     **dict.fromkeys((404, 405, 410), _NOT_FOUND),
     **dict.fromkeys((408, 409, 424, 425, 498, 499), _FAILED),
-    **{401: _KEY, 402: _QUOTA, 403: _FORBIDDEN, 413: _TOO_LARGE, 429: _RATE, 501: _INVALID},
+    401: _KEY,
+    402: _QUOTA,
+    403: _FORBIDDEN,
+    413: _TOO_LARGE,
+    429: _RATE,
+    501: _INVALID,
 }
 _BY_TYPE = {
     "permission": _FORBIDDEN,
@@ -104,6 +109,8 @@ _MENTIONS = {
     r"|(unsupported|unknown|unrecognized) \w+:? .?max tokens",
     "tool_call_id": r"(tool.?call.?|tool.use\.|\]\.)id\b.*(must be a-z|too long|pattern)"
     r"|duplicate.*tool.?call.?id|tool use.? ids must be unique",
+    "missing_reasoning": r"missing .?reasoning content|reasoning content.*(passed back|missing)",
+    "missing_signature": r"missing (a )?.?thought signature",
     "stream": r"verified to stream|tools with stream|\bstream(ing)?\b.{0,30}(not |un)supported"
     r"|not support stream|unsupported \w+: .stream\b",
 }
@@ -129,7 +136,8 @@ def classify(
     if kind in (_RATE, _FAILED) and _is_spent(error, said, wait, headers):
         kind = _QUOTA
     drop = _refused(optional, said) if kind in (_INVALID, _FAILED, _NOT_FOUND) else None
-    where = ", ".join(dict.fromkeys([f"HTTP {status}", *filter(_is_label, labels[:1])]))
+    where = f"HTTP {status}" if status != 200 else "in a response with status 200"
+    where += "".join(f", {label}" for label in labels[:1] if label != str(status))
     remedy = kind.remedy.format(key=key_variable)
     reason = f"{kind.cause} ({where}). {remedy} It said: {words or 'nothing'}"
     return ModelFault(reason, kind.passing or drop is not None, wait, drop, kind.void)
@@ -204,10 +212,6 @@ def _words(error: dict[str, Any]) -> str:
     if words.lstrip().startswith("<"):
         words = re.sub(r"(?is)<(style|script)\b.*?(</\1>|$)|<[^<>]*>", " ", words)
     return f"{words} {as_text(as_dict(error.get('metadata')).get('raw'))}".strip()
-
-
-def _is_label(label: str) -> bool:
-    return len(label) <= 60
 
 
 def _inner_status(error: dict[str, Any]) -> int | None:

@@ -1,29 +1,24 @@
 """From a reply to the transcript, and from the transcript to a request's body."""
 
-import hashlib
 import json
-import os
 import re
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from signoff.model import Message, Model, ModelRequest, Reply
+from signoff.models.address import identity
 from signoff.models.values import as_dict, as_dicts, as_text, parse
-
-OPENAI_URL = "https://api.openai.com/v1"
 
 _NOT_IN_A_NAME = re.compile(r"[^\w-]")
 
-
-def base_url(model: Model) -> str:
-    url = (model.base_url or os.environ.get("OPENAI_BASE_URL", "")).strip() or OPENAI_URL
-    return url.rstrip("/").removesuffix("/chat/completions")
-
-
-def identity(model: Model) -> str:
-    """Tells models apart in the store. The endpoint is hashed, as a URL can hold a secret."""
-    return f"{model.name}@{_digest(base_url(model))}"
+# Sent only once a server has asked for the field. The signature is Gemini's documented stand-in.
+_PLACEHOLDERS: dict[str, dict[str, Any]] = {
+    "missing_reasoning": {"reasoning_content": " "},
+    "missing_signature": {
+        "extra_content": {"google": {"thought_signature": "skip_thought_signature_validator"}}
+    },
+}
 
 
 def to_stored(reply: Reply, model: Model) -> Message:
@@ -49,14 +44,20 @@ class Body:
 
 
 def build_body(model: Model, request: ModelRequest, without: Collection[str] = ()) -> Body:
-    """Without `max_tokens` the limit goes by its newer name; without `tool_call_id`, ids are ours."""
+    """The body of a request, less what the server has refused.
+
+    A name in `without` is a field to leave out, except for these:
+
+    - `max_tokens`: the limit goes by its newer name.
+    - `tool_call_id`: past calls get ids of ours, as another model's may not suit this server.
+    - `missing_reasoning`, `missing_signature`: turns that another model wrote get a placeholder.
+    """
     added: dict[str, Any] = {}
     if "stream" not in without:
         added |= {"stream_options": {"include_usage": True}, "stream": True}
     if model.max_tokens is not None:
-        added["max_completion_tokens" if "max_tokens" in without else "max_tokens"] = (
-            model.max_tokens
-        )
+        limit = "max_completion_tokens" if "max_tokens" in without else "max_tokens"
+        added[limit] = model.max_tokens
     # Beside tools, a response format keeps the model from calling them on several servers.
     if request.output_schema is not None and not request.tools:
         schema = {"name": "output", "schema": request.output_schema}
@@ -64,14 +65,14 @@ def build_body(model: Model, request: ModelRequest, without: Collection[str] = (
 
     history = _History(identity(model), without)
     messages = [history.send(message) for message in request.messages]
-    fields = {"model": model.name, "messages": messages}
+    fields: dict[str, Any] = {"model": model.name, "messages": messages}
     fields |= {name: value for name, value in added.items() if name not in without}
     if request.tools:
         fields["tools"] = list(request.tools)
     if model.temperature is not None:
         fields["temperature"] = model.temperature
     optional = [name for name in added if name != "max_completion_tokens"]
-    optional += [*sorted(history.extras_sent), "tool_call_id"]
+    optional += sorted(history.optional)
     return Body(
         {**fields, **model.extra_body},
         [name for name in optional if name not in without and name not in model.extra_body],
@@ -79,10 +80,10 @@ def build_body(model: Model, request: ModelRequest, without: Collection[str] = (
 
 
 class _History:
-    """Makes stored messages fit to send to one model, in order. The stored ones stay as they are."""
+    """Makes stored messages fit for one model, in order. The stored ones stay as they are."""
 
     def __init__(self, reader: str, without: Collection[str]) -> None:
-        self.extras_sent: set[str] = set()
+        self.optional: set[str] = set()
         self._reader = reader
         self._without = without
         self._own_ids: dict[Any, str] = {}
@@ -104,7 +105,8 @@ class _History:
             sent["tool_calls"] = [
                 self._call(call, extras.get(call.get("id", ""))) for call in calls
             ]
-        return self._with(sent, extra.get("message"))
+        self.optional.update(("tool_call_id", *_PLACEHOLDERS))
+        return self._fill(self._with(sent, extra.get("message")), "missing_reasoning")
 
     def _call(self, call: dict[str, Any], extra: Any) -> dict[str, Any]:
         """Servers check past calls too, so one botched call would fail every later request."""
@@ -115,13 +117,16 @@ class _History:
         if "tool_call_id" in self._without:
             self._calls += 1
             sent["id"] = self._own_ids[call.get("id")] = f"call{self._calls:05}"
-        return self._with(sent, extra)
+        return self._fill(self._with(sent, extra), "missing_signature")
+
+    def _fill(self, sent: dict[str, Any], gap: str) -> dict[str, Any]:
+        return {**_PLACEHOLDERS[gap], **sent} if gap in self._without else sent
 
     def _with(self, sent: dict[str, Any], extra: Any) -> dict[str, Any]:
         if not isinstance(extra, Mapping):
             return sent
         kept = {name: value for name, value in extra.items() if name not in self._without}
-        self.extras_sent.update(kept)
+        self.optional.update(kept)
         return {**kept, **sent}
 
 
@@ -130,7 +135,3 @@ def _an_object(arguments: Any) -> str:
     if isinstance(parse(text), dict):
         return text
     return json.dumps({"invalid_json": text}, ensure_ascii=False)
-
-
-def _digest(text: str) -> str:
-    return hashlib.sha256(text.encode(errors="replace")).hexdigest()[:12]

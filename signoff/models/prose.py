@@ -1,5 +1,6 @@
 """Filters for streamed text. Each holds back only what the next piece could change."""
 
+import re
 from collections.abc import Callable
 from typing import Literal
 
@@ -10,6 +11,9 @@ OnDelta = Callable[[Kind, str], None]
 
 _TAGS = {f"<{name}>": f"</{name}>" for name in ("think", "thinking", "thought")}
 _TOO_LONG_FOR_CHANCE = 8
+
+# A tag that ends a line or a sentence was not written to be read, unlike one in "use </think> to".
+_FIRST_TAG = re.compile(r"<think>|(?P<closing>(?<![ `'\"(])</think>)")
 
 
 class Characters:
@@ -25,7 +29,8 @@ class Characters:
         return text if text.isascii() else clean(text)
 
     def flush(self) -> str:
-        return clean(self._half)
+        half, self._half = self._half, ""
+        return clean(half)
 
 
 class Increments:
@@ -73,11 +78,17 @@ class Increments:
 
 
 class ThinkTags:
-    """Sends a `<think>` block that opens the text to reasoning. Later tags are the answer's own."""
+    """Sends a `<think>` block that opens the text to reasoning. Later tags are the answer's own.
 
-    def __init__(self, on_delta: OnDelta) -> None:
+    Some chat templates put the opening tag in the prompt, so only the closing one shows that the
+    text was reasoning. `take_back` is then asked to undo it, and answers whether it could.
+    """
+
+    def __init__(self, on_delta: OnDelta, take_back: Callable[[], bool]) -> None:
         self._on_delta = on_delta
-        self._state: Literal["start", "inside", "after", "answer"] = "start"
+        self._take_back = take_back
+        self._state: Literal["start", "inside", "after", "untagged", "answer"] = "start"
+        self._tail = ""
         self._closing = ""
         self._held = ""
 
@@ -91,6 +102,8 @@ class ThinkTags:
             case "after":
                 self._state = "answer" if text.strip() else "after"
                 self._on_delta("text", text.lstrip())
+            case "untagged":
+                self._untagged(text)
             case "answer":
                 self._on_delta("text", text)
 
@@ -107,8 +120,19 @@ class ThinkTags:
             if opening.startswith(start) or closing.startswith(start):
                 self._held = text
                 return None
-        self._state = "answer"
+        self._state = "untagged"
         return self.feed(text)
+
+    def _untagged(self, text: str) -> None:
+        tag = _FIRST_TAG.search(self._tail + text, max(len(self._tail) - len("</think"), 0))
+        if tag and tag["closing"] and self._take_back():
+            self._on_delta("reasoning", text[: max(tag.start() - len(self._tail), 0)])
+            self._state = "after"
+            self.feed(text[tag.end() - len(self._tail) :])
+        else:
+            self._state = "answer" if tag else "untagged"
+            self._tail = (self._tail + text)[-len("</think>") :]
+            self._on_delta("text", text)
 
     def _inside(self, text: str) -> None:
         thought, closed, rest = text.partition(self._closing)

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from os.path import commonprefix
+from itertools import takewhile
 
 from signoff.model import Message
 
@@ -15,9 +15,11 @@ _GO_ON = (
 # Lengths, in UTF-8 bytes and without whitespace, past which a match is no coincidence.
 # Bytes, because one Chinese character says about as much as three letters.
 _REPEATED_WORD = 3
+_REPEATED_NUMBER = 4
 _REPEATED_TAIL = 6
 _REPEATED_SYMBOLS = 12
 _REPEATED_OPENING = 16
+_NEVER_DOUBLED = frozenset("。，、；：")
 
 
 def continuation(messages: Sequence[Message], draft: str) -> list[Message]:
@@ -62,7 +64,7 @@ class Seam:
             return ""
         self._joined = True
         overlap = self._overlap()
-        opening = commonprefix([self._old, self._new])
+        opening = _shared_start(self._old, self._new)
         # An opening that the draft itself uses twice is a refrain, such as a list's.
         is_refrain = self._old.find(opening, 1) >= 0
         if len(opening) > overlap and _size(opening) >= _REPEATED_OPENING and not is_refrain:
@@ -72,7 +74,7 @@ class Seam:
             return self._held
         rest = _after(self._held, overlap)
         gap = self._draft[len(self._draft.rstrip()) :]
-        return rest.removeprefix(commonprefix([gap, rest]))
+        return rest.removeprefix(_shared_start(gap, rest))
 
     def _overlap(self) -> int:
         """How many characters both end the draft and start the continuation, on purpose."""
@@ -83,20 +85,27 @@ class Seam:
         return 0
 
     def _is_repeat(self, tail: str) -> bool:
+        if tail in _NEVER_DOUBLED:
+            return True
         if len(set(tail)) == 1 or not any(map(str.isalnum, tail)):
             return False  # Zeros, a rule, a table's border, 哈哈.
         if not any(map(str.isalpha, tail)):
-            return _size(tail) >= _REPEATED_SYMBOLS or self._restarts_word(tail, _REPEATED_TAIL)
+            return _size(tail) >= _REPEATED_SYMBOLS or self._restarts_word(tail, _REPEATED_NUMBER)
         return _size(tail) >= _REPEATED_TAIL or self._restarts_word(tail, _REPEATED_WORD)
 
     def _restarts_word(self, tail: str, least: int) -> bool:
         """True of "the wea" and "weather". False of "bana" and "na", and of "had" and " had"."""
         before = _after(self._draft[::-1], len(tail))[:1]
-        return _size(tail) >= least and not before.isalnum() and not self._held[0].isspace()
+        is_inside = before.isalnum() or before in (",", ".")
+        return _size(tail) >= least and not is_inside and not self._held[0].isspace()
 
 
 def _squeeze(text: str) -> str:
     return "".join(text.split())
+
+
+def _shared_start(a: str, b: str) -> str:
+    return a[: sum(takewhile(bool, map(str.__eq__, a, b)))]
 
 
 def _size(text: str) -> int:

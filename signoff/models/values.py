@@ -49,20 +49,23 @@ def merge(whole: dict[str, Any], piece: dict[str, Any], skip: frozenset[str] = f
 
 
 def _extend(items: list[Any], new: list[Any]) -> list[Any]:
-    if new == items and not any("index" in item for item in as_dicts(new)):
+    if new == items and not any(map(_is_block, new)):
         return items
     for item in new:
-        if items and _continues(as_dict(items[-1]), as_dict(item)):
+        if items and _is_block(items[-1]) and _is_block(item) and _continues(items[-1], item):
             merge(items[-1], item)
         else:
             items.append(item)
     return items
 
 
+def _is_block(item: Any) -> bool:
+    """Whether this is a kind of list item that comes in pieces, such as signed reasoning."""
+    item = as_dict(item)
+    return "index" in item or as_text(item.get("type")).endswith(_PROSE)
+
+
 def _continues(last: dict[str, Any], item: dict[str, Any]) -> bool:
-    """Whether `item` is more of the block `last`. A signed or encrypted block is closed."""
-    return (
-        "index" in item
-        and not (last.get("signature") or last.get("data"))
-        and all(item.get(key) in (None, last.get(key)) for key in ("index", "type", "id"))
-    )
+    is_sealed = last.get("signature") or last.get("data")
+    same = (item.get(key) in (None, last.get(key)) for key in ("index", "type", "id"))
+    return not is_sealed and all(same)
