@@ -34,6 +34,15 @@ class Model:
     idle_timeout: float = 60
     timeout: float = 900
 
+    def __post_init__(self) -> None:
+        if not self.name.strip():
+            raise ValueError("A model needs a name, as its endpoint knows it.")
+        if not self.api_key_env.isidentifier():  # Not quoted: it may be the key itself.
+            raise ValueError(f"{self.name}: api_key_env takes the name of a variable, not a key.")
+        for limit in ("connect_timeout", "idle_timeout", "timeout"):
+            if not getattr(self, limit) > 0:
+                raise ValueError(f"{self.name}: {limit} must be more than 0 seconds.")
+
 
 @dataclass(frozen=True)
 class ModelRequest:

@@ -155,6 +155,12 @@ def test_a_bad_setting_is_a_permanent_fault_that_names_it(monkeypatch, settings,
     assert not caught.value.passing
 
 
+def test_a_key_given_in_place_of_its_variable_is_refused_and_not_quoted():
+    with pytest.raises(ValueError, match="name of a variable") as caught:
+        Model("m", api_key_env="sk-hush")
+    assert "hush" not in str(caught.value)
+
+
 @pytest.mark.parametrize("status", [200, 401])
 async def test_a_fault_holds_no_secret_that_the_server_echoed(complete, monkeypatch, status):
     monkeypatch.setenv("SIGNOFF_SCRIPTED_KEY", "hush-key")

@@ -160,7 +160,8 @@ async def _read(response: httpx2.Response, assembly: Assembly, clock: _Clock) ->
         clock.heard(assembly)
     for value in decoder.close():
         assembly.add(value)
-    if not (assembly.progress or assembly.has_ended) and (said := decoder.unread or assembly.stray):
+    said = decoder.unread or assembly.stray
+    if said and not (assembly.progress or assembly.finish_reason):
         raise ErrorInBody(said)
 
 

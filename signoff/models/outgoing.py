@@ -2,15 +2,18 @@
 
 import json
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
+
+from pydantic_core import from_json
 
 from signoff.model import Message, Model, ModelRequest, Reply
 from signoff.models.address import identity
-from signoff.models.values import as_dict, as_dicts, as_text, parse
+from signoff.models.values import as_dict, as_dicts, as_text
 
-_NOT_IN_A_NAME = re.compile(r"[^\w-]")
 
 # Sent only once a server has asked for the field. The signature is Gemini's documented stand-in.
 _PLACEHOLDERS: dict[str, dict[str, Any]] = {
@@ -111,7 +114,7 @@ class _History:
     def _call(self, call: dict[str, Any], extra: Any) -> dict[str, Any]:
         """Servers check past calls too, so one botched call would fail every later request."""
         function = as_dict(call.get("function"))
-        name = _NOT_IN_A_NAME.sub("_", as_text(function.get("name")))[:64] or "unnamed"
+        name = _valid_name(as_text(function.get("name")))
         arguments = _an_object(function.get("arguments") or "{}")
         sent = {"type": "function", **call, "function": {"name": name, "arguments": arguments}}
         if "tool_call_id" in self._without:
@@ -123,15 +126,21 @@ class _History:
         return {**_PLACEHOLDERS[gap], **sent} if gap in self._without else sent
 
     def _with(self, sent: dict[str, Any], extra: Any) -> dict[str, Any]:
-        if not isinstance(extra, Mapping):
+        if not isinstance(extra, dict):
             return sent
         kept = {name: value for name, value in extra.items() if name not in self._without}
         self.optional.update(kept)
         return {**kept, **sent}
 
 
+@lru_cache
+def _valid_name(name: str) -> str:
+    return re.sub(r"[^\w-]", "_", name)[:64] or "unnamed"
+
+
 def _an_object(arguments: Any) -> str:
     text = arguments if isinstance(arguments, str) else json.dumps(arguments, ensure_ascii=False)
-    if isinstance(parse(text), dict):
-        return text
+    with suppress(ValueError):  # Stricter than `json`, as servers are: NaN is not JSON.
+        if isinstance(from_json(text.encode(), allow_inf_nan=False), dict):
+            return text
     return json.dumps({"invalid_json": text}, ensure_ascii=False)
