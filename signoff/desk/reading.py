@@ -4,7 +4,7 @@ import re
 import unicodedata
 from decimal import Decimal
 
-_NUMBER = r"(?<![a-z0-9.,$€£百千万-])-?[0-9]+(?:[.,][0-9]+)*+"
+_NUMBER = r"(?<![a-z0-9.,$€£百千万-])-?[0-9]+(?:[., ][0-9]+)*+"
 _UNIT = r"\s*(?:元|块|yuan\b|rmb\b|cny\b|kuai\b|¥)(?![0-9])"
 _SIGN = r"(?:¥|rmb|cny|人民币)\s*"
 _SCALE = r"\s*[百千万]|k\b"
@@ -15,7 +15,7 @@ _BARE_ORDER = re.compile(rf"(?<![a-z0-9.¥-])(?<!¥ )([0-9]{{5,}}+)(?!{_UNIT}|\.
 _MONEY = re.compile(rf"{_SIGN}({_NUMBER})(?!{_SCALE})|({_NUMBER}){_UNIT}")
 # With no unit, only its place makes a number an amount: "refund 300 for", but not "3 days ago".
 _BARE_MONEY = re.compile(
-    rf"(?:^|refund|amount|退款?|金额|#)(?:[\s:,]|me|of|is|我|是|为)*({_NUMBER})"
+    rf"(?:^|refund|amount|退款?|金额|#)(?:[\s:,]|me|of|for|is|我|是|为)*({_NUMBER})"
     r"(?=\s*(?:$|[,.;!?。#吧]|(?:for|on|of|from|to|please|because)\b))"
 )
 
@@ -37,7 +37,7 @@ def orders_in(text: str) -> set[str]:
 def amount_in(text: str, order_id: str) -> Decimal | None:
     rest = re.sub(rf"(?<![0-9]){order_id}(?![0-9]|{_UNIT}),?", " # ", plain(text))
     rest = re.sub(r"(?<=rmb|cny)(?=[0-9])", " ", rest)
-    found = {"".join(groups) for groups in _MONEY.findall(rest)} or set(_BARE_MONEY.findall(rest))
+    found = {*map("".join, _MONEY.findall(rest)), *_BARE_MONEY.findall(rest)}
     if len(found) != 1:
         return None
     number = found.pop()

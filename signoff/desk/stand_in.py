@@ -11,11 +11,12 @@ from signoff.desk.reading import amount_in, has, orders_in, ticket_in
 from signoff.testing import call
 
 REFUND = r"refund|money back|退(?!出|货)"
-NEGATED = r"(don.?t|not|never|no|cancel|stop)\b[a-z ]{0,16}refund|(不|别|取消|无需)[^,。]{0,3}退"
-ENQUIRY = (
-    r"\b(why|when|where|how|what|status|did|was my)\b|为什么|怎么|如何|多久|什么|进度|了吗|了没"
-)
-QUESTION = r"\?|policy|吗|政策|规则|能不能"
+NEGATED = r"\b(don.?t|do not|never|no|cancel)( want| need)?( an?| the| my| to)? refund"
+NEGATED += r"|(不要|不用|不想|不需要|不|别|取消|无需)(给我|再)?退"
+ENQUIRY = r"(^|[.,?!] )(why|when|where|how|what|did|has|was|is)\b|status"
+ENQUIRY += r"|为什么|怎么|如何|多久|什么|进度|了吗|了没"
+QUESTION = r"^(?!(can|could|would|will) you).*\?|policy|政策|规则|^(?!.*帮我).*(吗|能不能)"
+NAMES_AN_ORDER = r"(order|订单号?|#)[ :#]*[a-z-]*[0-9]|other|另"
 IN_FULL = r"\b(in full|full|whole|all|everything)\b|全额|全部|全退"
 TICKET = r"tickets?|工单"
 NEW_TICKET = r"\b(create|open|file|raise|submit|new)( an?| new| \w+ priority| urgent)* ticket\b"
@@ -77,9 +78,9 @@ class Turn:
             raise Interrupt(call(tool, **arguments))
         text = self._results.pop(0)
         match _json(text):
-            case {"status": "ok", "result": str(result)} as outcome:
-                self.edited = "arguments" in outcome
-                return result
+            case {"note": _, "arguments": _, "result": str(text)}:
+                self.edited = True
+        match _json(text):
             case {"status": "unknown"}:
                 raise Interrupt(self.say("unknown"))
             case {"status": "denied" | "blocked" | "error" as status, "message": why} as outcome:
@@ -92,11 +93,11 @@ class Turn:
 def _serve(turn: Turn) -> str:
     message = turn.message
     orders = orders_in(message)
-    if has(NEW_TICKET, message) and not has(ENQUIRY, message.partition(":")[0]):
+    if has(NEW_TICKET, message) and not has(ENQUIRY, _around_ticket(message)[0]):
         return _open_ticket(turn)
     if ticket_id := ticket_in(message):
         return turn.say("ticket", **turn.use("get_ticket", ticket_id=ticket_id))
-    if has(TICKET, message) and has(r"\b(my|list|show)\b|我的|我有|列|查|所有", message):
+    if has(TICKET, message) and has(r"\b(my|list|show|i have)\b|我的|我有|列|查|所有", message):
         lines = [turn.say("ticket", **ticket) for ticket in turn.use("list_my_tickets")]
         return "\n".join(f"- {line}" for line in lines) or turn.say("no tickets")
     if has(NEGATED, message) and not has(f"{ENQUIRY}|{QUESTION}", message):
@@ -128,7 +129,7 @@ def _refund(turn: Turn) -> str:
 def _which_order(turn: Turn) -> tuple[str, str]:
     """The order, and the user's answer if they had to be asked for it."""
     orders = orders_in(turn.message)
-    if not orders and turn.last_order:
+    if turn.last_order and not orders and not has(NAMES_AN_ORDER, turn.message):
         return turn.last_order, ""
     answer = "" if len(orders) == 1 else turn.ask("which order")
     if len(orders := orders_in(f"#{answer}") or orders_in(answer) or orders) != 1:
@@ -138,6 +139,10 @@ def _which_order(turn: Turn) -> tuple[str, str]:
 
 def _amount(turn: Turn, order_id: str, *texts: str) -> Decimal | None:
     for text in texts:
+        if has(NEGATED, text):
+            raise Interrupt(turn.say("left alone"))
+        if has(NAMES_AN_ORDER, text) and orders_in(text) - {order_id}:
+            continue
         if (amount := amount_in(text, order_id)) is not None:
             return amount
         if has(IN_FULL, text):
@@ -147,7 +152,7 @@ def _amount(turn: Turn, order_id: str, *texts: str) -> Decimal | None:
 
 
 def _open_ticket(turn: Turn) -> str:
-    after = re.split(TICKET, turn.message, maxsplit=1, flags=re.IGNORECASE)[-1]
+    after = _around_ticket(turn.message)[-1]
     problem = re.sub(r"^(\W|about\b|for\b|please\b|吧|吗)+", "", after).strip()
     problem = problem or turn.ask("what problem")
     said = f"{turn.message} {problem}"
@@ -156,6 +161,10 @@ def _open_ticket(turn: Turn) -> str:
         "create_ticket", title=problem[:80], description=turn.message[:2000], priority=priority
     )
     return turn.say("opened", turn.say("ticket", **ticket))
+
+
+def _around_ticket(message: str) -> list[str]:
+    return re.split(TICKET, message, maxsplit=1, flags=re.IGNORECASE)
 
 
 def _text(message: dict[str, Any]) -> str:
