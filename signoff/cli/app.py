@@ -1,0 +1,234 @@
+"""The commands and their flags. Each imports its body when it runs, so `--help` is quick."""
+
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from signoff.cli import options
+from signoff.cli.options import (
+    AgentName,
+    By,
+    Comment,
+    Detach,
+    Json,
+    RequestId,
+    RunId,
+    Session,
+    User,
+    Values,
+)
+from signoff.cli.terminal import say
+
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        say(f"signoff {version('signoff')}")
+        raise typer.Exit
+
+
+@app.callback()
+def signoff(
+    version: Annotated[
+        bool, Option("--version", help="Show the version.", callback=_show_version, is_eager=True)
+    ] = False,
+) -> None:
+    """Run LLM agents that take real actions: durably, with a person's sign-off, never twice.
+
+    New here? Try: signoff demo
+    """
+
+
+@app.command()
+def worker(
+    agents: Annotated[
+        list[str] | None,
+        Argument(metavar="[MODULE:AGENT]...", help="Importable from here. Default: the desk."),
+    ] = None,
+    lifespan: Annotated[
+        str | None, Option(metavar="MODULE:FUNCTION", help="Yields the tools' ctx.deps.")
+    ] = None,
+) -> None:
+    """Host agents, until Ctrl-C or SIGTERM."""
+    from signoff.cli import hosting
+
+    hosting.host(agents or [], lifespan)
+
+
+@app.command()
+def run(
+    text: Annotated[str, Argument(metavar="TEXT", help="What the agent should do.")],
+    agent: AgentName = "desk",
+    id: Annotated[
+        str | None, Option("--id", metavar="RUN", help="Name the run. The same id again attaches.")
+    ] = None,
+    session: Session = None,
+    user: User = None,
+    value: Values = None,
+    by: By = None,
+    detach: Detach = False,
+    json: Json = False,
+) -> None:
+    """Start a run and follow it."""
+    from signoff.cli import running
+
+    caller = options.caller(agent, user, value)
+    running.start(caller, text, id, session, running.Following(by, json, detach))
+
+
+@app.command()
+def chat(
+    agent: AgentName = "desk",
+    session: Session = None,
+    user: User = None,
+    value: Values = None,
+    by: By = None,
+) -> None:
+    """Talk to an agent, deciding its requests in line."""
+    from signoff.cli import chatting
+
+    chatting.chat(options.caller(agent, user, value), session, by)
+
+
+@app.command()
+def watch(
+    run: RunId,
+    after: Annotated[int, Option(metavar="SEQ", min=0, help="Skip events up to this one.")] = 0,
+    json: Json = False,
+) -> None:
+    """Replay a run's events and follow it to its end."""
+    from signoff.cli import running
+
+    running.watch(run, after, json)
+
+
+@app.command()
+def pending(
+    user: Annotated[str | None, Option(metavar="NAME", help="Only this user's runs.")] = None,
+    json: Json = False,
+) -> None:
+    """List the open requests of all runs."""
+    from signoff.cli import listing
+
+    listing.pending(user, json)
+
+
+@app.command()
+def approve(
+    request: RequestId,
+    by: By = None,
+    comment: Comment = None,
+    arguments: Annotated[
+        str | None, Option(metavar="JSON", help="Run the call with these in place of its own.")
+    ] = None,
+) -> None:
+    """Let a call run."""
+    from signoff.cli import deciding
+
+    edited = None if arguments is None else options.json_object(arguments)
+    deciding.decide(request, deciding.Approve(comment, edited), by)
+
+
+@app.command()
+def deny(request: RequestId, by: By = None, comment: Comment = None) -> None:
+    """Refuse a call."""
+    from signoff.cli import deciding
+
+    deciding.decide(request, deciding.Deny(comment), by)
+
+
+@app.command()
+def answer(
+    request: RequestId,
+    text: Annotated[str, Argument(metavar="TEXT", help="The answer, or the call's result.")],
+    by: By = None,
+) -> None:
+    """Answer a question, or give the result of a call in doubt."""
+    from signoff.cli import deciding
+
+    deciding.decide(request, deciding.Answer(text), by)
+
+
+@app.command()
+def cancel(run: RunId) -> None:
+    """Stop a run. A write that has started finishes first."""
+    from signoff.cli import running
+
+    running.cancel(run)
+
+
+@app.command("continue")
+def continue_run(run: RunId, by: By = None, detach: Detach = False, json: Json = False) -> None:
+    """Pick up where a failed or cancelled run ended."""
+    from signoff.cli import running
+
+    running.continue_run(run, running.Following(by, json, detach))
+
+
+@app.command()
+def runs(
+    user: Annotated[str | None, Option(metavar="NAME", help="Only this user's.")] = None,
+    session: Annotated[str | None, Option(metavar="NAME", help="Only this session's.")] = None,
+    before: Annotated[str | None, Option(metavar="RUN", help="Only those older than this.")] = None,
+    limit: Annotated[int, Option(metavar="N", min=1, max=10_000, help="How many.")] = 100,
+    json: Json = False,
+) -> None:
+    """List runs, newest first."""
+    from signoff.cli import listing
+
+    listing.runs(user, session, before, limit, json)
+
+
+@app.command()
+def audit(run: RunId, json: Json = False) -> None:
+    """Show who asked, what was proposed, who decided, and what ran."""
+    from signoff.cli import auditing
+
+    auditing.audit(run, json)
+
+
+@app.command()
+def replay(
+    run: Annotated[str, Argument(metavar="RUN", help="A run's id, or a history's JSON file.")],
+) -> None:
+    """Check a run's history against today's workflow code."""
+    from signoff.cli import upkeep
+
+    upkeep.replay(run)
+
+
+@app.command()
+def erase(user: Annotated[str, Option(metavar="NAME", help="Whose content.")]) -> None:
+    """Remove a person's content everywhere, for good."""
+    from signoff.cli import upkeep
+
+    upkeep.erase(user)
+
+
+@app.command()
+def demo() -> None:
+    """See a refund survive a crash and be paid once."""
+    from signoff.cli.demo import tell_the_story
+
+    tell_the_story()
+
+
+@app.command()
+def down() -> None:
+    """Stop the embedded Temporal server. Nothing is lost."""
+    from signoff import embedded, settings
+
+    if embedded.stop(settings.home()):
+        say("Stopped the embedded Temporal server. Its runs go on when it next starts.")
+    else:
+        say("The embedded Temporal server is not running.")

@@ -1,0 +1,68 @@
+"""`audit`."""
+
+from collections.abc import Iterator
+from datetime import datetime
+from typing import Any
+
+from signoff.cli.connection import connected
+from signoff.cli.terminal import emit, literal, moment, say
+from signoff.cli.view import signature, speaker
+from signoff.client import Client
+from signoff.text import text_of
+
+_STYLES = {
+    **dict.fromkeys(["approved", "answered", "ok", "completed"], "green"),
+    **dict.fromkeys(["denied", "blocked", "refused", "error", "failed"], "red"),
+    **dict.fromkeys(["waiting", "expired", "cancelled", "unknown", "late", "retry"], "yellow"),
+}
+
+
+@connected
+async def audit(client: Client, id: str, json: bool) -> None:
+    for entry in await client.run(id).audit():
+        if json:
+            emit(entry)
+            continue
+        at = moment(datetime.fromisoformat(entry["at"]))
+        for verb, words in _outline(entry) if entry.get("erased") else _lines(entry):
+            # Each on one line, so that no text can pass for an entry of its own.
+            say((f"{at}  ", "dim"), (f"{verb:10} ", _STYLES.get(verb, "")), " ".join(words.split()))
+
+
+def _lines(entry: dict[str, Any]) -> Iterator[tuple[str, str]]:
+    match entry:
+        case {"type": "run_started", "input": input, "user": user, "agent": agent}:
+            said = input if isinstance(input, str) else text_of(input[-1])
+            yield "asked", f"{user or 'someone'} to {agent}: {said}"
+        case {"type": "message", "text": text, "tool_calls": calls}:
+            who = speaker(entry["path"], entry["model"])
+            if text.strip():
+                yield "said", f"{who}: {text}"
+            for call in calls:
+                yield "proposed", f"{who}: {signature(call['tool'], call['arguments'])}"
+        case {"type": "model_retry", "model": model, "reason": reason}:
+            yield "retry", f"{model}: {reason}"
+        case {"type": "request_opened", "request": request, "kind": kind, "tool": tool}:
+            call = signature(tool, entry["arguments"])
+            yield "waiting", f"{kind} {request}: {entry['question'] or entry['summary']} [{call}]"
+        case {"type": "request_closed", "request": request, "decision": decision}:
+            yield decision, request + _details(entry, "by", "arguments", "text", "comment")
+        case {"type": "signal_refused", "signal": signal, "reason": reason}:
+            yield "refused", f"{signal}{_details(entry, 'by', 'request', 'payload')}: {reason}"
+        case {"type": "tool_started", "tool": tool, "arguments": arguments}:
+            yield "ran", signature(tool, arguments)
+        case {"type": "tool_finished", "tool": tool, "status": status, "result": result}:
+            yield status, f"{tool}: {result}"
+        case {"type": "late_result", "tool": tool, "result": result}:
+            yield "late", f"{tool}: {result}"
+        case {"type": "run_finished", "status": status, "error": error}:
+            yield status, error["message"] if error else f"{entry['usage']['total_tokens']} tokens"
+
+
+def _outline(entry: dict[str, Any]) -> Iterator[tuple[str, str]]:
+    details = _details(entry, "tool", "request", "decision", "by", "status", "code")
+    yield "(erased)", entry["type"] + details
+
+
+def _details(entry: dict[str, Any], *names: str) -> str:
+    return "".join(f" {name}={literal(entry[name])}" for name in names if entry.get(name))

@@ -1,0 +1,138 @@
+"""Following a run to its end: its events, its prompts, and a word when no worker takes it."""
+
+import asyncio
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import aclosing, suppress
+
+from signoff import settings
+from signoff.cli.terminal import emit
+from signoff.cli.view import View
+from signoff.errors import SignoffError
+from signoff.events import Event, RequestOpened
+from signoff.run import Run
+
+Prompt = Callable[[RequestOpened], Awaitable[None]]
+
+_CHECK_SECONDS = 1
+
+
+class JsonView(View):
+    def show(self, event: Event) -> None:
+        emit(event.model_dump(mode="json"))
+
+    def show_status(self) -> None:
+        pass
+
+
+async def follow(
+    run: Run,
+    view: View,
+    *,
+    after: int = 0,
+    prompt: Prompt | None = None,
+    check: Callable[[], Awaitable[None]] | None = None,
+) -> bool:
+    """Whether the run completed.
+
+    Args:
+        prompt: Called for each open request in turn, and cancelled if that one closes first.
+        check: Runs alongside, and ends it all by raising. By default it looks out for a worker.
+    """
+    prompts = _Prompts(run, view, prompt)
+
+    async def read() -> None:
+        async for event in _events(run, after):
+            view.show(event)
+            prompts.see(event)
+
+    jobs = [read(), prompts.serve(), check() if check else _look_out_for_a_worker(run, view)]
+    tasks = [asyncio.ensure_future(job) for job in jobs]
+    try:
+        view.show_status()
+        done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+        for task in done:
+            task.result()
+    finally:
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
+        view.clear()
+    return (await run.status()).status == "completed"
+
+
+class _Prompts:
+    def __init__(self, run: Run, view: View, prompt: Prompt | None) -> None:
+        self._run = run
+        self._view = view
+        self._prompt = prompt
+        self._waiting = asyncio.Queue[RequestOpened]()
+        self._open: set[str] = set()
+        self._asking: dict[str, asyncio.Future[None]] = {}
+
+    def see(self, event: Event) -> None:
+        if event.type == "request_opened":
+            self._open.add(event.request)
+            self._waiting.put_nowait(event)
+        elif event.type == "request_closed":
+            self._open.discard(event.request)
+            if asking := self._asking.get(event.request):
+                asking.cancel()
+
+    async def serve(self) -> None:
+        while True:
+            request = await self._waiting.get()
+            if self._prompt and await self._is_open(request):
+                with self._view.held():
+                    await self._ask(self._prompt, request)
+                self._view.show_status()
+
+    async def _is_open(self, request: RequestOpened) -> bool:
+        # In a replay, the event that closed it may be still to come.
+        stored = {each.request for each in (await self._run.status()).requests}
+        return request.request in stored & self._open
+
+    async def _ask(self, prompt: Prompt, request: RequestOpened) -> None:
+        asking = asyncio.ensure_future(prompt(request))
+        self._asking = {request.request: asking}
+        try:
+            await asking
+        except asyncio.CancelledError:
+            if (this := asyncio.current_task()) and this.cancelling():
+                raise
+
+
+async def _events(run: Run, after: int) -> AsyncIterator[Event]:
+    """A run that was started straight in Temporal has no events until a worker takes it."""
+    while True:
+        try:
+            async with aclosing(run.events(after)) as events:
+                async for event in events:
+                    yield event
+            return
+        except SignoffError as error:
+            if error.code != "no_worker":
+                raise
+        await asyncio.sleep(_CHECK_SECONDS)
+
+
+async def _look_out_for_a_worker(run: Run, view: View) -> None:
+    warned = False
+    while True:
+        await asyncio.sleep(_CHECK_SECONDS)
+        with suppress(SignoffError):  # The reader of events deals with outages.
+            missing = await needs_worker(run)
+            if missing and not warned:
+                view.warn(
+                    f"No worker is polling task queue {settings.task_queue()!r}, so the run is "
+                    "waiting. Start one with: signoff worker"
+                )
+            warned = missing
+
+
+async def needs_worker(run: Run) -> bool:
+    try:
+        return (await run.status()).needs_worker
+    except SignoffError as error:
+        if error.code != "no_worker":
+            raise
+        return True

@@ -1,0 +1,65 @@
+"""`pending` and `runs`."""
+
+from rich.cells import cell_len, set_cell_size
+
+from signoff.cli.connection import connected
+from signoff.cli.panels import show_request
+from signoff.cli.terminal import emit, moment, note, out, say, text
+from signoff.client import Client
+from signoff.status import RunSummary
+
+_PAGE = 100
+_STYLES = {"running": "cyan", "waiting": "yellow", "completed": "green", "failed": "red"}
+
+
+@connected
+async def pending(client: Client, user: str | None, json: bool) -> None:
+    last = None
+    while page := await client.pending(user=user, after=last, limit=_PAGE):
+        for request in page:
+            if json:
+                emit(request.model_dump(mode="json"))
+            else:
+                show_request(request)
+        last = page[-1].request
+    if last is None and not json:
+        say("No request is waiting.")
+
+
+@connected
+async def runs(
+    client: Client,
+    user: str | None,
+    session: str | None,
+    before: str | None,
+    limit: int,
+    json: bool,
+) -> None:
+    found = await client.runs(user=user, session=session, before=before, limit=limit)
+    if json:
+        for run in found:
+            emit(run.model_dump(mode="json"))
+    elif found:
+        _show_table(found)
+    else:
+        say("No runs.")
+    if len(found) == limit:
+        note(("There may be more. For the next page, add: ", "dim"), f"--before {found[-1].run}")
+
+
+def _show_table(found: list[RunSummary]) -> None:
+    header = ("RUN", "STATUS", "AGENT", "USER", "STARTED")
+    rows = [(r.run, r.status, r.agent, r.user or "-", moment(r.started_at)[5:16]) for r in found]
+    widths = [max(map(cell_len, column)) for column in zip(header, *rows, strict=True)]
+
+    def padded(row: tuple[str, ...]) -> list[str]:
+        return [set_cell_size(cell, width + 2) for cell, width in zip(row, widths, strict=True)]
+
+    # Not a Rich table, which would cut or fold a long id. Only the message gives way.
+    room = max(out.width - sum(widths) - 2 * len(widths), 10) if out.is_terminal else 200
+    say(("".join(padded(header)) + "MESSAGE", "bold"))
+    for run, row in zip(found, rows, strict=True):
+        id, status, *others = padded(row)
+        title = text(run.title)
+        title.truncate(room, overflow="ellipsis")
+        say(id, (status, _STYLES.get(run.status, "dim")), *others, title.plain)

@@ -1,0 +1,73 @@
+"""Flags that several commands share, and how their text is read."""
+
+import getpass
+import json
+from dataclasses import dataclass
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from signoff.desk import SAMPLE_USER, SAMPLE_VALUES
+from signoff.errors import SignoffError
+from signoff.text import preview
+
+RunId = Annotated[str, Argument(metavar="RUN", help="As `signoff runs` lists it.")]
+RequestId = Annotated[str, Argument(metavar="REQUEST", help="As `signoff pending` lists it.")]
+AgentName = Annotated[str, Option("--agent", metavar="NAME", help="An agent that a worker hosts.")]
+Session = Annotated[
+    str | None, Option("--session", metavar="NAME", help="Carry a conversation across runs.")
+]
+User = Annotated[str | None, Option("--user", metavar="NAME", help="Whom the run acts for.")]
+Values = Annotated[
+    list[str] | None,
+    Option("--value", metavar="K=V", help="Fills {K} in the instruction. May be repeated."),
+]
+By = Annotated[
+    str | None, Option("--by", metavar="NAME", help="Who decides. Default: your login name.")
+]
+Comment = Annotated[
+    str | None, Option("--comment", metavar="TEXT", help="For the model and the audit.")
+]
+Detach = Annotated[bool, Option("--detach", help="Print only the run's id, and don't follow it.")]
+Json = Annotated[bool, Option("--json", help="Print one JSON object a line, and nothing else.")]
+
+
+@dataclass(frozen=True)
+class Caller:
+    """Who starts runs of which agent."""
+
+    agent: str
+    user: str | None
+    values: dict[str, str]
+
+
+def caller(agent: str, user: str | None, pairs: list[str] | None) -> Caller:
+    values = {}
+    if agent == "desk":
+        user = SAMPLE_USER if user is None else user
+        values = dict(SAMPLE_VALUES) if user == SAMPLE_USER else {"user_name": user}
+    for pair in pairs or ():
+        name, equals, value = pair.partition("=")
+        if not (name.strip() and equals):
+            message = f"--value takes K=V, such as city=Paris, but got {preview(pair)!r}."
+            raise SignoffError("invalid_input", message)
+        values[name.strip()] = value
+    return Caller(agent, user, values)
+
+
+def decider(by: str | None) -> str:
+    try:
+        return getpass.getuser() if by is None else by
+    except (KeyError, OSError):
+        raise SignoffError("invalid_input", "You have no login name. Pass --by NAME.") from None
+
+
+def json_object(text: str) -> dict[str, Any]:
+    advice = 'Give the arguments as one JSON object, such as {"amount": 300}.'
+    try:
+        value = json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise SignoffError("invalid_input", f"That is not JSON ({error}). {advice}") from None
+    if not isinstance(value, dict):
+        raise SignoffError("invalid_input", advice)
+    return value

@@ -1,0 +1,52 @@
+"""A request, as a panel with the commands that decide it."""
+
+from rich.console import Group, RenderableType
+from rich.panel import Panel
+from rich.table import Column, Table
+
+from signoff.cli.terminal import command, draw, literal, moment, out, say, text
+from signoff.decisions import VERBS
+from signoff.events import RequestOpened
+
+_WIDEST = 88
+_TITLES = {"approval": "Approval needed", "question": "Question", "outcome": "Outcome in doubt"}
+
+
+def show_request(request: RequestOpened, speaker: str | None = None) -> None:
+    """`speaker` names the agent that made the call."""
+    body: list[RenderableType] = [text((request.question or request.summary, "bold"))]
+    if request.kind != "question" and request.arguments:
+        body += ["", _grid({name: literal(value) for name, value in request.arguments.items()})]
+    facts = [
+        f"{request.tool}, called by {speaker or ' > '.join(request.path)}",
+        request.user and f"for {request.user}",
+        request.approvers is not None and f"open to {', '.join(request.approvers) or 'nobody'}",
+        request.expires_at and f"expires {moment(request.expires_at)}",
+    ]
+    body += ["", text((" · ".join(fact for fact in facts if fact), "dim"))]
+    title = _TITLES[request.kind]
+    if request.kind == "approval" and request.for_user:
+        title = "Please confirm"
+    width = min(out.width, _WIDEST)
+    draw(Panel(Group(*body), title=title, title_align="left", border_style="yellow", width=width))
+    # Outside the panel, whose borders would end up in a copy of a command that wraps.
+    for line in _commands(request):
+        say("  ", (line, "cyan"))
+
+
+def _grid(rows: dict[str, str]) -> Table:
+    # "fold", because an approver must see all of a value, however long.
+    names, values = Column(style="cyan", overflow="fold"), Column(overflow="fold")
+    grid = Table.grid(names, values, padding=(0, 2))
+    for name, value in rows.items():
+        grid.add_row(text(name), text(value))
+    return grid
+
+
+def _commands(request: RequestOpened) -> list[str]:
+    only_one = request.approvers is not None and len(request.approvers) == 1
+    by = ["--by", *request.approvers] if request.approvers and only_one else []
+    return [
+        command(verb, request.request, *by) + (" TEXT" if verb == "answer" else "")
+        for verb in VERBS[request.kind]
+    ]

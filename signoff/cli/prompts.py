@@ -1,0 +1,104 @@
+"""Asking the person at the terminal. A prompt that is cancelled gives the terminal back."""
+
+import asyncio
+import signal
+
+from prompt_toolkit import PromptSession
+from prompt_toolkit.history import History
+from prompt_toolkit.output import create_output
+from prompt_toolkit.output.vt100 import Vt100_Output
+
+from signoff.cli import options
+from signoff.cli.deciding import QUEUED, Answer, Approve, Decision, Deny
+from signoff.cli.terminal import complain, inert, literal, say
+from signoff.client import Client
+from signoff.errors import RequestRefused, SignoffError
+from signoff.events import RequestOpened
+from signoff.text import preview
+
+_CHOICES = {
+    "approval": ("approve", "edit", "deny", "leave it waiting"),
+    "outcome": ("approve (run it again)", "deny (leave it unknown)", "supply the result", "leave"),
+}
+_SYNONYMS = {"y": "a", "yes": "a", "n": "d", "no": "d"}
+
+
+class _Interrupted(Exception):
+    pass
+
+
+async def read_line(prompt: str, default: str = "", history: History | None = None) -> str:
+    """Raises `EOFError` on Ctrl-D."""
+    output = create_output()
+    if isinstance(output, Vt100_Output):
+        output.enable_cpr = False  # A late cursor report would land in the shell's input.
+    session = PromptSession[str](output=output, history=history, interrupt_exception=_Interrupted)
+    try:
+        line = await session.prompt_async(
+            [("bold", inert(prompt))], default=inert(default), handle_sigint=False
+        )
+    except _Interrupted:
+        # At a prompt Ctrl-C is a plain key. Make it the signal that it is everywhere else.
+        signal.raise_signal(signal.SIGINT)
+        raise asyncio.CancelledError from None
+    return line.strip()
+
+
+async def settle(client: Client, by: str | None, request: RequestOpened) -> None:
+    """Ask until a decision counts, or the person leaves the request waiting."""
+    name = request.user if request.for_user and request.user else options.decider(by)
+    while decision := await choose(request, name):
+        try:
+            if await decision.send(client, request.request, name) == "queued":
+                say((QUEUED, "yellow"))
+            return
+        except RequestRefused as refusal:
+            complain(refusal.message)
+            if refusal.code == "request_closed":
+                return
+    say(("Left waiting. Ctrl-C stops watching, and the run stays as it is.", "dim"))
+
+
+async def choose(request: RequestOpened, name: str) -> Decision | None:
+    """None leaves the request waiting."""
+    try:
+        if request.kind == "question":
+            say((f"? {preview(request.question or '')}", "yellow"), (" (Enter skips)", "dim"))
+            text = await read_line(f"{name}> ")
+            return Answer(text) if text else None
+        match await _pick(request, name):
+            case "a":
+                return Approve()
+            case "e":
+                return await _edit(request) or await choose(request, name)
+            case "d":
+                return Deny(await read_line("comment (optional)> ") or None)
+            case "s":
+                text = await read_line("result> ")
+                return Answer(text) if text else await choose(request, name)
+    except EOFError:
+        pass
+    return None
+
+
+async def _pick(request: RequestOpened, name: str) -> str:
+    """The first letter of a choice. There is no default: a stray Enter must decide nothing."""
+    choices = _CHOICES[request.kind]
+    words = {word: choice[0] for choice in choices for word in (choice[0], choice.split()[0])}
+    words |= _SYNONYMS
+    say((f"? {preview(request.summary)}", "yellow"), (f"  {request.request}", "dim"))
+    while True:
+        say("  " + "  ".join(f"[{choice[0]}]{choice[1:]}" for choice in choices))
+        if letter := words.get((await read_line(f"{name}> ")).lower()):
+            return letter
+
+
+async def _edit(request: RequestOpened) -> Approve | None:
+    say(("Edit the arguments. Enter approves them; an empty line goes back.", "dim"))
+    text = literal(request.arguments)
+    while text := await read_line("arguments> ", default=text):
+        try:
+            return Approve(arguments=options.json_object(text))
+        except SignoffError as error:
+            complain(error.message)
+    return None

@@ -1,0 +1,87 @@
+"""The terminal. Everything that the command line prints goes through here, and stays text."""
+
+import json
+import re
+import shlex
+import sys
+from datetime import datetime
+from typing import Any
+
+from rich.console import Console, RenderableType
+from rich.text import Text
+
+# What a terminal would obey instead of showing: controls, line separators and changes of direction.
+_ACTIVE = re.compile(r"[\0-\b\v-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+
+Part = str | tuple[str, str]
+"""Words, or words and their style."""
+
+
+class _Console(Console):
+    def on_broken_pipe(self) -> None:
+        # Rich would exit from inside a task. Typer ends the program quietly on this error.
+        self.quiet = True
+        raise
+
+
+out = _Console(soft_wrap=True)
+err = _Console(soft_wrap=True, stderr=True)
+
+
+def interactive() -> bool:
+    return sys.stdin.isatty() and sys.stdout.isatty()
+
+
+def inert(words: str) -> str:
+    """Spell out what a terminal would obey, as JSON would, so JSON text stays valid."""
+    return _ACTIVE.sub(lambda match: f"\\u{ord(match[0]):04x}", words.replace("\r\n", "\n"))
+
+
+def text(*parts: Part) -> Text:
+    """Styled text that is never read as Rich markup."""
+    return Text.assemble(*(inert(p) if isinstance(p, str) else (inert(p[0]), p[1]) for p in parts))
+
+
+def say(*parts: Part) -> None:
+    out.print(text(*parts))
+
+
+def draw(figure: RenderableType) -> None:
+    """A panel or a table, folded to fit. A line from `say` stays whole, so it can be copied."""
+    out.print(figure, soft_wrap=False)
+
+
+def note(*parts: Part) -> None:
+    """A line on standard error, for the person and not for the next program in a pipe."""
+    err.print(text(*parts))
+
+
+def complain(message: str) -> None:
+    note(("Error: ", "bold red"), " ".join(message.split()))
+
+
+def emit(value: Any) -> None:
+    """One line of JSON, in UTF-8 whatever the locale."""
+    line = inert(json.dumps(value, ensure_ascii=False))
+    sys.stdout.buffer.write(f"{line}\n".encode())
+    sys.stdout.buffer.flush()
+
+
+def command(verb: str, subject: str, *options: str) -> str:
+    """A command line that a shell reads back as these words."""
+    if subject.startswith("-"):
+        return shlex.join(["signoff", verb, *options, "--", subject])
+    return shlex.join(["signoff", verb, subject, *options])
+
+
+def literal(value: Any) -> str:
+    """A value on one line, quoted so that it cannot pass for two."""
+    return json.dumps(value, ensure_ascii=False)
+
+
+def moment(at: datetime) -> str:
+    return f"{at.astimezone():%Y-%m-%d %H:%M:%S}"
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"

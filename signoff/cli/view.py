@@ -1,0 +1,174 @@
+"""A run's events, as a person reads them."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from rich.live import Live
+from rich.spinner import Spinner
+
+from signoff import events
+from signoff.cli.panels import show_request
+from signoff.cli.terminal import Part, complain, err, literal, note, out, say, text
+from signoff.text import preview, text_of
+
+_MARKS = {
+    "ok": ("✓", "green"),
+    "error": ("✗", "red"),
+    "blocked": ("⊘", "red"),
+    "denied": ("⊘", "red"),
+    "unknown": ("?", "yellow"),
+}
+
+
+def speaker(path: list[str], model: str | None) -> str:
+    return " > ".join(path) + (" (scripted stand-in)" if model == "stand-in" else "")
+
+
+def signature(tool: str, arguments: Any) -> str:
+    if not isinstance(arguments, dict):
+        return f"{tool}({literal(arguments)})"
+    return f"{tool}({', '.join(f'{name}={literal(value)}' for name, value in arguments.items())})"
+
+
+class View:
+    """Prints events in order, above a status line that says what the run is doing now."""
+
+    def __init__(self, *, show_input: bool = True) -> None:
+        self._show_input = show_input
+        self._streaming: str | None = None
+        self._streamed = False
+        self._last_words: str | None = None
+        self._speakers: dict[str | None, str] = {}
+        self._running: dict[str, str] = {}
+        self._open: set[str] = set()
+        self._held: list[events.Event] | None = None
+        self._status: Live | None = None
+
+    def show(self, event: events.Event) -> None:
+        if self._held is not None:
+            self._held.append(event)
+            return
+        self._hide_status()
+        self._print(event)
+        if event.type != "run_finished":
+            self.show_status()
+
+    def warn(self, message: str) -> None:
+        if self._held is None:
+            self.clear()
+            note((message, "yellow"))
+            self.show_status()
+
+    @contextmanager
+    def held(self) -> Iterator[None]:
+        """Lend the terminal to a prompt. Events that come meanwhile are shown after it."""
+        self.clear()
+        waiting: list[events.Event] = []
+        self._held = waiting
+        try:
+            yield
+        finally:
+            self._held = None
+            for event in waiting:
+                self.show(event)
+
+    def clear(self) -> None:
+        """Leave the cursor at the start of an empty line."""
+        self._hide_status()
+        if self._streaming:
+            self._streaming = None
+            say()
+
+    def show_status(self) -> None:
+        if self._streaming or self._status or not (out.is_terminal and err.is_terminal):
+            return
+        doing = ", ".join(self._running.values()) or (
+            "waiting for a decision" if self._open else "thinking"
+        )
+        spinner = Spinner("dots", text((preview(doing, 60), "dim")))
+        self._status = Live(spinner, console=err, transient=True, redirect_stdout=False)
+        self._status.start(refresh=True)
+
+    def _hide_status(self) -> None:
+        if self._status:
+            self._status.stop()
+            self._status = None
+
+    def _print(self, event: events.Event) -> None:
+        match event:
+            case events.RunStarted() if self._show_input:
+                said = event.input if isinstance(event.input, str) else text_of(event.input[-1])
+                self._line((f"{event.user or 'user'}: ", "bold blue"), said)
+            # Sub-agents run side by side, so their words are shown whole, with their message.
+            case events.TextDelta() | events.ReasoningDelta() if len(event.path) == 1:
+                self._stream(event)
+            case events.DraftDiscarded() if len(event.path) == 1:
+                self._streamed = False
+                self._line(("↻ Disregard that draft: the reply starts over.", "yellow"))
+            case events.ModelRetry():
+                self._line((f"↻ {event.model}, attempt {event.attempt}: {event.reason}", "yellow"))
+            case events.Message():
+                self._message(event)
+            case events.ToolStarted():
+                self._running[event.key] = f"running {event.tool}"
+                self._line((f"→ {preview(signature(event.tool, event.arguments))}", "dim"))
+            case events.ToolFinished():
+                self._running.pop(event.key, None)
+                status = "" if event.status == "ok" else f" {event.status}"
+                result = (f" {preview(event.result, 120 if event.status == 'ok' else 400)}", "dim")
+                self._line(_MARKS[event.status], f" {event.tool}{status}", result)
+            case events.RequestOpened():
+                self._running.pop(event.key, None)
+                self._open.add(event.request)
+                self.clear()
+                show_request(event, self._speakers.get(event.parent))
+            case events.RequestClosed():
+                self._open.discard(event.request)
+                self._line(*_closing(event))
+            case events.RunFinished():
+                self._finish(event)
+
+    def _line(self, *parts: Part) -> None:
+        self.clear()
+        say(*parts)
+
+    def _stream(self, delta: events.TextDelta | events.ReasoningDelta) -> None:
+        thinking = delta.type == "reasoning_delta"
+        if self._streaming != delta.type:
+            self.clear()
+            name = speaker(delta.path, delta.model)
+            label = (f"{name} thinks: ", "dim") if thinking else (f"{name}: ", "bold magenta")
+            out.print(text(label), end="")
+        self._streaming = delta.type
+        self._streamed |= not thinking
+        out.print(text((delta.text, "dim" if thinking else "")), end="")
+
+    def _message(self, message: events.Message) -> None:
+        self.clear()
+        name = self._speakers[message.parent] = speaker(message.path, message.model)
+        root = len(message.path) == 1
+        if message.text.strip() and not (root and self._streamed):
+            say((f"{name}: ", "bold magenta"), message.text)
+        if root:
+            self._streamed, self._last_words = False, message.text
+
+    def _finish(self, event: events.RunFinished) -> None:
+        self.clear()
+        if event.status == "completed" and event.output != self._last_words:
+            output = event.output if isinstance(event.output, str) else literal(event.output)
+            say(("output: ", "bold green"), output)
+        elif event.error:
+            complain(f"{event.error.message} [{event.error.code}]")
+
+
+def _closing(event: events.RequestClosed) -> list[Part]:
+    good = event.decision in ("approved", "answered")
+    parts: list[Part] = [("✓ " if good else "⊘ ", "green" if good else "red"), event.decision]
+    if event.by:
+        parts.append(f" by {event.by}")
+    if event.arguments is not None:
+        parts.append(f" with {literal(event.arguments)}")
+    if words := event.text or event.comment:
+        parts.append(f": {words}")
+    return [*parts, (f"  {event.request}", "dim")]
