@@ -2,7 +2,7 @@
 
 PYTHON ?= python3
 UV := $(or $(shell command -v uv),.tools/bin/uv)
-SYNC := $(UV) sync --frozen --inexact --quiet
+SYNC := $(UV) sync --frozen --inexact --compile-bytecode --quiet
 BIN := .venv/bin
 
 .PHONY: demo test lint install
