@@ -5,7 +5,7 @@ UV := $(or $(shell command -v uv),.tools/bin/uv)
 SYNC := $(UV) sync --frozen --inexact --compile-bytecode --quiet
 BIN := .venv/bin
 
-.PHONY: demo test lint install
+.PHONY: demo test test-llama lint install
 
 demo: $(UV)
 	$(SYNC) --no-dev
@@ -16,6 +16,10 @@ install: $(UV)
 
 test: install
 	$(BIN)/pytest --numprocesses 3 --dist worksteal
+
+test-llama: install
+	$(UV) run --no-sync --with gguf --with huggingface-hub --with safetensors tests/llama/prepare.py
+	$(BIN)/pytest -m llama tests/test_llama.py
 
 # mypy cannot follow setuptools' package-dir, so it reads a tree of links laid out as installed.
 lint: install
