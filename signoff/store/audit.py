@@ -1,0 +1,53 @@
+"""A run's audit: its events without the deltas, and what happened that no event reports."""
+
+from datetime import UTC, datetime
+from typing import Any
+
+import sqlalchemy as sql
+
+from signoff.decisions import Attempted
+from signoff.errors import RequestRefused
+from signoff.store.tables import events, notes
+from signoff.store.transaction import Db, Row, RunTx
+from signoff.text import cut
+
+Entry = dict[str, Any]
+
+
+def note_refusal(
+    tx: RunTx, signal_id: str, name: str, signal: Attempted | str, refusal: RequestRefused
+) -> None:
+    """`signal` is the decision, or the raw payloads if they did not make one."""
+    if isinstance(signal, str):
+        sent = {"payload": cut(signal, 1000)}
+    else:
+        sent = signal.body.model_dump(exclude={"id"}, exclude_none=True)
+    fields = {"signal": cut(name, 60), **sent, "code": refusal.code, "reason": refusal.message}
+    _note(tx, f"signal:{signal_id}", "signal_refused", fields)
+
+
+def refusal(db: Db, run: str, signal_id: str) -> RequestRefused | None:
+    row = db.find(notes, run=run, id=f"signal:{signal_id}")
+    return RequestRefused(row.note["code"], row.note["reason"]) if row else None
+
+
+def note_late_result(tx: RunTx, call: Row, result: str) -> None:
+    fields = {"key": call.key, "tool": call.tool, "result": result}
+    _note(tx, f"late:{call.key}", "late_result", fields)
+
+
+def read(db: Db, run: str) -> list[Entry]:
+    query = sql.select(events.c.event).where(
+        events.c.run == run, events.c.type.not_in(["text_delta", "reasoning_delta"])
+    )
+    logged = db.execute(query.order_by(events.c.seq)).scalars()
+    entries = [event.model_dump(mode="json") for event in logged]
+    entries += [row.note for row in db.all(notes, run=run)]
+    # Ordered by the log and not by the clock, since workers' clocks differ.
+    return sorted(entries, key=lambda e: (e.get("seq") or e["after_seq"] + 0.5, e["at"]))
+
+
+def _note(tx: RunTx, id: str, type: str, fields: Entry) -> None:
+    at = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
+    note = {"run": tx.run.id, "after_seq": tx.run.last_seq, "at": at, "type": type, **fields}
+    tx.insert_first(notes, run=tx.run.id, id=id, note=note)

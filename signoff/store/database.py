@@ -1,0 +1,110 @@
+"""The store's front door: runs a function in a transaction, on a thread."""
+
+import asyncio
+from collections.abc import AsyncIterator, Callable
+from concurrent.futures import Executor, ThreadPoolExecutor
+from contextlib import asynccontextmanager
+from typing import Concatenate, ParamSpec, Self, TypeVar
+
+import sqlalchemy as sql
+from tenacity import AsyncRetrying, retry_if_exception_type, wait_exponential
+
+from signoff.errors import SignoffError, StoreUnavailable
+from signoff.store import engine
+from signoff.store.changes import Changes
+from signoff.store.transaction import Db, RunTx
+from signoff.store.upgrade import upgrade
+from signoff.text import preview
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+class Store:
+    def __init__(self, url: str) -> None:
+        self._engine = engine.create(url)
+        self._sqlite = self._engine.dialect.name == "sqlite"
+        self._readers = ThreadPoolExecutor(engine.CONNECTIONS // 2, "signoff-read")
+        # SQLite takes one writer at a time, and a queue is faster than its sleep-and-try-again.
+        writers = 1 if self._sqlite else engine.CONNECTIONS
+        self._writers = ThreadPoolExecutor(writers, "signoff-write")
+        self.changes = Changes(self._engine)
+
+    @classmethod
+    @asynccontextmanager
+    async def open(cls, url: str) -> AsyncIterator[Self]:
+        store = cls(url)
+        try:
+            await store._run(store._writers, lambda: upgrade(store._engine))
+            yield store
+        finally:
+            await store.changes.close()
+            store._readers.shutdown(wait=False)
+            store._writers.shutdown(wait=False)
+            store._engine.dispose()
+
+    async def read(
+        self, query: Callable[Concatenate[Db, P], T], /, *args: P.args, **kwargs: P.kwargs
+    ) -> T:
+        def work() -> T:
+            with self._engine.connect() as connection:
+                return query(Db(connection), *args, **kwargs)
+
+        return await self._run(self._readers, work)
+
+    async def transact(
+        self, change: Callable[Concatenate[Db, P], T], /, *args: P.args, **kwargs: P.kwargs
+    ) -> T:
+        """Make a change that is not about one existing run."""
+
+        def work() -> T:
+            with self._engine.begin() as connection:
+                if self._sqlite:
+                    connection.exec_driver_sql("BEGIN IMMEDIATE")
+                return change(Db(connection), *args, **kwargs)
+
+        return await self._run(self._writers, work)
+
+    async def write(
+        self,
+        run: str,
+        change: Callable[Concatenate[RunTx, P], T],
+        /,
+        *args: P.args,
+        **kwargs: P.kwargs,
+    ) -> T:
+        """Make a change under the run's lock, and wake its readers if it emitted events."""
+
+        def work(db: Db) -> tuple[T, bool]:
+            tx = RunTx(db.connection, run)
+            result = change(tx, *args, **kwargs)
+            if emitted := tx.save():
+                self.changes.announce(db, run)
+            return result, emitted
+
+        result, emitted = await self.transact(work)
+        if emitted:
+            self.changes.wake(run)
+        return result
+
+    async def _run(self, threads: Executor, work: Callable[[], T]) -> T:
+        try:
+            return await asyncio.get_running_loop().run_in_executor(threads, work)
+        except sql.exc.DBAPIError as error:
+            where = self._engine.url.set(query={}).render_as_string(hide_password=True)
+            cause = preview(str(error.orig).partition("\n")[0])
+            message = f"Cannot use the store at {where}: {cause}. Check SIGNOFF_DATABASE_URL."
+            passing = sql.exc.OperationalError | sql.exc.InterfaceError | sql.exc.InternalError
+            if isinstance(error, passing) or error.connection_invalidated:
+                raise StoreUnavailable("store_unavailable", message) from error
+            raise SignoffError("store_error", message) from error
+
+
+def through_outages() -> AsyncRetrying:
+    """For the two callers that Temporal cannot retry: a reader, and whoever holds a tool's result.
+
+    Use as `await through_outages()(store.read, ...)`.
+    """
+    return AsyncRetrying(
+        retry=retry_if_exception_type(StoreUnavailable), wait=wait_exponential(0.1, max=2)
+    )

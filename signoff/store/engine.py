@@ -1,0 +1,70 @@
+"""A SQLAlchemy engine set up for SQLite or for PostgreSQL."""
+
+from typing import Any
+
+import sqlalchemy as sql
+
+from signoff.errors import SignoffError
+
+CONNECTIONS = 8
+
+
+def create(url: str) -> sql.Engine:
+    try:
+        parsed = sql.make_url(url)
+    except (sql.exc.ArgumentError, ValueError):
+        raise _unusable() from None
+    match parsed.get_backend_name():
+        case "sqlite" if parsed.database not in (None, "", ":memory:"):
+            return _sqlite(parsed.set(drivername="sqlite"))
+        case "postgres" | "postgresql":
+            return _postgresql(parsed.set(drivername="postgresql+psycopg"))
+    raise _unusable()
+
+
+def _sqlite(url: sql.URL) -> sql.Engine:
+    engine = sql.create_engine(
+        url,
+        # The store issues BEGIN IMMEDIATE itself; the driver's BEGIN would take the lock too late.
+        connect_args={"isolation_level": None, "timeout": 10},
+        pool_size=CONNECTIONS,
+        hide_parameters=True,
+    )
+
+    @sql.event.listens_for(engine, "connect")
+    def configure(connection: Any, _: object) -> None:
+        # With less than FULL, a power cut could forget that a payment had started.
+        connection.execute("PRAGMA synchronous = FULL")
+        connection.execute("PRAGMA secure_delete = ON")
+
+    return engine
+
+
+def _postgresql(url: sql.URL) -> sql.Engine:
+    try:
+        engine = sql.create_engine(
+            url,
+            connect_args={"connect_timeout": 5, "tcp_user_timeout": 15_000, "keepalives_idle": 10},
+            pool_size=CONNECTIONS,
+            pool_pre_ping=True,
+            hide_parameters=True,
+        )
+    except ImportError:
+        raise SignoffError(
+            "missing_extra", "PostgreSQL needs a driver. Install signoff with its [postgres] extra."
+        ) from None
+
+    @sql.event.listens_for(engine, "connect")
+    def configure(connection: Any, _: object) -> None:
+        # A frozen worker would otherwise hold its run's lock against the one that takes over.
+        connection.execute("SET idle_in_transaction_session_timeout = '5s'")
+        connection.commit()
+
+    return engine
+
+
+def _unusable() -> SignoffError:
+    return SignoffError(
+        "invalid_database_url",
+        "SIGNOFF_DATABASE_URL must be sqlite:///FILE or postgresql://USER:PASSWORD@HOST/DATABASE.",
+    )

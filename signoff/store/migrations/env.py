@@ -1,0 +1,8 @@
+"""Alembic's entry point. `signoff.store.upgrade` hands it a connection that holds the lock."""
+
+from alembic import context
+
+from signoff.store.upgrade import VERSION_TABLE
+
+context.configure(connection=context.config.attributes["connection"], version_table=VERSION_TABLE)
+context.run_migrations()

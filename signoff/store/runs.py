@@ -1,0 +1,162 @@
+"""A run's start and end, and its place in a session."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import asdict
+from typing import Any
+
+import sqlalchemy as sql
+
+from signoff.errors import SignoffError
+from signoff.events import Event, RunError, RunFinished, RunStarted
+from signoff.inputs import RunInput
+from signoff.model import Usage
+from signoff.payloads import Ending
+from signoff.store import calls, requests, tables, transcripts
+from signoff.store.tables import events, runs, sessions
+from signoff.store.transaction import Db, Row, RunTx, unknown_run
+from signoff.text import clean
+
+_EVENTS_AFTER = (
+    sql.select(events.c.event)
+    .where(events.c.run == sql.bindparam("run"), events.c.seq > sql.bindparam("after"))
+    .order_by(events.c.seq)
+    .limit(500)
+)
+
+
+class SessionBusy(SignoffError):
+    def __init__(self, session: str, run: str) -> None:
+        super().__init__(
+            "session_busy",
+            f"Session {session!r} has an open run, {run}. Wait for it, or: signoff cancel {run}",
+        )
+        self.run = run
+
+
+def find(db: Db, run: str) -> Row | None:
+    return db.find(runs, id=run)
+
+
+def get(db: Db, run: str) -> Row:
+    if (row := find(db, run)) is None:
+        raise unknown_run(run)
+    return row
+
+
+def session_conversation(session: str) -> str:
+    return f"session {session}"
+
+
+def create(db: Db, id: str, namespace: str, new: RunInput, continues: Row | None = None) -> Row:
+    """Store a new run. If the id exists, or `continues` was continued, return that run."""
+    previous = _lock_session(db, new) if new.session else None
+    same = {"continues": continues.id} if continues else {"id": id}
+    if not db.find(runs, **same):
+        if new.session:
+            _join_session(db, new.session, id, previous, continues)
+        own = session_conversation(new.session) if new.session else f"run {id}"
+        if db.insert_first(
+            runs,
+            id=id,
+            namespace=namespace,
+            agent=new.agent,
+            user=new.user,
+            session=new.session,
+            conversation=continues.conversation if continues else own,
+            continues=continues.id if continues else None,
+            title=new.title,
+            given_values=new.values,
+            status="running",
+            started_at=time.time(),
+            usage=asdict(Usage()),
+            models={},
+            **dict.fromkeys(["last_seq", "acknowledged", "iterations", "tool_calls"], 0),
+        ):
+            _open_log(RunTx(db.connection, id), new)
+    row = db.one(runs, **same)
+    if row.user != new.user:
+        raise SignoffError("run_exists", f"Run {id!r} belongs to another user. Choose another id.")
+    return row
+
+
+def _lock_session(db: Db, new: RunInput) -> str | None:
+    db.insert_first(sessions, id=new.session, user=new.user)
+    session = db.one(sessions, lock=True, id=new.session)
+    if session.user != new.user:
+        message = f"Session {new.session!r} belongs to another user. Choose another session."
+        raise SignoffError("session_forbidden", message)
+    last_run: str | None = session.last_run
+    return last_run
+
+
+def _join_session(db: Db, session: str, id: str, last: str | None, continues: Row | None) -> None:
+    if last and db.one(runs, id=last).status == "running":
+        raise SessionBusy(session, last)
+    if continues and continues.id != last:
+        message = f"Session {session!r} has moved on to run {last}. Send it a new message."
+        raise SignoffError("cannot_continue", message)
+    db.update(sessions, {"id": session}, last_run=id)
+
+
+def _open_log(tx: RunTx, new: RunInput) -> None:
+    fields = {"user": new.user, "session": new.session, "continues": tx.run.continues}
+    tx.emit(RunStarted, None, input=new.input, **fields)
+    # The run that it continues has put the input in the transcript, unless it was refused.
+    if not tx.run.continues or not transcripts.has_input(tx, tx.run.continues):
+        transcripts.add(tx, "", 0, new.messages)
+    tx.save()
+
+
+def finish(tx: RunTx, ending: Ending) -> RunFinished:
+    """End the run and close all that is open in it. The first ending stands."""
+    if tx.run.status != "running":
+        return last_event(tx, tx.run)
+    for opened in requests.open_in(tx, tx.run.id):
+        requests.close(tx, opened.request, "cancelled")
+    calls.abandon_all(tx)
+    tx.run.status, tx.run.finished_at = ending.status, time.time()
+    completed = ending.status == "completed"
+    return tx.emit(
+        RunFinished,
+        None,
+        status=ending.status,
+        output=output(tx, "", ending) if completed else None,
+        error=None if completed else RunError(code=ending.code, message=clean(ending.message)),
+        usage=Usage(**tx.run.usage),
+    )
+
+
+def output(tx: RunTx, parent: str, ending: Ending) -> Any:
+    if ending.call:
+        return tx.one(tables.calls, key=ending.call).output
+    return tx.one(tables.turns, run=tx.run.id, parent=parent, turn=ending.turn).output
+
+
+def first_event(db: Db, run: str) -> RunStarted:
+    started: RunStarted = db.one(events, run=run, seq=1).event
+    return started
+
+
+def last_event(db: Db, ended_run: Any) -> RunFinished:
+    finished: RunFinished = db.one(events, run=ended_run.id, seq=ended_run.last_seq).event
+    return finished
+
+
+def events_after(db: Db, run: str, after: int) -> tuple[Row, Sequence[Event]]:
+    """The run, then its next events. If it had ended by then, no event can be missing."""
+    row = db.one(runs, id=run)
+    return row, db.execute(_EVENTS_AFTER, {"run": run, "after": after}).scalars().all()
+
+
+def acknowledge(tx: RunTx, seq: int) -> None:
+    tx.run.acknowledged = max(tx.run.acknowledged, min(seq, tx.run.last_seq))
+
+
+def page(db: Db, before: str | None, limit: int, **where: str) -> Sequence[Row]:
+    """Runs, newest first, that started before the run `before`."""
+    query = runs.select().filter_by(**where).order_by(runs.c.serial.desc()).limit(limit)
+    if before is not None:
+        end = sql.select(runs.c.serial).where(runs.c.id == before).correlate(None)
+        query = query.where(runs.c.serial < end.scalar_subquery())
+    return db.execute(query).all()

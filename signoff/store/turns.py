@@ -1,0 +1,141 @@
+"""A model call: its epoch, its draft and its reply."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import asdict, dataclass
+from typing import Any, Literal
+
+import sqlalchemy as sql
+from pydantic_core import from_json
+
+from signoff.events import DraftDiscarded, Message, ProposedCall, ReasoningDelta, TextDelta
+from signoff.model import Reply, Usage
+from signoff.payloads import Call, Replied, Turn
+from signoff.store import calls
+from signoff.store.tables import events, turns
+from signoff.store.transaction import Db, Row, RunTx, Superseded
+from signoff.text import preview
+
+Delta = tuple[Literal["text", "reasoning", "discard"], str]
+
+
+@dataclass(frozen=True)
+class Lease:
+    """One attempt's right to write to a turn."""
+
+    turn: Turn
+    epoch: int
+    model: str
+
+
+def find(tx: RunTx, turn: Turn) -> Row | None:
+    return tx.find(turns, **_where(tx, turn))
+
+
+def latest(db: Db, run: str, path: list[str], parent: str = "") -> Turn:
+    """The turn from which an agent's loop goes on. Every earlier one is wholly done."""
+    query = sql.select(sql.func.max(turns.c.turn)).filter_by(run=run, parent=parent)
+    return Turn(path, db.execute(query).scalar() or 1, parent)
+
+
+def replied(row: Row | None) -> Replied | None:
+    if row is None or row.replied is None:
+        return None
+    return Replied(**row.replied | {"calls": [Call(**call) for call in row.replied["calls"]]})
+
+
+def repairs(tx: RunTx, turn: Turn) -> int:
+    """How many of this agent's answers were sent back for repair."""
+    replies = map(replied, tx.all(turns, run=tx.run.id, parent=turn.parent))
+    return sum(1 for reply in replies if reply and not reply.calls and not reply.final)
+
+
+def lease(tx: RunTx, turn: Turn, row: Row | None, attempts: list[dict[str, Any]]) -> Lease:
+    """Take the turn's next epoch, which shuts out every earlier attempt."""
+    epoch = row.epoch + 1 if row else 1
+    if row:
+        tx.update(turns, _where(tx, turn), epoch=epoch, attempts=attempts)
+    else:
+        tx.run.iterations += 1
+        first = {"epoch": epoch, "draft_after": tx.run.last_seq, "attempts": attempts}
+        tx.insert(turns, _where(tx, turn) | first)
+    return Lease(turn, epoch, attempts[-1]["model"])
+
+
+def draft(db: Db, row: Row) -> tuple[str, bool]:
+    """The text of an unfinished turn's surviving deltas, and whether it has any deltas."""
+    query = sql.select(events.c.event).where(
+        events.c.run == row.run,
+        events.c.seq > row.draft_after,
+        events.c.type.in_(["text_delta", "reasoning_delta", "draft_discarded"]),
+    )
+    surviving: list[TextDelta | ReasoningDelta] = []
+    for event in db.execute(query.order_by(events.c.seq)).scalars():
+        if (event.parent or "") == row.parent:
+            surviving = [] if isinstance(event, DraftDiscarded) else [*surviving, event]
+    return "".join(e.text for e in surviving if isinstance(e, TextDelta)), bool(surviving)
+
+
+def kept_draft(db: Db, run: str) -> str:
+    """What the root agent was in the middle of saying when this run ended."""
+    row = db.find(turns, run=run, parent="", turn=latest(db, run, []).number)
+    return draft(db, row)[0] if row and row.replied is None else ""
+
+
+def append(tx: RunTx, held: Lease, deltas: Sequence[Delta], **changes: Any) -> None:
+    """Store deltas, and any changes to the turn, if the lease still holds."""
+    tx.require_running()
+    where = _where(tx, held.turn) | {"epoch": held.epoch}
+    if not tx.update(turns, where, **{"epoch": held.epoch} | changes):
+        raise Superseded
+    for kind, text in deltas:
+        if kind == "discard":
+            tx.emit(DraftDiscarded, held.turn)
+        else:
+            delta = TextDelta if kind == "text" else ReasoningDelta
+            tx.emit(delta, held.turn, text=text, model=held.model)
+
+
+def commit(
+    tx: RunTx,
+    held: Lease,
+    deltas: Sequence[Delta],
+    reply: Reply,
+    *,
+    offered: Collection[str],
+    output: Any,
+    attempts: list[dict[str, Any]],
+) -> Replied:
+    """Store a reply and its calls. `output` is None unless the reply ends the agent's loop."""
+    turn = held.turn
+    keys = [calls.key(tx.run.id, turn, position) for position in range(1, len(reply.calls) + 1)]
+    made = list(zip(keys, reply.calls, strict=True))
+    stored = Replied(
+        preview(reply.text), [Call(key, preview(c.name, 64)) for key, c in made], output is not None
+    )
+    append(tx, held, deltas, attempts=attempts, replied=asdict(stored), output=output)
+    calls.propose(tx, turn, reply.calls, offered)
+    spend(tx, reply.usage)
+    proposed = [
+        ProposedCall(key=key, tool=c.name, arguments=_loose(c.arguments)) for key, c in made
+    ]
+    fields = {"text": reply.text, "tool_calls": proposed, "usage": reply.usage}
+    tx.emit(Message, turn, model=held.model, seconds=attempts[-1]["seconds"], **fields)
+    return stored
+
+
+def spend(tx: RunTx, usage: Usage) -> None:
+    tx.run.usage = asdict(Usage(**tx.run.usage) + usage)
+
+
+def _where(tx: RunTx, turn: Turn) -> dict[str, Any]:
+    return {"run": tx.run.id, "parent": turn.parent, "turn": turn.number}
+
+
+def _loose(arguments: str) -> Any:
+    try:
+        parsed = from_json(arguments, allow_inf_nan=False)
+        # An event nests it further, and must stay within what pydantic can read back.
+        from_json(f"[[[[{arguments}]]]]")
+    except ValueError:
+        return arguments
+    return parsed
