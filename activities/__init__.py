@@ -1,0 +1,1 @@
+"""A run's I/O: call the model, run a tool, judge a decision, record."""

@@ -1,0 +1,153 @@
+"""The one way to a tool's body or a sub-agent."""
+
+from contextlib import suppress
+from dataclasses import replace
+
+from temporalio import activity
+
+from signoff import results
+from signoff.agent import SubAgent
+from signoff.context import ToolContext
+from signoff.errors import Blocked
+from signoff.payloads import Call, Delegated, Finished, Paused
+from signoff.schema import Arguments, InvalidArguments
+from signoff.store import calls
+from signoff.store.requests import NewRequest
+from signoff.tools import Tool
+
+from .body import Body, Broke, Declined, Question, Returned
+from .host import Host, Scope, handed
+from .policy import Policy, RuleFailed, rebind
+from .record import CallRecord
+from .step import TryAgain, current_run, step, uninterrupted
+
+
+class ToolCalls:
+    def __init__(self, host: Host) -> None:
+        self._host = host
+
+    @step
+    async def run_tool(self, call: Call) -> Finished | Paused | Delegated:
+        backend = self._host.backend
+        record = CallRecord(backend, await backend.store.read(calls.load, current_run(), call.key))
+        if settled := await record.already_settled():
+            return settled
+        scope = self._host.scope(record.run, record.call.path)
+        tools = await scope.agent.all_tools() if scope.agent else {}
+        tool = tools.get(record.call.tool) if record.call.offered else None
+        # Before the guard, which might now say "already refunded".
+        if record.doubt:
+            return await Gate(record, scope, tool).resume()
+        if tool is None:
+            others = [name for name in tools if name != record.call.tool]
+            return await record.finish(results.unknown_tool(call.tool, others))
+        return await Gate(record, scope, tool).enter(tool)
+
+
+class Gate:
+    def __init__(self, record: CallRecord, scope: Scope, tool: Tool | None) -> None:
+        self._record = record
+        self._scope = scope
+        self._tool = tool
+
+    async def enter(self, tool: Tool) -> Finished | Paused | Delegated:
+        """Validate, guard, check the approval, run."""
+        record = self._record
+        try:
+            if (approved := record.approved_arguments) is None:
+                arguments, covered = tool.parameters.validate(record.call.source), False
+            else:
+                arguments, covered = rebind(tool, record.call.source, approved)
+            policy = Policy(tool, self._context(), arguments)
+            await policy.guard()
+            if not covered and (approved is not None or await policy.needs_approval()):
+                return await record.pause(await policy.request())
+        except InvalidArguments as error:
+            return await record.finish(results.invalid_arguments(str(error)))
+        except Blocked as blocked:
+            return await record.finish(results.blocked(str(blocked)))
+        except RuleFailed as error:
+            if activity.info().attempt <= tool.retries:
+                raise TryAgain(str(error)) from None
+            return await record.finish(results.failed(str(error)))
+        if isinstance(tool, SubAgent):
+            return await self._delegate(tool, arguments)
+        return await self._run(tool, arguments)
+
+    async def resume(self) -> Finished | Paused:
+        """An earlier start never finished. Run again only if that is safe, or a person said to."""
+        tool, record = self._tool, self._record
+        if tool and not isinstance(tool, SubAgent) and (record.rerun_approved or self._may_retry()):
+            with suppress(InvalidArguments):
+                arguments, same = rebind(tool, record.call.source, record.arguments)
+                if same:
+                    return await self._run(tool, arguments)
+            record.doubt = (
+                "An earlier start never finished, and the tool's parameters have changed."
+            )
+        return await self._give_up()
+
+    def _may_retry(self) -> bool:
+        tool, record = self._tool, self._record
+        # What the tool declared at its first start counts too: that one may not have sent the key.
+        repeatable = tool is not None and tool.repeatable and record.effect != "once"
+        return tool is not None and repeatable and record.tries <= tool.retries
+
+    async def _run(self, tool: Tool, arguments: Arguments) -> Finished | Paused:
+        attempt = self._attempt(tool, arguments)
+        return await (attempt if tool.read_only else uninterrupted(attempt))
+
+    async def _attempt(self, tool: Tool, arguments: Arguments) -> Finished | Paused:
+        record, earlier_doubt = self._record, self._record.doubt
+        await record.start(tool, arguments)
+        ctx = self._context(record.answers if tool.repeatable else None)
+        match outcome := await Body(tool, ctx, arguments, self._scope.middleware).run():
+            case Returned(result):
+                return await record.returned(result)
+            case Question(text):
+                return await record.ask(text, earlier_doubt)
+            case Declined(result) if not earlier_doubt or record.effect == "read":
+                return await record.finish(result)
+            case Declined(reason=reason):
+                # "Nothing happened" speaks for this attempt, and not for the one before it.
+                await record.broke(f"{earlier_doubt} A repeat then failed: {reason}")
+            case Broke(reason):
+                await record.broke(reason, outcome.late)
+        if self._may_retry():
+            raise TryAgain(
+                f"{tool.name}: {record.doubt}", min(0.25 * 2 ** min(record.tries, 7), 30)
+            )
+        return await self._give_up()
+
+    async def _give_up(self) -> Finished | Paused:
+        record, tool = self._record, self._tool
+        if record.effect == "read":
+            return await record.finish(results.failed(record.doubt or ""))
+        # Never a plain error: the model would call again, under a new key.
+        approvers = record.approvers
+        if tool and approvers is None:
+            with suppress(InvalidArguments, RuleFailed, Blocked):
+                arguments, _ = rebind(tool, record.call.source, record.arguments)
+                named, for_user = await Policy(tool, self._context(), arguments).approvers()
+                approvers = None if for_user else named
+        summary = (
+            f"{record.call.tool} may or may not have happened. {record.doubt}\n"
+            f"Check for key {record.call.key}. Approve runs it once more under that key, "
+            "deny leaves it unknown, and answer supplies its result."
+        )
+        return await record.pause(NewRequest("outcome", record.arguments, summary, None, approvers))
+
+    async def _delegate(self, tool: SubAgent, arguments: Arguments) -> Finished | Delegated:
+        if len(self._record.call.path) > (deepest := self._scope.root.max_depth):
+            message = f"Sub-agents may be nested only {deepest} deep (max_depth)."
+            result = results.problem("error", "max_depth", message, "Do the task yourself.")
+            return await self._record.finish(result)
+        ctx = self._context()
+        ctx = replace(ctx, values=handed(dict(ctx.values), tool))
+        return await self._record.delegate(arguments, tool.function(ctx, **arguments.python))
+
+    def _context(self, answers: list[tuple[str, str]] | None = None) -> ToolContext:
+        key, approved_by = self._record.call.key, self._record.approved_by
+        return ToolContext(
+            **self._scope.context, key=key, approved_by=approved_by, _answers=answers
+        )

@@ -1,0 +1,77 @@
+"""What one worker hosts, and how a step finds its agent there."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from signoff.agent import Agent, SubAgent
+from signoff.backend import Backend
+from signoff.middleware import Middleware
+from signoff.store import Store
+from signoff.tools import Toolset
+
+from .step import TryAgain, log
+
+
+@dataclass(frozen=True)
+class Scope:
+    """One agent at work in one run. `agent` is None if a deploy has removed that sub-agent."""
+
+    root: Agent
+    agent: Agent | None
+    middleware: Sequence[Middleware]
+    context: dict[str, Any]
+    """The fields of its `RunContext`."""
+
+
+@dataclass
+class Host:
+    agents: dict[str, Agent]
+    deps: Any
+    middleware: Sequence[Middleware]
+    backend: Backend = field(init=False)
+    """Set when the worker starts."""
+
+    @property
+    def store(self) -> Store:
+        return self.backend.store
+
+    def scope(self, run: Any, path: Sequence[str]) -> Scope:
+        if (root := self.agents.get(path[0])) is None:
+            # A run that has come this far outlives a worker that was started with the wrong agents.
+            log.warning("%s", reason := self.not_hosted(path[0]))
+            raise TryAgain(reason)
+        agent: Agent | None = root
+        values = run.given_values
+        for name in path[1:]:
+            handle = next((s for s in _sub_agents(agent) if s.name == name), None)
+            agent = handle.agent if handle else None
+            values = handed(values, handle) if handle else {}
+        context = {"run": run.id, "path": tuple(path), "session": run.session, "user": run.user}
+        middleware = [*self.middleware, *(agent.middleware if agent else ())]
+        return Scope(root, agent, middleware, context | {"values": values, "deps": self.deps})
+
+    def not_hosted(self, name: str) -> str:
+        return (
+            f"There is no agent {name!r} on this worker, which hosts {', '.join(self.agents)}. "
+            "Name one of those, or start: signoff worker MODULE:AGENT"
+        )
+
+
+def handed(values: dict[str, Any], to: SubAgent) -> dict[str, Any]:
+    return values if to.values is None else {k: v for k, v in values.items() if k in to.values}
+
+
+def with_sub_agents(agents: Sequence[Agent]) -> Iterator[Agent]:
+    for agent in agents:
+        yield agent
+        yield from with_sub_agents([handle.agent for handle in _sub_agents(agent)])
+
+
+def toolsets(agents: Sequence[Agent]) -> list[Toolset]:
+    entries = (entry for agent in with_sub_agents(agents) for entry in agent.tools)
+    return list({id(entry): entry for entry in entries if isinstance(entry, Toolset)}.values())
+
+
+def _sub_agents(agent: Agent | None) -> list[SubAgent]:
+    return [tool for tool in agent.declared_tools if isinstance(tool, SubAgent)] if agent else []

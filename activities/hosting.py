@@ -1,0 +1,60 @@
+"""Everything that one worker needs to run agents: the activities, and what they hold open."""
+
+from collections import Counter
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import AsyncExitStack, aclosing, asynccontextmanager
+from typing import Any
+
+from signoff.agent import Agent
+from signoff.backend import Backend
+from signoff.errors import SignoffError
+from signoff.middleware import Middleware
+from signoff.models import Endpoints
+
+from .decide import Decisions
+from .gate import ToolCalls
+from .host import Host, toolsets, with_sub_agents
+from .lifecycle import Lifecycle
+from .model import ModelCalls
+
+
+class Hosting:
+    """The activities exist before `open`, because a Temporal worker wants them when it is built."""
+
+    def __init__(
+        self, agents: Agent | Sequence[Agent], deps: Any, middleware: Sequence[Middleware]
+    ) -> None:
+        self._agents = [agents] if isinstance(agents, Agent) else list(agents)
+        _check(self._agents)
+        self._host = Host({agent.name: agent for agent in self._agents}, deps, middleware)
+        self._endpoints = Endpoints()
+        lifecycle, decisions = Lifecycle(self._host), Decisions(self._host)
+        self.activities: list[Callable[..., Any]] = [
+            lifecycle.begin_run,
+            ModelCalls(self._host, self._endpoints).call_model,
+            ToolCalls(self._host).run_tool,
+            decisions.decide,
+            decisions.expire,
+            lifecycle.end_sub_agent,
+            lifecycle.finish_run,
+        ]
+
+    @asynccontextmanager
+    async def open(self, backend: Backend) -> AsyncIterator[None]:
+        self._host.backend = backend
+        async with aclosing(self._endpoints), AsyncExitStack() as stack:
+            for toolset in toolsets(self._agents):
+                await stack.enter_async_context(toolset)
+            for agent in with_sub_agents(self._agents):
+                await agent.all_tools()  # Fails now if a toolset repeats a tool's name.
+            yield
+
+
+def _check(agents: list[Agent]) -> None:
+    if not agents or not all(isinstance(agent, Agent) for agent in agents):
+        raise SignoffError("invalid_agents", "A worker needs one or more Agent objects.")
+    for name, count in Counter(agent.name for agent in agents).items():
+        if count > 1:
+            raise SignoffError("invalid_agents", f"{count} agents are named {name!r}. Rename one.")
+    for agent in with_sub_agents(agents):
+        agent.models()  # Fails now, and not in the first run, if it has none.

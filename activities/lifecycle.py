@@ -1,0 +1,138 @@
+"""The beginning and end of a run, and the end of a sub-agent."""
+
+import time
+from typing import Any
+
+from temporalio.service import RPCError, RPCStatusCode
+
+from signoff import inputs, results
+from signoff.backend import RPC_TIMEOUT
+from signoff.context import RunContext
+from signoff.errors import SignoffError, StoreUnavailable, TemporalUnavailable
+from signoff.events import RunFinished
+from signoff.payloads import (
+    AGENT_ATTRIBUTE,
+    WAITING_ATTRIBUTE,
+    Begun,
+    Ended,
+    Ending,
+    EndSubAgent,
+    Finished,
+    Turn,
+)
+from signoff.store import Row, RunTx, calls, runs, transcripts, turns
+from signoff.text import cut, to_json
+
+from . import hooks
+from .host import Host
+from .step import current_run, log, step
+
+# JSON can spend 12 bytes on a character, and Temporal refuses a payload over 2 MB.
+_OUTPUT_IN_HISTORY = 150_000
+_RECHECK_ATTRIBUTES_SECONDS = 60
+
+
+class Lifecycle:
+    def __init__(self, host: Host) -> None:
+        self._host = host
+        self._searchable = False
+        self._searchable_until = 0.0
+
+    @step
+    async def begin_run(self, input: Any) -> Begun:
+        """`input` is None when the workflow has continued as new."""
+        id = current_run()
+        run = await self._host.store.read(runs.find, id)
+        if run is None or input is not None:
+            inputs.check_name("run id", id)
+            new = inputs.parse(input)
+            if run is None or run.user != new.user:
+                run = await self._host.backend.admit(id, new)
+        if run.iterations:
+            turn = await self._host.store.read(turns.latest, id, [run.agent])
+        else:
+            turn = Turn([run.agent])
+            await self._check(run)
+        return Begun(turn, await self._has_search_attributes())
+
+    @step
+    async def finish_run(self, ending: Ending) -> Ended:
+        finished = await self._host.backend.finish(current_run(), ending)
+        await self._after_run(finished)
+        if error := finished.error:
+            log.info("%s: %s", finished.status, error.code)
+            status = "cancelled" if finished.status == "cancelled" else "failed"
+            return Ended(status, code=error.code, message=error.message)  # type: ignore[arg-type]
+        log.info("completed")
+        output = finished.output
+        text = output if isinstance(output, str) else to_json(output)
+        fits = len(text) <= _OUTPUT_IN_HISTORY
+        return Ended("completed", output if fits else cut(text, _OUTPUT_IN_HISTORY))
+
+    @step
+    async def end_sub_agent(self, end: EndSubAgent) -> Finished:
+        state = await self._host.store.read(calls.load, current_run(), end.key)
+        if state.call.status:
+            return calls.finished(state.call)
+        agent = self._host.scope(state.run, state.call.path).agent
+        tools = agent.declared_tools if agent else []
+        final = any(tool.return_directly for tool in tools if tool.name == state.call.tool)
+
+        def record(tx: RunTx) -> Finished:
+            if end.ending.status == "completed":
+                result = results.returned(runs.output(tx, end.key, end.ending), final=final)
+            else:
+                reason = f"{end.ending.code}: {end.ending.message}"
+                result = results.sub_agent_failed(reason, calls.actions_below(tx, end.key))
+            return calls.finish(tx, state.call, state.call.version, result)
+
+        return await self._host.store.write(state.run.id, record)
+
+    async def _check(self, run: Row) -> None:
+        """Fail the run here if it has no agent, or if a hook refuses it."""
+        try:
+            if run.agent not in self._host.agents:
+                raise SignoffError("unknown_agent", self._host.not_hosted(run.agent))
+            scope = self._host.scope(run, [run.agent])
+            for layer in hooks.overriding(scope.middleware, "before_run"):
+                started = await self._host.store.read(runs.first_event, run.id)
+                with hooks.failing_the_run():
+                    await layer.before_run(
+                        RunContext(**scope.context), inputs.as_messages(started.input)
+                    )
+        except (StoreUnavailable, TemporalUnavailable):
+            raise
+        except SignoffError as error:
+            log.warning("refused: %s", error)
+            await self._host.store.write(run.id, _refuse, error)
+            raise
+
+    async def _after_run(self, finished: RunFinished) -> None:
+        if (root := self._host.agents.get(finished.agent)) is None:
+            return
+        for layer in hooks.overriding([*self._host.middleware, *root.middleware], "after_run")[
+            ::-1
+        ]:
+            scope = self._host.scope(
+                await self._host.store.read(runs.get, finished.run), finished.path
+            )
+            async with hooks.harmless(layer):
+                await layer.after_run(RunContext(**scope.context), finished)
+
+    async def _has_search_attributes(self) -> bool:
+        # Asked through a query, since Temporal Cloud doesn't let a worker list them.
+        if time.monotonic() > self._searchable_until:
+            query = f"WorkflowId = '-' AND {AGENT_ATTRIBUTE} = '-' AND {WAITING_ATTRIBUTE} = true"
+            try:
+                await self._host.backend.temporal.count_workflows(query, rpc_timeout=RPC_TIMEOUT)
+                self._searchable = True
+            except RPCError as error:
+                self._searchable &= error.status != RPCStatusCode.INVALID_ARGUMENT
+            self._searchable_until = time.monotonic() + _RECHECK_ATTRIBUTES_SECONDS
+        return self._searchable
+
+
+def _refuse(tx: RunTx, error: SignoffError) -> None:
+    # An input that no hook has cleared must not reach the model through the session's next run.
+    transcripts.withdraw_input(tx)
+    runs.finish(tx, Ending("failed", code=error.code, message=error.message))

@@ -1,0 +1,180 @@
+"""The agent loop. It holds ids and counters; content and users' code stay in activities.
+
+Starting, resuming after continue-as-new, and replaying after a reset are one path, because an
+activity that finds its result in the store returns it.
+"""
+
+import asyncio
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any, assert_never
+
+from temporalio import workflow
+from temporalio.common import RawValue
+from temporalio.exceptions import ActivityError, ApplicationError
+
+from signoff.payloads import (
+    CANCELLED,
+    Call,
+    Carried,
+    Delegated,
+    Ended,
+    Ending,
+    Finished,
+    Paused,
+    Turn,
+)
+
+from .display import Display
+from .inbox import Inbox
+from .steps import Steps, failure
+
+
+# No sandbox: no user code runs here, and it would cost every run time and memory.
+@workflow.defn(sandboxed=False)
+class AgentWorkflow:
+    @workflow.init
+    def __init__(self, input: Any = None, carried: Carried | None = None) -> None:
+        carried = carried or Carried()
+        self._inbox = Inbox(carried)
+        self._steps = Steps(carried, self._inbox)
+        self._display = Display()
+        self._settled: set[str] = set()
+        self._rechecks = 0
+        self._cancelled = False
+
+    @workflow.run
+    async def run(self, input: Any = None, carried: Carried | None = None) -> Any:
+        life = asyncio.create_task(self._live(None if carried else input))
+        while not life.done():
+            try:
+                await workflow.wait_condition(life.done)
+            except asyncio.CancelledError:
+                if workflow.cancellation_reason() is None:  # Only evicted from the worker's cache.
+                    raise
+                self._cancelled = True
+        match life.result():
+            case Carried() as onward:
+                workflow.continue_as_new(args=[None, onward])
+            case Ended("completed", output):
+                return output
+            case Ended("cancelled") if self._cancelled:
+                raise asyncio.CancelledError
+            case Ended(code=code, message=message):
+                raise ApplicationError(message, type=code, non_retryable=True)
+
+    async def _loop(self, first: Turn) -> Ending:
+        """One agent's loop: the root's, or a sub-agent's."""
+        turn = first
+        while True:
+            try:
+                reply = await self._steps.call_model(turn)
+            except ActivityError as error:
+                return failure(error)
+            if reply.final:
+                return Ending("completed", turn=turn.number)
+            if turn != first:
+                self._steps.note_progress()
+            results = await asyncio.gather(*(self._settle(call) for call in reply.calls))
+            for call, result in zip(reply.calls, results, strict=True):
+                if result.final:
+                    return Ending("completed", call=call.key)
+            turn = replace(turn, number=turn.number + 1)
+
+    async def _settle(self, call: Call) -> Finished:
+        """Take a call through the gate until it has its result."""
+        while True:
+            doubts = self._doubts()
+            match outcome := await self._steps.run_tool(call):
+                case Finished():
+                    return outcome
+                case Paused():
+                    with self._display.waiting_for(call, outcome):
+                        await self._wait_for(outcome, doubts)
+                case Delegated(turn):
+                    return await self._steps.end_sub_agent(call, await self._loop(turn))
+                case _:
+                    assert_never(outcome)
+
+    async def _wait_for(self, paused: Paused, doubts: tuple[int, int]) -> None:
+        def woken() -> bool:
+            return paused.request in self._settled or self._doubts() != doubts
+
+        timeout = paused.expires_at and max(paused.expires_at - workflow.time(), 0.001)
+        try:
+            label = self._display.timer_label(paused)
+            await workflow.wait_condition(woken, timeout=timeout, timeout_summary=label)
+        except TimeoutError:
+            await self._inbox.drained()
+            if not woken():
+                await self._steps.expire(paused.request)
+
+    def _doubts(self) -> tuple[int, int]:
+        """Changes when the store may know more than this history: a late result, or a reset."""
+        return self._rechecks, workflow.random_seed()
+
+    async def _hear_signals(self) -> None:
+        """Judge signals one at a time, in the order they came, so the first valid one wins."""
+        while True:
+            signal = await self._inbox.peek()
+            with suppress(ActivityError):  # No signal may end or wedge the run.
+                if settled := (await self._steps.decide(signal)).settled:
+                    self._settled.add(settled)
+            self._inbox.pop()
+            self._steps.note_progress()
+
+    async def _live(self, input: Any) -> Ended | Carried:
+        try:
+            begun = await self._steps.begin(input)
+        except ActivityError as error:
+            refusal = failure(error)
+            return Ended(refusal.status, code=refusal.code, message=refusal.message)
+        self._display.begin(begun)
+        self._clerk = asyncio.create_task(self._hear_signals())
+        if self._cancelled:
+            return await self._end(CANCELLED)
+        loop = asyncio.create_task(self._loop(begun.turn))
+        await workflow.wait_condition(
+            lambda: loop.done() or self._cancelled or self._steps.ready_to_continue_as_new()
+        )
+        if loop.done():
+            try:
+                return await self._end(loop.result())
+            except ActivityError as error:
+                return await self._end(failure(error))
+        if self._cancelled:
+            return await self._end(CANCELLED)
+        return Carried(self._inbox.signals, self._inbox.seen, self._steps.seconds_worked())
+
+    async def _end(self, ending: Ending) -> Ended:
+        await self._steps.halt()
+        ended = await self._steps.finish(ending)
+        self._display.end(ended)
+        while self._inbox.signals:  # Too late to count, but they belong in the audit.
+            await self._inbox.drained()
+        return ended
+
+    @workflow.signal(description='{"request", "by"}, and optionally "comment" and "arguments"')
+    def approve(self, *payloads: Any) -> None:
+        self._inbox.add("approve", payloads)
+
+    @workflow.signal(description='{"request", "by"}, and optionally "comment"')
+    def deny(self, *payloads: Any) -> None:
+        self._inbox.add("deny", payloads)
+
+    @workflow.signal(description='{"request", "by", "text"}')
+    def answer(self, *payloads: Any) -> None:
+        self._inbox.add("answer", payloads)
+
+    @workflow.signal(description="Sent by a worker when a late result arrives. Decides nothing.")
+    def recheck(self, *_: Any) -> None:
+        self._rechecks += 1
+
+    @workflow.signal(dynamic=True)
+    def unknown_signal(self, name: str, _: Sequence[RawValue]) -> None:
+        self._inbox.add(name, ())
+
+    @workflow.query(description="Where the run is, and its open requests")
+    def state(self) -> dict[str, Any]:
+        return self._display.state() | {"steps": self._steps.in_flight()}

@@ -1,0 +1,95 @@
+"""What Temporal's Web UI shows of a run: its details, its state and its search attributes."""
+
+import json
+import shlex
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from temporalio import workflow
+from temporalio.common import SearchAttributeKey
+
+from signoff.payloads import (
+    AGENT_ATTRIBUTE,
+    WAITING_ATTRIBUTE,
+    Begun,
+    Call,
+    Ended,
+    Paused,
+    code_span,
+)
+
+_AGENT = SearchAttributeKey.for_keyword(AGENT_ATTRIBUTE)
+_WAITING = SearchAttributeKey.for_bool(WAITING_ATTRIBUTE)
+
+_HOW_TO_DECIDE = {
+    "approval": "Send `approve` or `deny`",
+    "question": "Send `answer`",
+    "outcome": "Send `approve` (run it again), `deny` (leave it unknown) or `answer` (its result)",
+}
+
+
+class Display:
+    def __init__(self) -> None:
+        self._agent = ""
+        self._searchable = False
+        self._open: dict[str, tuple[Call, Paused]] = {}
+        self._ended: Ended | None = None
+
+    def begin(self, begun: Begun) -> None:
+        self._agent, self._searchable = begun.turn.path[0], begun.searchable
+        # On a server without these attributes, an upsert would fail every workflow task.
+        if self._searchable:
+            workflow.upsert_search_attributes(
+                [_AGENT.value_set(self._agent), _WAITING.value_set(False)]
+            )
+        self._describe()
+
+    @contextmanager
+    def waiting_for(self, call: Call, paused: Paused) -> Iterator[None]:
+        self._show(self._open | {paused.request: (call, paused)})
+        yield
+        self._show({id: entry for id, entry in self._open.items() if id != paused.request})
+
+    def end(self, ended: Ended) -> None:
+        self._ended = ended
+        self._show({})
+
+    def timer_label(self, paused: Paused) -> str:
+        return f"Expiry of {code_span(paused.request)}"
+
+    def state(self) -> dict[str, Any]:
+        status = self._ended.status if self._ended else "waiting" if self._open else "running"
+        requests = [
+            {"request": id, "kind": paused.kind, "tool": call.tool, "summary": paused.summary}
+            for id, (call, paused) in self._open.items()
+        ]
+        return {"agent": self._agent, "status": status, "requests": requests}
+
+    def _show(self, open: dict[str, tuple[Call, Paused]]) -> None:
+        if self._searchable and bool(open) != bool(self._open):
+            workflow.upsert_search_attributes([_WAITING.value_set(bool(open))])
+        self._open = open
+        self._describe()
+
+    def _describe(self) -> None:
+        if self._ended:
+            why = f": {code_span(self._ended.message, 300)}" if self._ended.code else "."
+            details = f"**{self._ended.status.capitalize()}**{why}"
+        else:
+            details = "\n\n".join(_request(paused) for _, paused in self._open.values())
+        workflow.set_current_details(details or f"Agent {code_span(self._agent)} is working.")
+
+
+def _request(paused: Paused) -> str:
+    body = {"request": paused.request, "by": "YOUR_NAME"}
+    verb, body = (
+        ("answer", body | {"text": "…"}) if paused.kind == "question" else ("approve", body)
+    )
+    run = shlex.quote(" ".join(workflow.info().workflow_id.splitlines()))
+    given = shlex.quote(json.dumps(body, ensure_ascii=False))
+    return (
+        f"**Waiting for a person** ({paused.kind}): {code_span(paused.summary, 300)}\n\n"
+        f"{_HOW_TO_DECIDE[paused.kind]} for request {code_span(paused.request, 300)}:\n\n"
+        f"    temporal workflow signal -w {run} --name {verb} \\\n      --input {given}"
+    )
