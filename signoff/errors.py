@@ -25,6 +25,10 @@ class StoreUnavailable(SignoffError):
     """The database is out of reach for now. The same operation can succeed later."""
 
 
+class TemporalUnavailable(SignoffError):
+    """Temporal did not take a call. The same operation can succeed later."""
+
+
 class Blocked(Exception):
     """Raised by a guard to refuse a call. The model is told the reason."""
 

@@ -111,6 +111,9 @@ class Ending:
     message: str = ""
 
 
+CANCELLED = Ending("cancelled", code="cancelled", message="The run was cancelled.")
+
+
 @dataclass(frozen=True)
 class EndSubAgent:
     key: str
@@ -142,3 +145,9 @@ class Announcement:
 
     request: str
     type: Literal["request_opened", "request_closed"]
+
+
+def code_span(text: str, limit: int = 100) -> str:
+    """Temporal's Web UI renders summaries as Markdown. In a code span, text stays text."""
+    line = " ".join(text.replace("`", "'").split())
+    return f"`{line if len(line) <= limit else line[:limit] + '…'}`"

@@ -21,3 +21,12 @@ def task_queue() -> str:
 
 def model_names() -> list[str]:
     return [name.strip() for name in os.environ.get("SIGNOFF_MODEL", "").split(",") if name.strip()]
+
+
+def temporal_ui() -> str | None:
+    """Where people open the Web UI of a server that is not the embedded one."""
+    return os.environ.get("SIGNOFF_TEMPORAL_UI", "").rstrip("/") or None
+
+
+def webhook_url() -> str | None:
+    return os.environ.get("SIGNOFF_WEBHOOK_URL") or None

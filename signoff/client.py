@@ -1,0 +1,218 @@
+"""Starting runs, finding them, and deciding their requests."""
+
+import asyncio
+import secrets
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import asynccontextmanager, suppress
+from typing import Any
+
+import temporalio.client
+from pydantic_core import to_jsonable_python
+from temporalio.common import WorkflowIDReusePolicy
+from temporalio.exceptions import WorkflowAlreadyStartedError
+
+from signoff import decisions, inputs, status
+from signoff.agent import Agent
+from signoff.backend import (
+    RPC_TIMEOUT,
+    Backend,
+    open_backend,
+    talking_to_temporal,
+)
+from signoff.erasing import erase_user
+from signoff.errors import SignoffError
+from signoff.events import RequestOpened
+from signoff.inputs import RunInput
+from signoff.model import Message
+from signoff.payloads import WORKFLOW_TASK_TIMEOUT, code_span
+from signoff.run import Run
+from signoff.signalling import Receipt, send_decision
+from signoff.status import RunSummary
+from signoff.store import Row, runs, transcripts
+from signoff.store import requests as stored_requests
+from signoff.text import to_json
+
+_PAGE = 100
+_INPUT_IN_HISTORY = 32_000
+
+
+@asynccontextmanager
+async def connect(
+    temporal: temporalio.client.Client | None = None,
+    *,
+    database_url: str | None = None,
+    task_queue: str | None = None,
+) -> AsyncIterator["Client"]:
+    """Open a client. What you leave out comes from the environment.
+
+    Args:
+        temporal: Your own Temporal client, for instance one with a payload codec.
+    """
+    async with open_backend(temporal, database_url, task_queue) as backend:
+        yield Client(backend)
+
+
+class Client:
+    """Get one from `connect`."""
+
+    def __init__(self, backend: Backend) -> None:
+        self._backend = backend
+        self._store = backend.store
+
+    async def start(
+        self,
+        agent: str | Agent,
+        input: str | Sequence[Mapping[str, Any]],
+        *,
+        id: str | None = None,
+        session: str | None = None,
+        user: str | None = None,
+        values: Mapping[str, Any] | None = None,
+    ) -> Run:
+        """Start a run, or attach to this user's run with this id.
+
+        Args:
+            input: Text, or OpenAI-style messages.
+            session: Carries the conversation from run to run, one open run at a time.
+            user: Whom the run acts for. Guards rely on it, so take it from your own login.
+            values: JSON values for the instruction's `{names}` and for `ctx.values`.
+        """
+        name, output = (agent, None) if isinstance(agent, str) else (agent.name, agent.output)
+        given = {"agent": name, "input": input, "session": session, "user": user, "values": values}
+        new = inputs.parse(given)
+        id = _new_id() if id is None else id
+        inputs.check_name("run id", id)
+        await self._launch(await self._backend.admit(id, new), new)
+        return Run(self._backend, id, output)
+
+    async def continue_run(self, id: str) -> Run:
+        """Start a run that picks up where a failed or cancelled one ended. No tool runs again."""
+        ended = await self.run(id).status()
+        code = ended.error.code if ended.error else None
+        if code in (None, "blocked", "erased"):
+            raise SignoffError(
+                "cannot_continue",
+                f"Run {id} is {code or ended.status}. Only one that broke off can be continued.",
+            )
+        old, started = await self._store.read(
+            lambda db: (runs.get(db, id), runs.first_event(db, id))
+        )
+        new = RunInput(old.agent, started.input, old.session, old.user, old.given_values)
+        row = await self._backend.admit(_new_id(), new, continues=old)
+        await self._launch(row, new)
+        return self.run(row.id)
+
+    def run(self, id: str) -> Run:
+        return Run(self._backend, id)
+
+    async def runs(
+        self,
+        *,
+        user: str | None = None,
+        session: str | None = None,
+        before: str | None = None,
+        limit: int = _PAGE,
+    ) -> list[RunSummary]:
+        """Runs, newest first. For the next page, pass the last one's id as `before`."""
+        _check_names(user=user, session=session, before=before)
+        where = {"user": user} if user else {}
+        where |= {"conversation": runs.session_conversation(session)} if session else {}
+        rows = await self._store.read(runs.page, before, limit, **where)
+        await self._alive([row.id for row in rows if row.status == "running"])
+        return await self._store.read(
+            lambda db: [status.summary(db, runs.get(db, row.id)) for row in rows]
+        )
+
+    async def messages(self, session: str) -> list[Message]:
+        """A session's transcript, as OpenAI-style messages."""
+        _check_names(session=session)
+        conversation = runs.session_conversation(session)
+        stored = await self._store.read(transcripts.of_conversation, conversation)
+        return [{k: v for k, v in message.items() if k != "_extra"} for message in stored]
+
+    async def pending(
+        self, *, user: str | None = None, after: str | None = None, limit: int | None = None
+    ) -> list[RequestOpened]:
+        """Open requests, oldest first. For the next page, pass the last one's id as `after`."""
+        _check_names(user=user)
+        if after is not None and not decisions.is_request_id(after):
+            raise decisions.unknown_request(after)
+        found: list[RequestOpened] = []
+        while limit is None or len(found) < limit:
+            size = _PAGE if limit is None else min(_PAGE, limit - len(found))
+            page = await self._store.read(stored_requests.page_of_open, after, size, user)
+            alive = await self._alive([opened.run for opened in page])
+            found += [opened for opened in page if opened.run in alive]
+            if len(page) < size:
+                break
+            after = page[-1].request
+        return found
+
+    async def approve(
+        self,
+        request: str,
+        *,
+        by: str,
+        comment: str | None = None,
+        arguments: Mapping[str, Any] | None = None,
+    ) -> Receipt:
+        """Approve a call, with `arguments` in place of its own if given.
+
+        Like `deny` and `answer`, this returns "accepted", or "queued" if no worker has confirmed
+        it yet, and raises `RequestRefused` if it changed nothing.
+        """
+        fields = {"by": by, "comment": comment, "arguments": to_jsonable_python(arguments)}
+        return await send_decision(self._backend, "approve", request, fields)
+
+    async def deny(self, request: str, *, by: str, comment: str | None = None) -> Receipt:
+        return await send_decision(self._backend, "deny", request, {"by": by, "comment": comment})
+
+    async def answer(self, request: str, text: str, *, by: str) -> Receipt:
+        """Answer a question, or supply the result of a call whose outcome is in doubt."""
+        return await send_decision(self._backend, "answer", request, {"by": by, "text": text})
+
+    async def erase(self, user: str) -> list[str]:
+        """Remove a user's content from the store and from Temporal. Returns their runs' ids."""
+        _check_names(user=user)
+        return await erase_user(self._backend, user)
+
+    async def _launch(self, row: Row, new: RunInput) -> None:
+        # With no turn yet, whoever stored the run may have died before starting its workflow.
+        if row.status != "running" or row.iterations:
+            return
+        # The worker reads the input from the store, so a large one need not enter the history.
+        small = len(to_json(new.input)) <= _INPUT_IN_HISTORY
+        given = vars(new) | {"input": new.input if small else new.title or "(see the store)"}
+        temporal = self._backend.temporal
+        with talking_to_temporal(temporal), suppress(WorkflowAlreadyStartedError):
+            await temporal.start_workflow(
+                "AgentWorkflow",
+                {name: value for name, value in given.items() if value},
+                id=row.id,
+                task_queue=self._backend.task_queue,
+                id_reuse_policy=WorkflowIDReusePolicy.REJECT_DUPLICATE,
+                task_timeout=WORKFLOW_TASK_TIMEOUT,
+                static_summary=code_span(f"{row.agent}: {row.title}"),
+                rpc_timeout=RPC_TIMEOUT,
+            )
+
+    async def _alive(self, ids: list[str]) -> set[str]:
+        async def check(run: str) -> str | None:
+            try:
+                return run if await self._backend.reconcile(run) else None
+            except SignoffError as error:
+                if error.code != "other_temporal":
+                    raise
+                return None
+
+        return {run for run in await asyncio.gather(*map(check, set(ids))) if run}
+
+
+def _new_id() -> str:
+    return f"run-{secrets.token_hex(6)}"
+
+
+def _check_names(**names: str | None) -> None:
+    for what, name in names.items():
+        if name is not None:
+            inputs.check_name(what, name)

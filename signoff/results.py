@@ -1,0 +1,110 @@
+"""What the model is told about a call."""
+
+import json
+from dataclasses import dataclass, replace
+from typing import Any
+
+from pydantic_core import to_jsonable_python
+
+from signoff.events import CallStatus, RequestClosed
+from signoff.text import clean, clean_json, to_json
+
+MAX_RESULT_CHARACTERS = 10_000_000
+
+
+@dataclass(frozen=True)
+class Result:
+    """`text` goes to the model. With `final`, `output` ends the agent's loop."""
+
+    status: CallStatus
+    text: str
+    final: bool = False
+    output: Any = None
+
+
+def problem(
+    status: CallStatus, kind: str, message: str, next: str, *, retry: bool = False
+) -> Result:
+    fields = {"status": status, "kind": kind, "message": message, "retry": retry, "next": next}
+    return Result(status, to_json(fields))
+
+
+def returned(value: Any, *, final: bool = False, wrote: bool = True) -> Result:
+    """A tool's return value. Nothing about it may fail here: its effect has already happened."""
+    try:
+        output = clean_json(_plain(value))
+    except Exception:
+        output = clean(repr(value))
+    text = clean(value) if isinstance(value, str) else to_json(output)
+    if len(text) <= MAX_RESULT_CHARACTERS:
+        return Result("ok", text, final, output if final else None)
+    message = f"The result has {len(text):,} characters; the limit is {MAX_RESULT_CHARACTERS:,}."
+    if wrote:
+        return problem("ok", "result_too_large", message, "The action is done. Don't repeat it.")
+    return problem("error", "result_too_large", message, "Ask for less.")
+
+
+def _plain(value: Any) -> Any:
+    try:
+        return to_jsonable_python(value, fallback=str, bytes_mode="base64")
+    except UnicodeError:  # pydantic refuses a lone surrogate in a key.
+        return json.loads(json.dumps(value, default=str))
+
+
+def edited(result: Result, edit: RequestClosed) -> Result:
+    note = f"{edit.by} edited the arguments before approving. These replace the ones you sent."
+    fields = {"status": result.status, "note": note, "comment": edit.comment}
+    return replace(
+        result, text=to_json({**fields, "arguments": edit.arguments, "result": result.text})
+    )
+
+
+def unknown_tool(name: str, known: list[str]) -> Result:
+    hint = f"Call one of: {', '.join(known)}." if known else "Answer without tools."
+    return problem("error", "unknown_tool", f"There is no tool named {name!r}.", hint)
+
+
+def invalid_arguments(reason: str) -> Result:
+    hint = "Nothing ran. Call again with a JSON object that fits the tool's schema."
+    return problem("error", "invalid_arguments", reason, hint, retry=True)
+
+
+def blocked(reason: str) -> Result:
+    hint = "Nothing ran. Tell the user why, and don't look for a way around the rule."
+    return problem("blocked", "blocked", reason, hint)
+
+
+def tool_error(message: str, retry: bool) -> Result:
+    hint = "You may try again." if retry else "Change the call, or tell the user."
+    return problem("error", "tool_error", message, f"Nothing happened. {hint}", retry=retry)
+
+
+def failed(reason: str) -> Result:
+    hint = "Nothing was changed. Go on without it, or tell the user to try later."
+    return problem("error", "tool_failed", reason, hint, retry=True)
+
+
+def refused(closed: RequestClosed) -> Result:
+    hint = "Nothing ran. Tell the user, and don't make this call again."
+    if closed.decision == "expired":
+        return problem("denied", "expired", "The request expired before anyone approved it.", hint)
+    message = f"{closed.by} denied this call" + (f": {closed.comment}" if closed.comment else ".")
+    return problem("denied", "denied", message, hint)
+
+
+def unknown(reason: str) -> Result:
+    hint = "It may or may not have happened. Don't repeat it. Tell the user that it needs checking."
+    return problem("unknown", "outcome_unknown", reason, hint)
+
+
+def abandoned() -> Result:
+    message = "The run ended before this call finished."
+    return problem("error", "cancelled", message, "Nothing was changed.", retry=True)
+
+
+def sub_agent_failed(reason: str, actions: list[str]) -> Result:
+    """`actions` are the writes that it had started, which a second try must not repeat."""
+    if not actions:
+        return problem("error", "sub_agent_failed", reason, "It changed nothing.", retry=True)
+    hint = f"Don't repeat the actions that it had already taken: {'; '.join(actions)}"
+    return problem("error", "sub_agent_failed", reason, hint)

@@ -1,0 +1,183 @@
+"""A handle on one run."""
+
+import asyncio
+import time
+from collections.abc import AsyncGenerator
+from contextlib import aclosing, suppress
+from typing import Any, TypeVar, overload
+from urllib.parse import quote
+
+from pydantic import BaseModel
+from temporalio.api.enums.v1 import PendingActivityState, PendingWorkflowTaskState
+from temporalio.client import WorkflowExecutionDescription, WorkflowHistoryEventFilterType
+from temporalio.service import RPCError
+
+from signoff import status
+from signoff.backend import (
+    RPC_TIMEOUT,
+    Backend,
+    is_running,
+    suppress_not_found,
+    talking_to_temporal,
+)
+from signoff.errors import RunFailed, SignoffError, StoreUnavailable, TemporalUnavailable
+from signoff.events import Event
+from signoff.inputs import is_name
+from signoff.payloads import CANCELLED
+from signoff.status import RunStatus
+from signoff.store import Row, audit, runs
+from signoff.store.database import through_outages
+from signoff.store.transaction import unknown_run
+from signoff.text import to_json
+
+Output = TypeVar("Output", bound=BaseModel)
+
+_UNTAKEN_SECONDS = 4
+_LAST_SEQ = 2**31 - 1
+
+
+class Run:
+    """Get one from `client.start` or `client.run`. Dropping it does nothing to the run."""
+
+    def __init__(self, backend: Backend, id: str, output: type[BaseModel] | None = None) -> None:
+        if not is_name(id):
+            raise unknown_run(id)
+        self.id = id
+        self._backend = backend
+        self._store = backend.store
+        self._output = output
+
+    @property
+    def url(self) -> str | None:
+        """The run's page in Temporal's Web UI, if we know where that is."""
+        if self._backend.ui is None:
+            return None
+        namespace = quote(self._backend.temporal.namespace, safe="")
+        return f"{self._backend.ui}/namespaces/{namespace}/workflows/{quote(self.id, safe='')}"
+
+    async def events(self, after: int = 0) -> AsyncGenerator[Event, None]:
+        """Replay the events whose `seq` is above `after`, then follow the run to its end."""
+        after = min(after, _LAST_SEQ)
+        if not await through_outages()(self._store.read, runs.find, self.id):
+            await self._stored()
+        with self._store.changes.subscribe(self.id) as changed:
+            watcher = asyncio.create_task(self._watch_workflow())
+            watcher.add_done_callback(lambda _: changed.set())
+            try:
+                while True:
+                    changed.clear()
+                    row, batch = await through_outages()(
+                        self._store.read, runs.events_after, self.id, after
+                    )
+                    for event in batch:
+                        yield event
+                        if event.type == "run_finished":
+                            return
+                        after = event.seq
+                    if after >= row.last_seq:
+                        if row.status != "running":
+                            return
+                        await changed.wait()
+                        if watcher.done():
+                            watcher.result()
+            finally:
+                watcher.cancel()
+
+    @overload
+    async def result(self) -> Any: ...
+    @overload
+    async def result(self, output: type[Output]) -> Output: ...
+    async def result(self, output: type[BaseModel] | None = None) -> Any:
+        """Wait for the output, or raise `RunFailed`. `output` is the type of a typed one."""
+        row = await through_outages()(self._store.read, runs.find, self.id)
+        async with aclosing(self.events(row.last_seq - 1 if row else 0)) as events:
+            async for _ in events:
+                pass
+        finished = await through_outages()(
+            self._store.read, lambda db: runs.last_event(db, runs.find(db, self.id))
+        )
+        if finished.error:
+            raise RunFailed(finished.error.code, finished.error.message)
+        output = output or self._output
+        return output.model_validate_json(to_json(finished.output)) if output else finished.output
+
+    async def status(self) -> RunStatus:
+        workflow = None
+        if (await self._stored()).status == "running":
+            with suppress(TemporalUnavailable):  # The store alone still knows most of it.
+                workflow = await self._backend.describe(self.id)
+                if not is_running(workflow):
+                    workflow = None
+                    await self._backend.reconcile(self.id)
+        read = await self._characters_read(workflow) if workflow else 0
+        untaken = workflow is not None and _has_untaken_work(workflow)
+        return await self._store.read(status.status, self.id, read, untaken)
+
+    async def cancel(self) -> None:
+        """Ask the run to stop. A write that has started finishes first."""
+        if (await self._stored()).status != "running":
+            return
+        temporal = self._backend.temporal
+        with talking_to_temporal(temporal), suppress_not_found():
+            await temporal.get_workflow_handle(self.id).cancel(rpc_timeout=RPC_TIMEOUT)
+        if not is_running(await self._backend.describe(self.id)):
+            await self._backend.finish(self.id, CANCELLED)
+
+    async def audit(self) -> list[dict[str, Any]]:
+        """The run's events without deltas, with refused signals and late results among them."""
+        await self._stored()
+        return await self._store.read(audit.read, self.id)
+
+    async def acknowledge(self, seq: int) -> None:
+        """Record that a reader has everything up to `seq`. It shows in `status().positions`."""
+        await self._store.write(self.id, runs.acknowledge, seq)
+
+    async def _stored(self) -> Row:
+        """The run's row. One started straight in Temporal has none until a worker takes it."""
+        while (row := await self._store.read(runs.find, self.id)) is None:
+            workflow = await self._backend.describe(self.id)
+            if (
+                not workflow
+                or not is_running(workflow)
+                or workflow.workflow_type != "AgentWorkflow"
+            ):
+                raise unknown_run(self.id)
+            if time.time() - workflow.start_time.timestamp() > RPC_TIMEOUT.total_seconds():
+                message = f"No worker has taken run {self.id} yet. Start one with: signoff worker"
+                raise SignoffError("no_worker", message)
+            await asyncio.sleep(0.1)
+        return row
+
+    async def _watch_workflow(self) -> None:
+        """Return once the workflow has closed and the store knows it."""
+        handle = self._backend.temporal.get_workflow_handle(self.id)
+        while True:
+            await asyncio.sleep(1)  # Most runs end on their own before Temporal need be asked.
+            with suppress(RPCError, StoreUnavailable, TemporalUnavailable):
+                if not await self._backend.reconcile(self.id):
+                    return
+                closing = WorkflowHistoryEventFilterType.CLOSE_EVENT
+                async for _ in handle.fetch_history_events(
+                    wait_new_event=True, event_filter_type=closing
+                ):
+                    pass
+
+    async def _characters_read(self, workflow: WorkflowExecutionDescription) -> int:
+        total = 0
+        for pending in workflow.raw_description.pending_activities:
+            if payloads := pending.heartbeat_details.payloads:
+                total += sum(await self._backend.temporal.data_converter.decode(payloads))
+        return total
+
+
+def _has_untaken_work(workflow: WorkflowExecutionDescription) -> bool:
+    raw = workflow.raw_description
+    waiting_since = [
+        max(pending.scheduled_time.ToSeconds(), pending.next_attempt_schedule_time.ToSeconds())
+        for pending in raw.pending_activities
+        if pending.state == PendingActivityState.PENDING_ACTIVITY_STATE_SCHEDULED
+    ]
+    task = raw.pending_workflow_task
+    if task.state == PendingWorkflowTaskState.PENDING_WORKFLOW_TASK_STATE_SCHEDULED:
+        waiting_since.append(task.scheduled_time.ToSeconds())
+    return any(time.time() - since > _UNTAKEN_SECONDS for since in waiting_since)

@@ -1,0 +1,72 @@
+"""Sending a decision, and waiting a moment for the worker's verdict on it."""
+
+import asyncio
+import json
+import secrets
+import time
+from contextlib import suppress
+from datetime import UTC, datetime
+from typing import Any, Literal
+
+from signoff import decisions
+from signoff.backend import RPC_TIMEOUT, Backend, suppress_not_found, talking_to_temporal
+from signoff.decisions import Attempted, Verb
+from signoff.errors import RequestRefused, StoreUnavailable
+from signoff.store import Db, Row, audit, requests
+
+Receipt = Literal["accepted", "queued"]
+
+_VERDICT_SECONDS = 4
+
+
+async def send_decision(
+    backend: Backend, verb: Verb, request: str, fields: dict[str, Any]
+) -> Receipt:
+    store, temporal = backend.store, backend.temporal
+    row = await store.read(requests.find, request) if decisions.is_request_id(request) else None
+    if row is None:
+        raise decisions.unknown_request(str(request))
+    signal_id = secrets.token_hex(8)
+    given = {name: value for name, value in fields.items() if value is not None}
+    body = {"request": request, **given, "id": signal_id}
+    attempted = decisions.parse(verb, json.dumps([body], ensure_ascii=False))
+    try:
+        _judge_early(attempted, row)
+    except RequestRefused as refusal:
+        await store.write(row.run, audit.note_refusal, signal_id, verb, attempted, refusal)
+        raise
+
+    sent = False
+    with talking_to_temporal(temporal), suppress_not_found():
+        await temporal.get_workflow_handle(row.run).signal(verb, body, rpc_timeout=RPC_TIMEOUT)
+        sent = True
+    if not sent:
+        await backend.reconcile(row.run)
+
+    deadline = time.monotonic() + _VERDICT_SECONDS
+    while time.monotonic() < deadline:
+        with suppress(StoreUnavailable):  # The signal is sent, so this is no failure.
+            if await store.read(_accepted, attempted, signal_id):
+                return "accepted"
+        await asyncio.sleep(0.025)
+    return "queued"
+
+
+def _judge_early(attempted: Attempted, row: Row) -> None:
+    """The worker's verdict is the one that counts. This one also works when there is no worker."""
+    decisions.judge(attempted, row.opened, row.closed)
+    if (expires_at := row.opened.expires_at) and expires_at < datetime.now(UTC):
+        message = f"Request {row.id} is closed: expired at {expires_at:%Y-%m-%d %H:%M:%S} UTC."
+        raise RequestRefused("request_closed", message)
+
+
+def _accepted(db: Db, attempted: Attempted, signal_id: str) -> bool:
+    row = requests.find(db, attempted.body.request)
+    if row is None:
+        raise decisions.unknown_request(attempted.body.request)
+    if row.signal == signal_id:
+        return True
+    decisions.judge(attempted, row.opened, row.closed)
+    if refusal := audit.refusal(db, row.run, signal_id):
+        raise refusal
+    return False

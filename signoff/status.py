@@ -1,0 +1,113 @@
+"""A run at a glance."""
+
+from datetime import UTC, datetime
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict
+
+from signoff.events import RequestOpened, RunError
+from signoff.model import Usage
+from signoff.store import Db, Row, requests, runs, tables
+
+
+class RunSummary(BaseModel):
+    """A run, as lists show it. `waiting` means that a request is open."""
+
+    model_config = ConfigDict(frozen=True, defer_build=True)
+
+    run: str
+    agent: str
+    user: str | None
+    session: str | None
+    title: str
+    status: Literal["running", "waiting", "completed", "failed", "cancelled"]
+    started_at: datetime
+    finished_at: datetime | None
+    usage: Usage
+
+
+class Positions(BaseModel):
+    """Three positions that move on their own.
+
+    Attributes:
+        model_read: Characters that the worker has read of the replies now streaming, as of its
+            last heartbeat.
+        store_committed: The last `seq` in the store.
+        reader_acknowledged: The highest `seq` that a reader has said it has.
+    """
+
+    model_read: int
+    store_committed: int
+    reader_acknowledged: int
+
+
+class Recovered(BaseModel):
+    """One continuation of a cut reply: why, when, and the characters it began with and added."""
+
+    reason: str
+    at: datetime
+    kept: int
+    added: int
+
+
+class RunStatus(RunSummary):
+    """One run in full. `needs_worker` means that work has lain untaken for some seconds."""
+
+    output: Any = None
+    error: RunError | None = None
+    requests: list[RequestOpened]
+    positions: Positions
+    recoveries: list[Recovered]
+    needs_worker: bool
+
+
+def summary(db: Db, row: Row) -> RunSummary:
+    waiting = row.status == "running" and requests.open_in(db, row.id)
+    return RunSummary(
+        run=row.id,
+        agent=row.agent,
+        user=row.user,
+        session=row.session,
+        title=row.title,
+        status="waiting" if waiting else row.status,
+        started_at=_time(row.started_at),
+        finished_at=row.finished_at and _time(row.finished_at),
+        usage=Usage(**row.usage),
+    )
+
+
+def status(db: Db, run: str, model_read: int, needs_worker: bool) -> RunStatus:
+    row = db.one(tables.runs, id=run)
+    finished = runs.last_event(db, row) if row.status != "running" else None
+    return RunStatus(
+        **dict(summary(db, row)),
+        output=finished and finished.output,
+        error=finished.error if finished else None,
+        requests=requests.open_in(db, run),
+        positions=Positions(
+            model_read=model_read,
+            store_committed=row.last_seq,
+            reader_acknowledged=row.acknowledged,
+        ),
+        recoveries=[each for turn in db.all(tables.turns, run=run) for each in _recoveries(turn)],
+        needs_worker=needs_worker,
+    )
+
+
+def _recoveries(turn: Row) -> list[Recovered]:
+    """Each attempt that began with a draft recovers from the one before it."""
+    attempts = turn.attempts
+    return [
+        Recovered(
+            reason=attempts[place - 1]["reason"] if place else "An earlier run left a draft.",
+            at=_time(attempt["at"]),
+            kept=attempt["kept"],
+            added=attempt["added"],
+        )
+        for place, attempt in enumerate(attempts)
+        if attempt["kept"]
+    ]
+
+
+def _time(seconds: float) -> datetime:
+    return datetime.fromtimestamp(seconds, UTC)

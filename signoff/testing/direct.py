@@ -1,0 +1,98 @@
+"""One tool call through the real gate, with no Temporal server and no model."""
+
+import json
+import secrets
+import tempfile
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any, Literal, cast
+
+from temporalio.exceptions import ApplicationError
+from temporalio.testing import ActivityEnvironment
+
+from signoff import inputs
+from signoff.activities.decide import Decisions
+from signoff.activities.gate import ToolCalls
+from signoff.activities.host import Host
+from signoff.agent import Agent
+from signoff.backend import Backend
+from signoff.events import CallStatus, RequestOpened
+from signoff.model import Reply, ToolCall
+from signoff.payloads import Call, Paused, Signal, Turn
+from signoff.store import RunTx, Store, requests, tables, turns
+from signoff.tools import Tool
+
+
+@dataclass(frozen=True)
+class Called:
+    """`result` is what the model would read. While the call is `waiting`, `request` says why."""
+
+    status: CallStatus | Literal["waiting"]
+    result: str | None = None
+    request: RequestOpened | None = None
+
+
+async def call_tool(
+    tool: Tool,
+    arguments: Mapping[str, Any],
+    *,
+    user: str | None = None,
+    values: Mapping[str, Any] | None = None,
+    deps: Any = None,
+    approved_by: str | None = None,
+) -> Called:
+    """Validate, guard, check the approval and run, as a worker would, on a throwaway store.
+
+    Args:
+        approved_by: This person tries to approve the call, if it needs approval.
+    """
+    run = f"test-{secrets.token_hex(6)}"
+    host = Host({"test": Agent("test", "", tools=[tool])}, deps, ())
+    activities = ActivityEnvironment()
+    activities.info = replace(activities.info, workflow_id=run)
+    with tempfile.TemporaryDirectory() as folder:
+        async with Store.open(f"sqlite:///{folder}/signoff.db") as store:
+            host.backend = _Offline(cast(Any, None), store, "", "", None)
+            given = {"agent": "test", "input": tool.name, "user": user, "values": values}
+            await host.backend.admit(run, inputs.parse(given))
+            call = await store.write(run, _propose, tool, json.dumps(arguments, default=str))
+
+            outcome = await _through_gate(activities, host, call)
+            if isinstance(outcome, Paused) and outcome.kind == "approval" and approved_by:
+                body = json.dumps([{"request": outcome.request, "by": approved_by}])
+                await activities.run(Decisions(host).decide, Signal("approve", body, 1))
+                await _through_gate(activities, host, call)
+            return await store.write(run, _outcome, call)
+
+
+class _Offline(Backend):
+    async def announce(self, announcement: object) -> None:
+        pass
+
+    async def recheck(self, run: str) -> None:
+        pass
+
+
+async def _through_gate(activities: ActivityEnvironment, host: Host, call: Call) -> object:
+    """Stands in for Temporal's retries, without their delays."""
+    while True:
+        try:
+            return await activities.run(ToolCalls(host).run_tool, call)
+        except ApplicationError as error:
+            if error.type != "retry":
+                raise
+            activities.info = replace(activities.info, attempt=activities.info.attempt + 1)
+
+
+def _propose(tx: RunTx, tool: Tool, arguments: str) -> Call:
+    attempts = [{"model": "none", "seconds": 0}]
+    lease = turns.lease(tx, Turn(["test"]), None, attempts)
+    reply = Reply(calls=[ToolCall("call", tool.name, arguments)])
+    stored = turns.commit(tx, lease, [], reply, offered=[tool.name], output=None, attempts=attempts)
+    return stored.calls[0]
+
+
+def _outcome(tx: RunTx, call: Call) -> Called:
+    if status := tx.one(tables.calls, key=call.key).status:
+        return Called(status, tx.all(tables.messages, run=tx.run.id)[-1].message["content"])
+    return Called("waiting", request=requests.open_in(tx, tx.run.id)[0])

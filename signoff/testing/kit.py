@@ -1,0 +1,172 @@
+"""A worker, a client and a scripted model in one object, on a real Temporal server."""
+
+import secrets
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
+from contextlib import AsyncExitStack, aclosing, asynccontextmanager
+from dataclasses import replace
+from typing import Any
+
+import temporalio.client
+
+from signoff.agent import Agent, SubAgent
+from signoff.client import Client, connect
+from signoff.context import ToolContext
+from signoff.events import RequestOpened
+from signoff.middleware import Middleware, ModelContext, ModelRequest, Reply
+from signoff.run import Run
+from signoff.testing.scripted import Line, ScriptedModel
+from signoff.tools import Tool, Toolset
+from signoff.worker import Worker
+
+
+class Kit:
+    """What the `kit` fixture gives a test. `client` is an ordinary client."""
+
+    def __init__(self, client: Client, stack: AsyncExitStack, where: dict[str, Any]) -> None:
+        self.client = client
+        self._stack = stack
+        self._where = where
+        self._worker = AsyncExitStack()
+        self._hosted: list[Agent] = []
+        self._scripts: dict[str | None, ScriptedModel] = {}
+        self._crashes = _Crashes()
+        self._seen: set[str] = set()
+        stack.push_async_callback(self.stop_worker)
+
+    @classmethod
+    @asynccontextmanager
+    async def open(
+        cls, temporal: temporalio.client.Client, database_url: str
+    ) -> AsyncIterator["Kit"]:
+        queue = f"test-{secrets.token_hex(6)}"
+        where: dict[str, Any] = {
+            "temporal": temporal,
+            "database_url": database_url,
+            "task_queue": queue,
+        }
+        async with AsyncExitStack() as stack:
+            kit = cls(await stack.enter_async_context(connect(**where)), stack, where)
+            yield kit
+        if missed := kit._crashes.planned:
+            raise AssertionError(f"No step crashed {' '.join(missed[0])}: it was never reached.")
+
+    def script(
+        self, *lines: Line | Callable[[dict[str, Any]], Line], agent: str | None = None
+    ) -> ScriptedModel:
+        """Script the model of the agent named, or of all others. Do this before they are hosted."""
+        self._scripts[agent] = self._stack.enter_context(ScriptedModel(*lines))
+        return self._scripts[agent]
+
+    async def host(
+        self, *agents: Agent, deps: Any = None, middleware: Sequence[Middleware] = ()
+    ) -> None:
+        """Start a worker for these agents in place of the last one, as a deploy would."""
+        await self.stop_worker()
+        worker = Worker(
+            [self._scripted(agent) for agent in agents],
+            deps,
+            middleware=[self._crashes, *middleware],
+            drain_seconds=0,
+            **self._where,
+        )
+        await self._worker.enter_async_context(worker)
+        self._hosted = list(agents)
+
+    async def stop_worker(self) -> None:
+        await self._worker.aclose()
+        self._hosted = []
+
+    async def start(
+        self,
+        agent: Agent,
+        input: str | Sequence[Mapping[str, Any]],
+        *,
+        deps: Any = None,
+        **options: Any,
+    ) -> Run:
+        """Start a run, hosting its agent first if need be. `options` go to `client.start`."""
+        if agent not in self._hosted:
+            await self.host(*self._hosted, agent, deps=deps)
+        return await self.client.start(agent, input, **options)
+
+    async def request(self, run: Run) -> RequestOpened:
+        """Wait for the run's next request."""
+        async with aclosing(run.events()) as events:
+            async for event in events:
+                if event.type == "request_opened" and event.request not in self._seen:
+                    self._seen.add(event.request)
+                    return event
+        raise AssertionError(f"The run ended with no further request: {event!r}")
+
+    async def approve(self, run: Run, *, by: str = "approver", **options: Any) -> RequestOpened:
+        """Wait for the run's next request and approve it. `options` go to `client.approve`."""
+        opened = await self.request(run)
+        await self.client.approve(opened.request, by=by, **options)
+        return opened
+
+    async def deny(self, run: Run, *, by: str = "approver", **options: Any) -> RequestOpened:
+        opened = await self.request(run)
+        await self.client.deny(opened.request, by=by, **options)
+        return opened
+
+    async def answer(self, run: Run, text: str, *, by: str | None = None) -> RequestOpened:
+        opened = await self.request(run)
+        asked = opened.user if opened.for_user else None
+        await self.client.answer(opened.request, text, by=by or asked or "approver")
+        return opened
+
+    def crash(self, *, before: str | None = None, after: str | None = None, times: int = 1) -> None:
+        """Lose a step just before or after its work, leaving the store as a killed worker would.
+
+        Name a tool, or "model" for the next model call. A crash that never happens fails the test.
+        """
+        if (before is None) == (after is None):
+            raise TypeError("crash() takes either before= or after=.")
+        self._crashes.planned += [("before", before) if before else ("after", str(after))] * times
+
+    def _scripted(self, agent: Agent) -> Agent:
+        def visit(entry: Tool | Toolset | Agent) -> Tool | Toolset | Agent:
+            if isinstance(entry, SubAgent):
+                return replace(entry, agent=self._scripted(entry.agent))
+            return self._scripted(entry) if isinstance(entry, Agent) else entry
+
+        script = self._scripts.get(agent.name) or self._scripts.get(None)
+        model = script.model if script else agent.model
+        return replace(agent, model=model, tools=[visit(entry) for entry in agent.tools])
+
+
+class _Crash(BaseException):
+    """Not an `Exception`, so signoff records nothing about it, and Temporal runs the step again."""
+
+
+class _Crashes(Middleware):
+    def __init__(self) -> None:
+        self.planned: list[tuple[str, str]] = []
+
+    async def around_model(
+        self,
+        ctx: ModelContext,
+        request: ModelRequest,
+        proceed: Callable[[ModelRequest], Awaitable[Reply]],
+    ) -> Reply:
+        self._reach("before", "model")
+        reply = await proceed(request)
+        self._reach("after", "model")
+        return reply
+
+    async def around_tool(
+        self,
+        ctx: ToolContext,
+        tool: str,
+        arguments: Mapping[str, Any],
+        proceed: Callable[[], Awaitable[Any]],
+    ) -> Any:
+        self._reach("before", tool)
+        result = await proceed()
+        self._reach("after", tool)
+        return result
+
+    def _reach(self, when: str, name: str) -> None:
+        if (when, name) in self.planned:
+            self.planned.remove((when, name))
+            raise _Crash(f"crashed {when} {name}")

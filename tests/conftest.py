@@ -1,0 +1,50 @@
+"""Fixtures. `kit` and the Temporal server come from signoff's own pytest plugin."""
+
+import os
+
+import pytest
+import temporalio.client
+
+from signoff import connect
+from tests.postgres import Postgres
+from tests.processes import Site
+
+
+@pytest.fixture(autouse=True)
+def isolated_environment(monkeypatch, tmp_path):
+    for name in list(os.environ):
+        if name.startswith(("SIGNOFF_", "OPENAI_", "TEMPORAL_", "OTEL_")):
+            monkeypatch.delenv(name)
+    monkeypatch.setenv("SIGNOFF_HOME", str(tmp_path / "home"))
+    # A test that forgets to script its model must still reach nothing beyond loopback.
+    monkeypatch.setenv("OPENAI_BASE_URL", "http://127.0.0.1:9/v1")
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    with Postgres("fsync=off") as server:
+        yield server
+
+
+@pytest.fixture
+def signoff_database_url(request, signoff_database_url):
+    """SQLite, unless the test is marked `on_both_stores`."""
+    if getattr(request, "param", "sqlite") == "postgresql":
+        return request.getfixturevalue("postgres").new_database()
+    return signoff_database_url
+
+
+@pytest.fixture
+async def temporal(signoff_temporal_address):
+    return await temporalio.client.Client.connect(signoff_temporal_address)
+
+
+@pytest.fixture
+async def site(tmp_path, temporal, signoff_temporal_address, signoff_database_url):
+    site = Site(tmp_path, signoff_temporal_address, signoff_database_url)
+    try:
+        where = {"database_url": signoff_database_url, "task_queue": site.task_queue}
+        async with connect(temporal, **where) as site.client:
+            yield site
+    finally:
+        site.close()
