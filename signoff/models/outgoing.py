@@ -14,7 +14,6 @@ from signoff.model import Message, Model, ModelRequest, Reply
 from signoff.models.address import identity
 from signoff.models.values import as_dict, as_dicts, as_text
 
-
 # Sent only once a server has asked for the field. The signature is Gemini's documented stand-in.
 _PLACEHOLDERS: dict[str, dict[str, Any]] = {
     "missing_reasoning": {"reasoning_content": " "},
