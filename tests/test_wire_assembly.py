@@ -26,7 +26,7 @@ def table(names, rows):
 def read(packets):
     """The reply and its reasoning. Checks that the surviving deltas are the reply's text."""
     deltas = []
-    assembly = Assembly(lambda *delta: deltas.append(delta), [W, T], deltas.clear)
+    assembly = Assembly(lambda *delta: deltas.append(delta), [W, T, f"{W}_map"], deltas.clear)
     decoder = Decoder()
     for packet in packets:
         for value in decoder.feed(packet):
@@ -179,6 +179,15 @@ FULL = {"id": "a", "function": {"name": W, "arguments": OSLO}}
         "the same call twice, on purpose": ([f(0, "a", W, OSLO), f(1, "b", W, OSLO)], ONE * 2),
         "a name in pieces": ([f(0, "a", "get_"), f(0, None, "weather", OSLO)], ONE),
         "a name that grows": ([f(0, "a", "get_"), f(0, "a", W, OSLO)], ONE),
+        "a tool whose name starts with another's": (
+            [f(0, "", W, OSLO), f(0, "", f"{W}_map", BERGEN)],
+            [(W, OSLO), (f"{W}_map", BERGEN)],
+        ),
+        "such a tool, after a call with no arguments": (
+            [f(0, "a", W), f(0, "b", f"{W}_map", OSLO)],
+            [(W, "{}"), (f"{W}_map", OSLO)],
+        ),
+        "such a tool, in pieces": ([f(0, "a", W), f(0, "", "_map", OSLO)], [(f"{W}_map", OSLO)]),
         "the name last": ([f(0, None, None, OSLO), f(0, "a", W)], ONE),
         "the name again, last": ([*SPLIT, f(0, "a", W, "")], ONE),
         "the whole call again": ([*SPLIT, f(0, "a", W, OSLO)], ONE),
@@ -269,6 +278,12 @@ def test_usage_is_found_and_counted_once(events):
         "cut before arguments": ([f(0, "a", W), chunk("length"), STOP], "length", True, True),
         "cut where it looks cumulative": (
             [f(0, "a", W, '{"a": '), f(0, None, None, '{"a": 1}'), chunk("length")],
+            "length",
+            True,
+            True,
+        ),
+        "cut among interleaved calls": (
+            [f(0, "a", W), f(1, "b", W, OSLO), chunk("length")],
             "length",
             True,
             True,

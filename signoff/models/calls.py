@@ -44,8 +44,8 @@ class Calls:
 
     @property
     def is_cut(self) -> bool:
-        """Whether the last call could have gone on. Empty arguments count: they may be cut too."""
-        return bool(self._calls) and parse("".join(self._calls[-1].pieces)) is BROKEN
+        """Whether a call could have gone on. Empty arguments count: they may be cut too."""
+        return any(parse("".join(call.pieces)) is BROKEN for call in self._calls)
 
     def add(self, fragment: dict[str, Any]) -> None:
         function = as_dict(fragment.get("function")) or fragment
@@ -59,7 +59,7 @@ class Calls:
             call = _Partial(index, id, follows=follows)
             self._calls.append(call)
         call.id = call.id or id
-        call.name = name if name.startswith(call.name) else call.name + name
+        call.name = _longer(call.name, name)
         if piece:
             call.pieces.append(piece)
         merge(call.extra, fragment, skip=_KNOWN)
@@ -100,14 +100,22 @@ class Calls:
         if not name or not call.name:
             return new_id and call.is_whole
         if name != call.name:
-            longer = name if name.startswith(call.name) else call.name + name
-            if call.name in self._offered or call.pieces:
-                return not any(tool.startswith(longer) for tool in self._offered)
-            return new_id and name in self._offered
+            return call.is_whole or not self._is_more_name(call, name, new_id)
         if new_id:  # Some servers make up an id for each fragment.
             return not piece or call.is_whole or (bool(call.pieces) and piece.startswith('{"'))
         opens = piece.lstrip()[:1] in ("", "{")
         return opens and call.is_whole and call.pieces != ["{}"]
+
+    def _is_more_name(self, call: _Partial, name: str, new_id: bool) -> bool:
+        if new_id and name in self._offered:
+            return False
+        if call.name not in self._offered and not call.pieces:
+            return True
+        return any(tool.startswith(_longer(call.name, name)) for tool in self._offered)
+
+
+def _longer(name: str, piece: str) -> str:
+    return piece if piece.startswith(name) else name + piece
 
 
 def _restates(call: _Partial, first: _Partial) -> bool:
