@@ -45,20 +45,14 @@ class Turn:
 
     def __init__(self, messages: list[dict[str, Any]]) -> None:
         said = [_text(message) for message in messages if message["role"] == "user"]
-        *self.earlier, self.message = said or [""]
+        self.message = said[-1] if said else ""
         worded = [text for text in said if re.search(r"[^\W\d]", text)] or [""]
         self.chinese = has("[\u4e00-\u9fff]", worded[-1])
         self.edited = False
-        self._results: list[str] = []
-        self.last_order: str | None = None
-        for message in messages:
-            if message["role"] == "user":
-                self._results = []
-            elif message["role"] == "tool":
-                self._results.append(_text(message))
-            for made in message.get("tool_calls") or ():
-                if named := re.search(r'"order_id": ?"(\d+)"', made["function"]["arguments"]):
-                    self.last_order = named[1]
+        start = max((n for n, m in enumerate(messages) if m["role"] == "user"), default=0)
+        self._results = [_text(m) for m in messages[start:] if m["role"] == "tool"]
+        earlier_calls = [made for m in messages[:start] for made in m.get("tool_calls") or ()]
+        self.earlier_orders: list[str] = re.findall(r'order_id": "(\d+)"', str(earlier_calls))
 
     def say(self, phrase: str, /, *values: object, **named: object) -> str:
         text = PHRASES[phrase][self.chinese].format(*values, **named)
@@ -129,8 +123,8 @@ def _refund(turn: Turn) -> str:
 def _which_order(turn: Turn) -> tuple[str, str]:
     """The order, and the user's answer if they had to be asked for it."""
     orders = orders_in(turn.message)
-    if turn.last_order and not orders and not has(NAMES_AN_ORDER, turn.message):
-        return turn.last_order, ""
+    if turn.earlier_orders and not orders and not has(NAMES_AN_ORDER, turn.message):
+        return turn.earlier_orders[-1], ""
     answer = "" if len(orders) == 1 else turn.ask("which order")
     if len(orders := orders_in(f"#{answer}") or orders_in(answer) or orders) != 1:
         raise Interrupt(turn.say("unclear"))
