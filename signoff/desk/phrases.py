@@ -27,6 +27,7 @@ PHRASES = {
         "{ticket_id}: {title} ({state}, {priority} priority)",
         "{ticket_id}：{title}（{state}，优先级：{priority}）",
     ),
+    "tickets": ("Your tickets:", "您的工单："),
     "no tickets": ("You have no tickets.", "您还没有工单。"),
     "what problem": ("What should the ticket say?", "请问工单要反映什么问题？"),
     "opened": ("I opened ticket {0}", "已创建工单 {0}"),

@@ -93,7 +93,7 @@ def _serve(turn: Turn) -> str:
         return turn.say("ticket", **turn.use("get_ticket", ticket_id=ticket_id))
     if has(TICKET, message) and has(r"\b(my|list|show|i have)\b|我的|我有|列|查|所有", message):
         lines = [turn.say("ticket", **ticket) for ticket in turn.use("list_my_tickets")]
-        return "\n".join(f"- {line}" for line in lines) or turn.say("no tickets")
+        return "\n- ".join([turn.say("tickets"), *lines]) if lines else turn.say("no tickets")
     if has(NEGATED, message) and not has(f"{ENQUIRY}|{QUESTION}", message):
         return turn.say("left alone")
     if has(REFUND, message) and not has(f"{ENQUIRY}|{NEGATED}", message):
