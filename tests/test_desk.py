@@ -314,8 +314,10 @@ def test_the_sample_user_costs_no_heavy_import():
 async def test_a_worker_hosts_the_desk_by_name_on_a_configured_model(site):
     with ScriptedModel(refund(300), "Done.") as model:
         site.use(model)
-        site.spawn("worker", "signoff.desk:desk", "--lifespan", "signoff.desk:lifespan")
+        worker = site.spawn("worker", "signoff.desk:desk", "--lifespan", "signoff.desk:lifespan")
         run = await site.client.start("desk", "Refund", user=SAMPLE_USER, values=SAMPLE_VALUES)
+        await until(lambda: model.requests or worker.poll())
+        assert worker.poll() is None, worker.log.read_text()
         assert await statuses(run) == ["ok"]
 
     assert "张三" in model.requests[0]["messages"][0]["content"]
