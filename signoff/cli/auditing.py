@@ -26,7 +26,11 @@ async def audit(client: Client, id: str, json: bool) -> None:
         at = moment(datetime.fromisoformat(entry["at"]))
         for verb, words in _outline(entry) if entry.get("erased") else _lines(entry):
             # Each on one line, so that no text can pass for an entry of its own.
-            say((f"{at}  ", "dim"), (f"{verb:10} ", _STYLES.get(verb, "")), " ".join(words.split()))
+            say(
+                (f"{at}  ", "dim"),
+                (f"{verb:10} ", _STYLES.get(verb, "")),
+                words.replace("\n", "\\n"),
+            )
 
 
 def _lines(entry: dict[str, Any]) -> Iterator[tuple[str, str]]:

@@ -51,8 +51,8 @@ async def _lines(prompt: str) -> AsyncIterator[str]:
             while True:
                 yield await prompts.read_line(prompt, history=history)
     else:
-        while line := await asyncio.to_thread(sys.stdin.readline):
-            yield line.strip()
+        while line := await asyncio.to_thread(sys.stdin.buffer.readline):
+            yield line.decode("utf-8-sig", "replace").strip()
 
 
 def _way_back(caller: Caller, session: str) -> str:

@@ -5,9 +5,16 @@ from collections.abc import Awaitable, Callable
 from functools import wraps
 from typing import Concatenate, ParamSpec
 
+from temporalio.runtime import Runtime, TelemetryConfig
+
 from signoff.client import Client, connect
 
 P = ParamSpec("P")
+
+
+def silence_the_sdk() -> None:
+    """Its core logs to standard output, in the middle of ours, whenever Temporal is away."""
+    Runtime.set_default(Runtime(telemetry=TelemetryConfig(logging=None)))
 
 
 def connected(body: Callable[Concatenate[Client, P], Awaitable[None]]) -> Callable[P, None]:
@@ -19,6 +26,7 @@ def connected(body: Callable[Concatenate[Client, P], Awaitable[None]]) -> Callab
             async with connect() as client:
                 await body(client, *args, **kwargs)
 
+        silence_the_sdk()
         asyncio.run(with_client())
 
     return command

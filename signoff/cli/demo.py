@@ -10,6 +10,7 @@ from rich.table import Column, Table
 
 from signoff import desk, embedded, settings
 from signoff.cli import prompts
+from signoff.cli.connection import silence_the_sdk
 from signoff.cli.deciding import Answer, Approve, Decision
 from signoff.cli.following import follow
 from signoff.cli.running import announce
@@ -35,6 +36,7 @@ def tell_the_story() -> None:
         embedded.binary()
         story = _Story(stage)
         embedded.ensure(stage.home)
+        silence_the_sdk()
         completed = asyncio.run(story.tell())
     if not completed:
         raise typer.Exit(1)

@@ -3,9 +3,10 @@
 import asyncio
 import logging
 import signal
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, suppress
 
 from temporalio import activity
+from temporalio.runtime import LogForwardingConfig, LoggingConfig, Runtime, TelemetryConfig
 
 from signoff import desk, settings
 from signoff.agent import Agent
@@ -59,10 +60,11 @@ def _stop_on_signal() -> asyncio.Event:
 
 
 class _Formatter(logging.Formatter):
-    """Puts the run's id on every line logged inside one of its steps, a tool's own included."""
+    """Puts the run's id on a tool's own lines, as signoff does on its own."""
 
     def format(self, record: logging.LogRecord) -> str:
-        record.step = f"[{activity.info().workflow_id}] " if activity.in_activity() else ""
+        unnamed = activity.in_activity() and not hasattr(record, "run")
+        record.step = f"run {activity.info().workflow_id}: " if unnamed else ""
         return inert(super().format(record))
 
 
@@ -71,6 +73,10 @@ def _log_to_stderr() -> None:
     handler = logging.StreamHandler()
     handler.setFormatter(_Formatter("%(asctime)s %(levelname)s %(step)s%(message)s", "%F %T"))
     logging.basicConfig(level=logging.INFO, handlers=[handler])
-    for chatty in ("alembic", "httpx", "httpx2", "mcp"):
+    for chatty in ("alembic", "httpx", "httpx2", "mcp", "temporalio.worker"):
         logging.getLogger(chatty).setLevel(logging.WARNING)
     log.setLevel(logging.INFO)
+    forwarding = LogForwardingConfig(logging.getLogger("temporalio.core"))
+    core = LoggingConfig(LoggingConfig.default.filter, forwarding)
+    with suppress(RuntimeError):  # The user's module has set a runtime.
+        Runtime.set_default(Runtime(telemetry=TelemetryConfig(logging=core)))

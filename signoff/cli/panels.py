@@ -17,10 +17,11 @@ def show_request(request: RequestOpened, speaker: str | None = None) -> None:
     body: list[RenderableType] = [text((request.question or request.summary, "bold"))]
     if request.kind != "question" and request.arguments:
         body += ["", _grid({name: literal(value) for name, value in request.arguments.items()})]
+    restricted = request.approvers is not None and not request.for_user
     facts = [
         f"{request.tool}, called by {speaker or ' > '.join(request.path)}",
         request.user and f"for {request.user}",
-        request.approvers is not None and f"open to {', '.join(request.approvers) or 'nobody'}",
+        restricted and f"open to {', '.join(request.approvers or ['nobody'])}",
         request.expires_at and f"expires {moment(request.expires_at)}",
     ]
     body += ["", text((" · ".join(fact for fact in facts if fact), "dim"))]
@@ -44,8 +45,7 @@ def _grid(rows: dict[str, str]) -> Table:
 
 
 def _commands(request: RequestOpened) -> list[str]:
-    only_one = request.approvers is not None and len(request.approvers) == 1
-    by = ["--by", *request.approvers] if request.approvers and only_one else []
+    by = ["--by", *request.approvers] if request.approvers and len(request.approvers) == 1 else []
     return [
         command(verb, request.request, *by) + (" TEXT" if verb == "answer" else "")
         for verb in VERBS[request.kind]

@@ -55,16 +55,16 @@ async def watch(client: Client, id: str, after: int, json: bool) -> None:
 @connected
 async def cancel(client: Client, id: str) -> None:
     run = client.run(id)
-    if (before := await run.status()).finished_at:
-        say(f"Run {id} had already ended: {before.status}.")
-        return
     await run.cancel()
     with suppress(TimeoutError, RunFailed):
         await asyncio.wait_for(run.result(), _CANCEL_SECONDS)
-    if (after := await run.status()).finished_at:
-        say(f"Run {id} is {after.status}.")
-    else:
-        say(f"The cancel is queued: run {id} stops once a worker has finished any started write.")
+    match (await run.status()).status:
+        case "cancelled":
+            say(f"Run {id} is cancelled.")
+        case "running" | "waiting":
+            say(f"The cancel of {id} is queued: a worker ends the run, after any started write.")
+        case ended:
+            say(f"Run {id} had already ended: {ended}.")
 
 
 def announce(run: Run, *, on_stderr: bool = False) -> None:

@@ -46,6 +46,13 @@ def say(*parts: Part) -> None:
     out.print(text(*parts))
 
 
+def glimpse(*parts: Part) -> None:
+    """A line that is cut at the edge of the screen."""
+    line = text(*parts)
+    line.truncate(max(out.width, 40), overflow="ellipsis")
+    out.print(line)
+
+
 def draw(figure: RenderableType) -> None:
     """A panel or a table, folded to fit. A line from `say` stays whole, so it can be copied."""
     out.print(figure, soft_wrap=False)

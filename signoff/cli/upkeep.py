@@ -5,7 +5,7 @@ import os
 from pathlib import Path
 
 from signoff.backend import open_backend
-from signoff.cli.connection import connected
+from signoff.cli.connection import connected, silence_the_sdk
 from signoff.cli.terminal import count, say
 from signoff.client import Client
 from signoff.errors import SignoffError
@@ -13,6 +13,7 @@ from signoff.replay import replay_export, replay_run
 
 
 def replay(source: str) -> None:
+    silence_the_sdk()
     is_file = source.endswith(".json") or os.path.isfile(source)
     checked = asyncio.run(replay_export(_read(source)) if is_file else _replay_live(source))
     say(("✓ ", "green"), f"This code agrees with all {checked:,} history events of {source}.")

@@ -1,5 +1,6 @@
 """A run's events, as a person reads them."""
 
+import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -9,7 +10,7 @@ from rich.spinner import Spinner
 
 from signoff import events
 from signoff.cli.panels import show_request
-from signoff.cli.terminal import Part, complain, err, literal, note, out, say, text
+from signoff.cli.terminal import Part, complain, err, glimpse, literal, note, out, say, text
 from signoff.text import preview, text_of
 
 _MARKS = {
@@ -84,7 +85,7 @@ class View:
         if self._streaming or self._status or not (out.is_terminal and err.is_terminal):
             return
         doing = ", ".join(self._running.values()) or (
-            "waiting for a decision" if self._open else "thinking"
+            "waiting for a decision" if self._open else "waiting for the agent"
         )
         spinner = Spinner("dots", text((preview(doing, 60), "dim")))
         self._status = Live(spinner, console=err, transient=True, redirect_stdout=False)
@@ -112,20 +113,20 @@ class View:
                 self._message(event)
             case events.ToolStarted():
                 self._running[event.key] = f"running {event.tool}"
-                self._line((f"→ {preview(signature(event.tool, event.arguments))}", "dim"))
+                self.clear()
+                glimpse((f"→ {preview(signature(event.tool, event.arguments))}", "dim"))
             case events.ToolFinished():
                 self._running.pop(event.key, None)
-                status = "" if event.status == "ok" else f" {event.status}"
-                result = (f" {preview(event.result, 120 if event.status == 'ok' else 400)}", "dim")
-                self._line(_MARKS[event.status], f" {event.tool}{status}", result)
+                self._result(event)
             case events.RequestOpened():
                 self._running.pop(event.key, None)
                 self._open.add(event.request)
                 self.clear()
                 show_request(event, self._speakers.get(event.parent))
             case events.RequestClosed():
+                which = "" if self._open == {event.request} else f"  {event.request}"
                 self._open.discard(event.request)
-                self._line(*_closing(event))
+                self._line(*_closing(event), (which, "dim"))
             case events.RunFinished():
                 self._finish(event)
 
@@ -153,6 +154,18 @@ class View:
         if root:
             self._streamed, self._last_words = False, message.text
 
+    def _result(self, event: events.ToolFinished) -> None:
+        self.clear()
+        mark = _MARKS[event.status]
+        if event.status == "ok":
+            glimpse(mark, f" {event.tool} ", (preview(event.result), "dim"))
+        else:
+            say(
+                mark,
+                f" {event.tool} {event.status}: ",
+                (preview(_reason(event.result), 400), "dim"),
+            )
+
     def _finish(self, event: events.RunFinished) -> None:
         self.clear()
         if event.status == "completed" and event.output != self._last_words:
@@ -171,4 +184,12 @@ def _closing(event: events.RequestClosed) -> list[Part]:
         parts.append(f" with {literal(event.arguments)}")
     if words := event.text or event.comment:
         parts.append(f": {words}")
-    return [*parts, (f"  {event.request}", "dim")]
+    return parts
+
+
+def _reason(result: str) -> str:
+    """A failure reaches the model as JSON, with advice that a person doesn't need."""
+    try:
+        return str(json.loads(result)["message"])
+    except (ValueError, LookupError, TypeError):
+        return result
