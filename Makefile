@@ -5,7 +5,7 @@ UV := $(or $(shell command -v uv),.tools/bin/uv)
 SYNC := $(UV) sync --frozen --inexact --compile-bytecode --quiet
 BIN := .venv/bin
 
-.PHONY: demo test test-llama lint install
+.PHONY: demo test test-llama lint install bench
 
 demo: $(UV)
 	$(SYNC) --no-dev
@@ -20,6 +20,9 @@ test: install
 test-llama: install
 	$(UV) run --no-sync --with gguf --with huggingface-hub --with safetensors tests/llama/prepare.py
 	$(BIN)/pytest -m llama tests/test_llama.py
+
+bench: install
+	@$(BIN)/python -m benchmarks
 
 # mypy cannot follow setuptools' package-dir, so it reads a tree of links laid out as installed.
 lint: install

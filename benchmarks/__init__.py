@@ -1,0 +1,1 @@
+"""Measurements of signoff. docs/benchmarks.md gives the method."""

@@ -1,0 +1,180 @@
+"""The measures of signoff alone."""
+
+import asyncio
+import json
+import subprocess
+import time
+from contextlib import aclosing
+from itertools import pairwise
+
+import httpx2
+
+from benchmarks import job as jobs
+from benchmarks.report import Report, number, p95
+from benchmarks.sizes import Sizes
+from benchmarks.stage import SIGNOFF, Contender, Signoff, Stage
+from signoff.events import RequestOpened
+
+_EARLY_STEP = 10
+_NEIGHBOURS = 5
+_TOKENS = 100
+_PAGE = 100
+_IDLE_PERCENT = 2
+
+
+async def steps(stage: Stage, sizes: Sizes, report: Report) -> None:
+    ours, late = await stage.signoff(), sizes.late_step
+
+    async def growth(contender: Contender, runs: int, requests: str) -> float:
+        await contender.run(jobs.new(20))
+        timed = [await _step_times(stage, contender, late + _NEIGHBOURS) for _ in range(runs)]
+        medians = []
+        for step in (_EARLY_STEP, late):
+            near = slice(step - 1 - _NEIGHBOURS, step + _NEIGHBOURS)
+            samples = [ms for run in timed for ms, _ in run[near]]
+            of = f"step {step}, request of {number(timed[0][step - 1][1] / 1000)} kB"
+            medians.append(report.figure(f"Time a step, {requests}", of, "ms", samples))
+        return medians[1] / medians[0]
+
+    windowed = await growth(ours.hosting("windowed"), sizes.window_runs, "constant request")
+    raw = await growth(ours, 1, "whole transcript sent")
+    report.verdict(
+        f"Time a step at step {late}, against step {_EARLY_STEP}, leaving aside the request's size",
+        "at most 1.5 ×",
+        f"{windowed:.2f} ×; {raw:.2f} × with the whole transcript sent",
+        windowed <= 1.5,
+    )
+
+
+async def long(stage: Stage, sizes: Sizes, report: Report) -> None:
+    ours, count = await stage.signoff(), sizes.long_steps
+    await ours.run(jobs.new(20))
+    before = ours.cpu_seconds()
+    times = [ms for ms, _ in await _step_times(stage, ours, count)]
+    measure = f"A run of {count:,} steps"
+    report.figure(measure, "all steps together", "s", [sum(times) / 1000])
+    report.figure(measure, "worker CPU", "s", [ours.cpu_seconds() - before])
+    report.figure(measure, "time a step", "ms", times)
+    fifth = count // 5
+    for start in range(0, count, fifth):
+        of = f"time a step, steps {start + 1} to {start + fifth}"
+        report.figure(measure, of, "ms", times[start : start + fifth])
+
+
+async def live(stage: Stage, sizes: Sizes, report: Report) -> None:
+    ours = await stage.signoff()
+
+    async def approval() -> float:
+        opened = await _park(ours)
+        await asyncio.sleep(0.2)  # The workflow comes to rest, as it would before a person acts.
+        return await _approve(ours, opened)
+
+    await approval()
+    approvals = [await approval() for _ in range(sizes.approvals)]
+    http = await stage.gateway(ours)
+    await _token_delays(http)
+    tokens = [ms for _ in range(sizes.streams) for ms in await _token_delays(http)]
+    report.figure("Delay", "from the model's token to an SSE reader", "ms", tokens)
+    report.figure("Delay", "from an approval to the tool's start", "ms", approvals)
+    report.verdict(
+        "From the model's token to an SSE reader, and from an approval to the tool's start",
+        "p95 under 100 ms each",
+        f"{number(p95(tokens))} ms and {number(p95(approvals))} ms",
+        max(p95(tokens), p95(approvals)) < 100,
+    )
+
+
+async def parked(stage: Stage, sizes: Sizes, report: Report) -> None:
+    ours, measure = await stage.signoff(), f"{sizes.parked:,} parked runs"
+    room = asyncio.Semaphore(50)
+
+    async def park() -> RequestOpened:
+        async with room:
+            return await _park(ours)
+
+    report.figure(measure, "worker memory before", "MB", [ours.worker.memory_info().rss / 1e6])
+    started = time.monotonic()
+    requests = await asyncio.gather(*(park() for _ in range(sizes.parked)))
+    report.figure(measure, "time to park them", "s", [time.monotonic() - started])
+
+    await asyncio.sleep(sizes.idle_seconds)  # The last workflows come to rest.
+    before = ours.cpu_seconds()
+    await asyncio.sleep(sizes.idle_seconds)
+    busy = 100 * (ours.cpu_seconds() - before) / sizes.idle_seconds
+    report.figure(measure, "worker CPU", "% of a core", [busy])
+    memory = report.figure(measure, "worker memory", "MB", [ours.worker.memory_info().rss / 1e6])
+
+    pages = [await _first_page(ours) for _ in range(6)][1:]
+    lines = [await asyncio.to_thread(_first_line, ours) for _ in range(6)][1:]
+    page = report.figure(measure, "first page of `client.pending`", "ms", pages)
+    line = report.figure(measure, "first line of `signoff pending`", "ms", lines)
+    woken = [await _approve(ours, opened) for opened in requests[:5]]
+    report.figure(measure, "from an approval to the tool's start, oldest runs", "ms", woken)
+    report.verdict(
+        measure,
+        f"worker under 300 MB and idle (under {_IDLE_PERCENT}% of a core); "
+        "the first page of `pending` under 1 s",
+        f"{number(memory)} MB; {busy:.1f}%; {number(page)} ms from the client, "
+        f"{number(line)} ms from the command line",
+        memory < 300 and busy < _IDLE_PERCENT and max(page, line) < 1000,
+    )
+
+
+async def _step_times(stage: Stage, contender: Contender, count: int) -> list[tuple[float, int]]:
+    """For each step of a new run, the milliseconds from its request to the next, and its bytes."""
+    await contender.run(job := jobs.new(count))
+    arrivals = await stage.arrivals(job)
+    if len(arrivals) != count + 1:
+        raise RuntimeError(f"{job} called the model {len(arrivals)} times.")
+    return [(1000 * (end - start), size) for (start, size), (end, _) in pairwise(arrivals)]
+
+
+async def _park(ours: Signoff) -> RequestOpened:
+    run = await ours.client.start("gated", jobs.prompt(jobs.new(1)))
+    async with aclosing(run.events()) as events:
+        async for event in events:
+            if event.type == "request_opened":
+                return event
+    raise RuntimeError(f"{run.id} ended without asking for approval.")
+
+
+async def _approve(ours: Signoff, opened: RequestOpened) -> float:
+    sent = time.monotonic()
+    await ours.client.approve(opened.request, by="approver")
+    return 1000 * (float(await ours.client.run(opened.run).result()) - sent)
+
+
+async def _token_delays(http: httpx2.AsyncClient) -> list[float]:
+    """Each token is the time at which the endpoint sent it, and a space."""
+    given = {"agent": "plain", "input": jobs.prompt(jobs.new(_TOKENS, "tokens"))}
+    run = (await http.post("/api/runs", json=given)).raise_for_status().json()["run"]
+    delays, rest = [], ""
+    async with http.stream("GET", f"/api/runs/{run}/events") as response:
+        async for line in response.raise_for_status().aiter_lines():
+            now = time.monotonic()
+            event = json.loads(line.removeprefix("data:")) if line.startswith("data:") else {}
+            if event.get("type") == "text_delta":
+                *stamps, rest = (rest + event["text"]).split(" ")
+                delays += [1000 * (now - float(stamp)) for stamp in stamps]
+    if len(delays) != _TOKENS:
+        raise RuntimeError(f"The reader of {run} got {len(delays)} of {_TOKENS} tokens.")
+    return delays
+
+
+async def _first_page(ours: Signoff) -> float:
+    started = time.monotonic()
+    if len(await ours.client.pending(limit=_PAGE)) != _PAGE:
+        raise RuntimeError("The first page of pending requests is not full.")
+    return 1000 * (time.monotonic() - started)
+
+
+def _first_line(ours: Signoff) -> float:
+    started = time.monotonic()
+    command = [*SIGNOFF, "pending", "--json"]
+    with subprocess.Popen(command, env=ours.env, stdout=subprocess.PIPE) as process:
+        assert process.stdout
+        line = process.stdout.readline()
+        ended = time.monotonic()
+        process.kill()
+    RequestOpened.model_validate_json(line)
+    return 1000 * (ended - started)

@@ -1,0 +1,33 @@
+"""The agents that `signoff worker` hosts."""
+
+import time
+from dataclasses import replace
+
+from benchmarks import job
+from signoff import Agent, tool
+from signoff.middleware import Middleware, ModelContext
+from signoff.model import ModelRequest
+
+
+class Window(Middleware):
+    """Sends the instruction, the prompt and the last four steps, so requests stop growing."""
+
+    async def before_model(self, ctx: ModelContext, request: ModelRequest) -> ModelRequest:
+        return replace(request, messages=[*request.messages[:2], *request.messages[2:][-8:]])
+
+
+@tool(approval=True, return_directly=True)
+async def lookup(job: str, step: int) -> str:
+    """Say when this call started."""
+    return str(time.monotonic())
+
+
+plain = Agent(
+    "plain",
+    job.INSTRUCTION,
+    tools=[tool(job.lookup)],
+    model=job.MODEL,
+    max_iterations=job.MOST_TURNS,
+)
+windowed = replace(plain, name="windowed", middleware=[Window()])
+gated = replace(plain, name="gated", tools=[lookup])

@@ -1,0 +1,34 @@
+"""How much each measure does."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Sizes:
+    peers: bool = True
+    latency_rounds: int = 11
+    throughput_rounds: int = 3
+    at_a_time: int = 50
+    history_steps: int = 100
+    late_step: int = 500
+    window_runs: int = 3
+    long_steps: int = 1000
+    streams: int = 5
+    approvals: int = 40
+    parked: int = 10_000
+    idle_seconds: float = 10
+
+
+QUICK = Sizes(
+    latency_rounds=3,
+    throughput_rounds=1,
+    at_a_time=5,
+    history_steps=20,
+    late_step=30,
+    window_runs=1,
+    long_steps=60,
+    streams=2,
+    approvals=5,
+    parked=120,
+    idle_seconds=2,
+)

@@ -1,0 +1,235 @@
+"""What a measure runs on: the endpoint, and for each contender a fresh server and worker."""
+
+import asyncio
+import os
+import shutil
+import socket
+import subprocess
+import sys
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import AsyncExitStack, asynccontextmanager, closing, suppress
+from dataclasses import dataclass
+from functools import cache, partial
+from pathlib import Path
+
+import httpx2
+import psutil
+import temporalio.client
+from temporalio.api.history.v1 import HistoryEvent
+from temporalio.api.workflowservice.v1 import GetSystemInfoRequest
+
+import signoff
+from benchmarks import job as jobs
+from signoff import embedded
+
+ROOT = Path(__file__).parent.parent
+SIGNOFF = [sys.executable, "-m", "signoff"]
+UV = shutil.which("uv") or ROOT / ".tools/bin/uv"
+
+_AGENTS = [f"benchmarks.contenders.signoff:{name}" for name in ("plain", "windowed", "gated")]
+_OWN_SETTINGS = ("SIGNOFF_", "TEMPORAL_", "OPENAI_", "LANGCHAIN_", "LANGSMITH_", "OTEL_")
+_START_SECONDS = 120
+
+
+@dataclass
+class Contender:
+    name: str
+    worker: psutil.Process
+    ask: Callable[[str], Awaitable[str]]
+
+    async def run(self, job: str) -> float:
+        """The seconds that a job takes. Raises unless the tool ran once for each step."""
+        started = time.monotonic()
+        answer = await self.ask(job)
+        seconds = time.monotonic() - started
+        if answer != jobs.answer(job, jobs.steps(job)):
+            raise RuntimeError(f"{self.name} answered {answer!r} to {job}.")
+        return seconds
+
+    def cpu_seconds(self) -> float:
+        return sum(self.worker.cpu_times()[:2])
+
+
+@dataclass
+class OnTemporal(Contender):
+    temporal: temporalio.client.Client
+
+    async def history(self, job: str) -> list[HistoryEvent]:
+        """Every event of a job's workflow, through each continue-as-new."""
+        events: list[HistoryEvent] = []
+        execution = None
+        while execution != "":
+            handle = self.temporal.get_workflow_handle(job, run_id=execution)
+            part = (await handle.fetch_history()).events
+            execution = part[
+                0
+            ].workflow_execution_started_event_attributes.continued_execution_run_id
+            events[:0] = part
+        return events
+
+
+@dataclass
+class Signoff(OnTemporal):
+    client: signoff.Client
+    store: Path
+    env: dict[str, str]
+
+    def hosting(self, agent: str) -> Contender:
+        return Contender(
+            self.name, self.worker, partial(_ask_signoff, self.client, self.temporal, agent)
+        )
+
+
+class Stage:
+    """Whatever it starts ends with it. Each process logs to a file in `folder`."""
+
+    def __init__(self, folder: Path, stack: AsyncExitStack) -> None:
+        self.server_version = ""
+        self._folder = folder
+        self._stack = stack
+        self._port = _free_port()
+        self._processes: dict[str, subprocess.Popen[bytes]] = {}
+        self._env = {k: v for k, v in os.environ.items() if not k.startswith(_OWN_SETTINGS)} | {
+            "OPENAI_BASE_URL": f"http://127.0.0.1:{self._port}/v1",
+            "OPENAI_API_KEY": "unused",
+            "no_proxy": "127.0.0.1",
+        }
+
+    async def signoff(self) -> Signoff:
+        temporal, env = await self._server("signoff")
+        home = self._folder / "signoff"
+        store = home / "signoff.db"
+        env |= {"SIGNOFF_HOME": str(home), "SIGNOFF_TASK_QUEUE": jobs.TASK_QUEUE}
+        client = await self._stack.enter_async_context(
+            signoff.connect(temporal, database_url=f"sqlite:///{store}", task_queue=jobs.TASK_QUEUE)
+        )
+        worker = self._spawn("signoff", [*SIGNOFF, "worker", *_AGENTS], env)
+        ask = partial(_ask_signoff, client, temporal, "plain")
+        contender = Signoff("signoff", worker, ask, temporal, client, store, env)
+        await contender.run(jobs.new(1))
+        return contender
+
+    async def on_temporal(self, name: str, module: str, *flags: str) -> OnTemporal:
+        python = sys.executable if module == "floor" else peer_python(module)
+        temporal, env = await self._server(name)
+        worker = self._spawn(name, [python, "-m", f"benchmarks.contenders.{module}", *flags], env)
+        contender = OnTemporal(name, worker, partial(_ask_workflow, temporal), temporal)
+        await contender.run(jobs.new(1))
+        return contender
+
+    async def langgraph(self, name: str) -> Contender:
+        port, database = _free_port(), self._folder / "checkpoints.db"
+        command = [peer_python("langgraph"), "-m", "benchmarks.contenders.langgraph"]
+        worker = self._spawn(name, [*command, str(port), str(database)], self._env)
+        await _listening(port)
+        return Contender(name, worker, partial(_ask_socket, port))
+
+    async def gateway(self, ours: Signoff) -> httpx2.AsyncClient:
+        """A signed-in client of a new `signoff serve`."""
+        token = await asyncio.to_thread(
+            subprocess.check_output, [*SIGNOFF, "token", "bench"], env=ours.env, text=True
+        )
+        port = _free_port()
+        self._spawn("gateway", [*SIGNOFF, "serve", "--port", str(port)], ours.env)
+        await _listening(port)
+        http = _http(port)
+        http.headers["Authorization"] = f"Bearer {token.strip()}"
+        return await self._stack.enter_async_context(http)
+
+    async def arrivals(self, job: str) -> list[tuple[float, int]]:
+        """When each of a job's requests reached the endpoint, and its bytes."""
+        async with _http(self._port) as http:
+            return [(at, size) for at, size in (await http.get(f"/{job}")).json()]
+
+    async def _server(self, name: str) -> tuple[temporalio.client.Client, dict[str, str]]:
+        home = self._folder / name
+        self._stack.callback(embedded.stop, home)
+        address = embedded.ensure(home).address
+        temporal = await temporalio.client.Client.connect(address)
+        info = await temporal.workflow_service.get_system_info(GetSystemInfoRequest())
+        self.server_version = info.server_version
+        return temporal, self._env | {"TEMPORAL_ADDRESS": address}
+
+    def _spawn(self, name: str, command: list[str], env: dict[str, str]) -> psutil.Process:
+        with (self._folder / f"{name}.log").open("wb") as log:
+            process = subprocess.Popen(command, cwd=ROOT, env=env, stdout=log, stderr=log)
+        self._stack.callback(process.wait)
+        self._stack.callback(process.kill)
+        self._processes[name] = process
+        return psutil.Process(process.pid)
+
+    async def _watch(self) -> None:
+        """Temporal would wait for ever for a worker that has died."""
+        while True:
+            await asyncio.sleep(1)
+            for name, process in self._processes.items():
+                if process.poll() is not None:
+                    raise RuntimeError(f"{name} has ended. Its log is in {self._folder}.")
+
+
+@asynccontextmanager
+async def open_stage(folder: Path) -> AsyncIterator[Stage]:
+    async with AsyncExitStack() as stack, asyncio.TaskGroup() as tasks:
+        stage = Stage(folder, stack)
+        command = [sys.executable, "-m", "benchmarks.endpoint", str(stage._port)]
+        stage._spawn("endpoint", command, stage._env)
+        watcher = tasks.create_task(stage._watch())
+        await _listening(stage._port)
+        yield stage
+        watcher.cancel()
+
+
+def pins(peer: str) -> Path:
+    return ROOT / "benchmarks/contenders" / f"{peer}.txt"
+
+
+@cache
+def peer_python(peer: str) -> str:
+    """The interpreter of a peer's own environment, brought in line with its pins."""
+    folder = ROOT / ".tools/bench" / peer
+    python = folder / "bin/python"
+    subprocess.run([UV, "venv", "-q", "--allow-existing", "-p", sys.executable, folder], check=True)
+    sync = ["pip", "sync", "-q", "--compile-bytecode", "-p", python, pins(peer)]
+    subprocess.run([UV, *sync], check=True)
+    return str(python)
+
+
+async def _ask_signoff(
+    client: signoff.Client, temporal: temporalio.client.Client, agent: str, job: str
+) -> str:
+    run = await client.start(agent, jobs.prompt(job), id=job)
+    # The store has the answer a moment earlier, but the others' clocks run until the workflow ends.
+    answer, _ = await asyncio.gather(run.result(), temporal.get_workflow_handle(job).result())
+    return str(answer)
+
+
+async def _ask_workflow(temporal: temporalio.client.Client, job: str) -> str:
+    prompt = jobs.prompt(job)
+    return str(await temporal.execute_workflow("Job", prompt, id=job, task_queue=jobs.TASK_QUEUE))
+
+
+async def _ask_socket(port: int, job: str) -> str:
+    reader, writer = await asyncio.open_connection("127.0.0.1", port)
+    with closing(writer):
+        writer.write(jobs.prompt(job).encode())
+        writer.write_eof()
+        return (await reader.read()).decode()
+
+
+def _http(port: int) -> httpx2.AsyncClient:
+    return httpx2.AsyncClient(base_url=f"http://127.0.0.1:{port}", trust_env=False, timeout=60)
+
+
+def _free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return int(probe.getsockname()[1])
+
+
+async def _listening(port: int) -> None:
+    async with asyncio.timeout(_START_SECONDS):
+        while True:
+            with suppress(ConnectionError):
+                _, writer = await asyncio.open_connection("127.0.0.1", port)
+                return writer.close()
+            await asyncio.sleep(0.1)
