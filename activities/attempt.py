@@ -128,9 +128,9 @@ def _closed(attempts: list[Attempt], draft: Draft, **fields: Any) -> list[Attemp
     last = attempts[-1]
     added = draft.text[last.kept :]
     # A broken stream reports no usage. Three bytes a token is near enough in most languages.
-    measured = {"added": len(added), "tokens": len(added.encode()) // 3}
-    seconds = {"seconds": round(time.time() - last.at, 3)}
-    return [*attempts[:-1], replace(last, **measured | seconds | fields)]
+    measured = replace(last, added=len(added), tokens=len(added.encode()) // 3)
+    fields.setdefault("seconds", round(time.time() - last.at, 3))
+    return [*attempts[:-1], replace(measured, **fields)]
 
 
 def _emit_retry(tx: RunTx, turn: Turn, attempts: list[Attempt]) -> None:

@@ -1,6 +1,6 @@
 """The model call: one attempt each time the activity runs. Temporal does the retrying."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any, Literal
@@ -36,7 +36,7 @@ class ModelCalls:
         exchange = _Exchange(open, self._endpoints, self._host.store)
         try:
             reply = await open.draft.stored_during(
-                exchange.through_hooks(), partial(write, run, turns.append, open.lease)
+                exchange.through_hooks(), lambda batch: write(run, turns.append, open.lease, batch)
             )
         except ModelFault as fault:
             added = len(open.draft.text) - open.attempts[-1].kept
@@ -72,7 +72,7 @@ class _Exchange:
         self._middleware = open.scope.middleware
         self._without = {a.drop for a in open.attempts if a.drop and a.model == open.model.name}
         self._complete = partial(endpoints.complete, open.model, without=self._without)
-        self._write = partial(store.write, open.scope.context["run"])
+        self._write: Callable[..., Any] = partial(store.write, open.scope.context["run"])
         self._ctx = ModelContext(
             **open.scope.context,
             model=open.model,
@@ -133,20 +133,19 @@ class _Exchange:
             elif live:
                 draft.add(kind, text)
 
-        reply = await self._observed(request, on_delta)
+        reply = await self._observed(request, on_delta, None if kept else draft.discard)
         add_text(seam.flush())
         return replace(reply, text=draft.text) if live else reply
 
     async def _ask_aside(self, messages: Sequence[Message]) -> str:
-        reply = await self._observed(ModelRequest(messages), lambda kind, text: None)
+        reply = await self._observed(ModelRequest(messages), lambda kind, text: None, lambda: None)
         await self._write(turns.spend, reply.usage)
         return reply.text
 
-    async def _observed(self, request: ModelRequest, on_delta: Any) -> Reply:
-        async with hooks.observed(
-            self._middleware, self._ctx, "model", self._ctx.model.name
-        ) as end:
-            reply = await self._complete(request, on_delta)
+    async def _observed(self, request: ModelRequest, on_delta: Any, on_discard: Any) -> Reply:
+        ctx = self._ctx
+        async with hooks.observed(self._middleware, ctx, "model", ctx.model.name) as end:
+            reply = await self._complete(request, on_delta, on_discard=on_discard)
             end["usage"] = reply.usage
         return reply
 

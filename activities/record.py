@@ -1,7 +1,8 @@
 """One call's record in the store, as the gate reads and advances it."""
 
 import asyncio
-from typing import Any
+from collections.abc import Callable
+from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from signoff import results, settings
 from signoff.backend import Backend
@@ -17,6 +18,9 @@ from signoff.tools import Tool
 
 from .body import Outcome, Returned
 from .step import log
+
+P = ParamSpec("P")
+T = TypeVar("T")
 
 _awaiting_late_results: set[asyncio.Task[None]] = set()
 
@@ -113,11 +117,9 @@ class CallRecord:
         return Delegated(Turn([*self.call.path, self.call.tool], parent=self.call.key))
 
     async def finish(self, result: Result) -> Finished:
-        finished: Finished = await self._write(calls.finish, self.call, self._version, result)
-        return finished
+        return await self._write(calls.finish, self.call, self._version, result)
 
     async def returned(self, result: Result) -> Finished:
-        finished: Finished
         finished, request_open = await self._write(calls.record_return, self.call.key, result)
         if request_open:
             await self._backend.recheck(self.run.id)
@@ -156,7 +158,9 @@ class CallRecord:
             log.info("%s returned after its timeout", self.call.key)
             await self.returned(outcome.result)
 
-    async def _write(self, change: Any, /, *args: Any, **kwargs: Any) -> Any:
+    async def _write(
+        self, change: Callable[Concatenate[RunTx, P], T], /, *args: P.args, **kwargs: P.kwargs
+    ) -> T:
         # Only this process knows how the body went, so it holds on until the store is back.
         write = self._backend.store.write
-        return await through_outages()(write, self.run.id, change, *args, **kwargs)
+        return await through_outages(lambda: write(self.run.id, change, *args, **kwargs))

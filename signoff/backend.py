@@ -120,7 +120,11 @@ async def open_backend(
 
 
 async def _connect() -> tuple[Client, str | None]:
-    config = ClientConfig.load_client_connect_config()
+    try:
+        config = ClientConfig.load_client_connect_config()
+    except Exception as error:  # The SDK doesn't export its ConfigError.
+        message = f"{preview(str(error))}. Check the TEMPORAL_ variables and temporal.toml."
+        raise SignoffError("invalid_temporal_config", message) from None
     ui = None
     if not config.get("target_host"):
         server = await asyncio.to_thread(embedded.ensure, settings.home())

@@ -3,7 +3,7 @@
 import json
 import unicodedata
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
@@ -51,7 +51,7 @@ def is_request_id(text: object) -> bool:
 
 def parse(name: str, payloads: str) -> Attempted:
     """Read a signal's payloads, given as a JSON array."""
-    if name != "approve" and name != "deny" and name != "answer":
+    if (verb := next((verb for verb in get_args(Verb) if verb == name), None)) is None:
         raise _malformed(f"There is no signal {preview(name, 60)!r}. Use approve, deny or answer.")
     if not payloads or len(payloads) > MAX_SIGNAL_CHARACTERS:
         raise _malformed(f"A decision is limited to {MAX_SIGNAL_CHARACTERS:,} characters of JSON.")
@@ -67,7 +67,7 @@ def parse(name: str, payloads: str) -> Attempted:
         raise _malformed("`request`, `by` and `id` must each be one short line of printable text.")
     if name == "answer" and not (body.text or "").strip():
         raise _malformed("The answer is empty. Give it as `text`.")
-    return Attempted(name, body.model_copy(update={"by": body.by.strip()}))
+    return Attempted(verb, body.model_copy(update={"by": body.by.strip()}))
 
 
 def judge(attempted: Attempted, opened: RequestOpened, closed: RequestClosed | None) -> None:

@@ -64,6 +64,8 @@ def arguments(database: Path, port: int, ui_port: int) -> list[str]:
         f"--search-attribute={WAITING_ATTRIBUTE}=Bool",
         "--dynamic-config-value=system.enableActivityEagerExecution=true",
         "--dynamic-config-value=history.transferProcessorMaxPollRPS=1000",
+        # Deleting a history waits for this, and `signoff erase` should not take minutes.
+        '--dynamic-config-value=history.transferProcessorUpdateAckInterval="2s"',
         "--dynamic-config-value=frontend.enableServerVersionCheck=false",
     ]
 

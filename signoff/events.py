@@ -107,6 +107,8 @@ class RequestOpened(_Event):
     for_user: bool = False
     """A question or a confirmation, which the run's own user decides."""
     expires_at: datetime | None = None
+    model: str | None = None
+    """The model that proposed the call."""
 
 
 class RequestClosed(_Event):

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing, suppress
 from typing import Any, TypeVar, overload
 from urllib.parse import quote
@@ -30,6 +30,7 @@ from signoff.store.database import through_outages
 from signoff.store.transaction import unknown_run
 from signoff.text import to_json
 
+T = TypeVar("T")
 Output = TypeVar("Output", bound=BaseModel)
 
 _UNTAKEN_SECONDS = 4
@@ -58,7 +59,7 @@ class Run:
     async def events(self, after: int = 0) -> AsyncGenerator[Event, None]:
         """Replay the events whose `seq` is above `after`, then follow the run to its end."""
         after = min(after, _LAST_SEQ)
-        if not await through_outages()(self._store.read, runs.find, self.id):
+        if not await self._read(runs.find, self.id):
             await self._stored()
         with self._store.changes.subscribe(self.id) as changed:
             watcher = asyncio.create_task(self._watch_workflow())
@@ -66,9 +67,7 @@ class Run:
             try:
                 while True:
                     changed.clear()
-                    row, batch = await through_outages()(
-                        self._store.read, runs.events_after, self.id, after
-                    )
+                    row, batch = await self._read(runs.events_after, self.id, after)
                     for event in batch:
                         yield event
                         if event.type == "run_finished":
@@ -89,13 +88,11 @@ class Run:
     async def result(self, output: type[Output]) -> Output: ...
     async def result(self, output: type[BaseModel] | None = None) -> Any:
         """Wait for the output, or raise `RunFailed`. `output` is the type of a typed one."""
-        row = await through_outages()(self._store.read, runs.find, self.id)
+        row = await self._read(runs.find, self.id)
         async with aclosing(self.events(row.last_seq - 1 if row else 0)) as events:
             async for _ in events:
                 pass
-        finished = await through_outages()(
-            self._store.read, lambda db: runs.last_event(db, runs.find(db, self.id))
-        )
+        finished = await self._read(lambda db: runs.last_event(db, runs.get(db, self.id)))
         if finished.error:
             raise RunFailed(finished.error.code, finished.error.message)
         output = output or self._output
@@ -131,6 +128,9 @@ class Run:
     async def acknowledge(self, seq: int) -> None:
         """Record that a reader has everything up to `seq`. It shows in `status().positions`."""
         await self._store.write(self.id, runs.acknowledge, seq)
+
+    async def _read(self, query: Callable[..., T], *args: Any) -> T:
+        return await through_outages(lambda: self._store.read(query, *args))
 
     async def _stored(self) -> Row:
         """The run's row. One started straight in Temporal has none until a worker takes it."""

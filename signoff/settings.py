@@ -3,11 +3,17 @@
 import os
 from pathlib import Path
 
+from signoff.errors import SignoffError
+
 
 def home() -> Path:
     """The folder for all local state, created if missing."""
     path = Path(os.environ.get("SIGNOFF_HOME") or "~/.signoff").expanduser().absolute()
-    path.mkdir(mode=0o700, parents=True, exist_ok=True)
+    try:
+        path.mkdir(mode=0o700, parents=True, exist_ok=True)
+    except OSError as error:
+        message = f"Cannot use {path} as a folder ({error.strerror}). Set SIGNOFF_HOME to one."
+        raise SignoffError("invalid_home", message) from None
     return path
 
 

@@ -1,7 +1,7 @@
 """The run's activities: their options and labels, and holding them back when the run must stop."""
 
 from datetime import timedelta
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from temporalio import workflow
 from temporalio.common import RetryPolicy
@@ -30,6 +30,8 @@ from signoff.payloads import (
 from .inbox import Inbox
 
 T = TypeVar("T")
+
+_TOOL_OUTCOME = cast(type[Finished | Paused | Delegated], Finished | Paused | Delegated)
 
 _HISTORY_EVENTS = 2000
 _MOST_IN_FLIGHT = 100
@@ -71,10 +73,7 @@ class Steps:
 
     async def run_tool(self, call: Call) -> Finished | Paused | Delegated:
         await self._wait_for_leave()
-        outcomes: Any = Finished | Paused | Delegated
-        outcome: Finished | Paused | Delegated
-        outcome = await self._run("run_tool", call, outcomes, code_span(call.tool), finishes=True)
-        return outcome
+        return await self._run("run_tool", call, _TOOL_OUTCOME, code_span(call.tool), finishes=True)
 
     async def end_sub_agent(self, call: Call, ending: Ending) -> Finished:
         await self._wait_for_leave()

@@ -63,7 +63,7 @@ def finished(call: Row) -> Finished:
     return Finished(call.status, call.preview, call.final)
 
 
-def change(tx: RunTx, call: Row, version: int, **changes: Any) -> None:
+def change(tx: RunTx, /, call: Row, version: int, **changes: Any) -> None:
     """Change a call that is still at `version`, and move it to the next."""
     tx.require_running()
     if not tx.update(calls, {"key": call.key, "version": version}, version=version + 1, **changes):

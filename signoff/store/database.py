@@ -1,13 +1,13 @@
 """The store's front door: runs a function in a transaction, on a thread."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import asynccontextmanager
 from typing import Concatenate, ParamSpec, Self, TypeVar
 
 import sqlalchemy as sql
-from tenacity import AsyncRetrying, retry_if_exception_type, wait_exponential
+from tenacity import retry, retry_if_exception_type, wait_exponential
 
 from signoff.errors import SignoffError, StoreUnavailable
 from signoff.store import engine
@@ -100,11 +100,7 @@ class Store:
             raise SignoffError("store_error", message) from error
 
 
-def through_outages() -> AsyncRetrying:
-    """For the two callers that Temporal cannot retry: a reader, and whoever holds a tool's result.
-
-    Use as `await through_outages()(store.read, ...)`.
-    """
-    return AsyncRetrying(
-        retry=retry_if_exception_type(StoreUnavailable), wait=wait_exponential(0.1, max=2)
-    )
+@retry(retry=retry_if_exception_type(StoreUnavailable), wait=wait_exponential(0.1, max=2))
+async def through_outages(operation: Callable[[], Awaitable[T]]) -> T:
+    """For the callers that Temporal cannot retry: a reader, and whoever holds a tool's result."""
+    return await operation()

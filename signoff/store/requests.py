@@ -29,11 +29,12 @@ class NewRequest:
 
 
 def open(
-    tx: RunTx, call: Row, version: int, new: NewRequest, announced: bool, **call_changes: Any
+    tx: RunTx, /, call: Row, version: int, new: NewRequest, announced: bool, **call_changes: Any
 ) -> RequestOpened:
     calls.change(tx, call, version, **call_changes)
     number = len(tx.all(requests, call=call.key)) + 1
     code = base64.b32encode(hashlib.sha256(f"{call.key}#{number}".encode()).digest())
+    turn = tx.one(tables.turns, run=call.run, parent=call.parent, turn=call.turn)
     opened = tx.emit(
         RequestOpened,
         call,
@@ -48,6 +49,7 @@ def open(
         approvers=new.approvers,
         for_user=new.for_user,
         expires_at=datetime.now(UTC) + timedelta(seconds=new.seconds) if new.seconds else None,
+        model=turn.attempts[-1]["model"],
     )
     tries = tx.one(tables.calls, key=call.key).tries
     row = {"id": opened.request, "run": tx.run.id, "call": call.key, "tries": tries}
@@ -66,6 +68,7 @@ def find(db: Db, request: str) -> Row | None:
 
 def close(
     tx: RunTx,
+    /,
     request: str,
     decision: Decision,
     *,

@@ -153,10 +153,9 @@ def acknowledge(tx: RunTx, seq: int) -> None:
     tx.run.acknowledged = max(tx.run.acknowledged, min(seq, tx.run.last_seq))
 
 
-def page(db: Db, before: str | None, limit: int, **where: str) -> Sequence[Row]:
+def page(db: Db, /, before: str | None, limit: int, **where: str) -> Sequence[Row]:
     """Runs, newest first, that started before the run `before`."""
     query = runs.select().filter_by(**where).order_by(runs.c.serial.desc()).limit(limit)
     if before is not None:
-        end = sql.select(runs.c.serial).where(runs.c.id == before).correlate(None)
-        query = query.where(runs.c.serial < end.scalar_subquery())
+        query = query.where(runs.c.serial < get(db, before).serial)
     return db.execute(query).all()

@@ -81,7 +81,7 @@ def kept_draft(db: Db, run: str) -> str:
     return draft(db, row)[0] if row and row.replied is None else ""
 
 
-def append(tx: RunTx, held: Lease, deltas: Sequence[Delta], **changes: Any) -> None:
+def append(tx: RunTx, /, held: Lease, deltas: Sequence[Delta], **changes: Any) -> None:
     """Store deltas, and any changes to the turn, if the lease still holds."""
     tx.require_running()
     where = _where(tx, held.turn) | {"epoch": held.epoch}
