@@ -3,8 +3,9 @@
 from collections import Counter
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import AsyncExitStack, aclosing, asynccontextmanager
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+from signoff import otel
 from signoff.agent import Agent
 from signoff.backend import Backend
 from signoff.errors import SignoffError
@@ -17,6 +18,9 @@ from .host import Host, toolsets, with_sub_agents
 from .lifecycle import Lifecycle
 from .model import ModelCalls
 
+if TYPE_CHECKING:
+    from .tracing import Tracing
+
 
 class Hosting:
     """The activities exist before `open`, because a Temporal worker wants them when it is built."""
@@ -27,6 +31,7 @@ class Hosting:
         self._agents = [agents] if isinstance(agents, Agent) else list(agents)
         _check(self._agents)
         self._host = Host({agent.name: agent for agent in self._agents}, deps, middleware)
+        self.tracing = _tracing(self._host)
         self._endpoints = Endpoints()
         lifecycle, decisions = Lifecycle(self._host), Decisions(self._host)
         self.activities: list[Callable[..., Any]] = [
@@ -43,11 +48,24 @@ class Hosting:
     async def open(self, backend: Backend) -> AsyncIterator[None]:
         self._host.backend = backend
         async with aclosing(self._endpoints), AsyncExitStack() as stack:
+            for tracing in self.tracing:
+                await stack.enter_async_context(tracing.open())
             for toolset in toolsets(self._agents):
                 await stack.enter_async_context(toolset)
             for agent in with_sub_agents(self._agents):
                 await agent.all_tools()  # Fails now if a toolset repeats a tool's name.
             yield
+
+
+def _tracing(host: Host) -> list["Tracing"]:
+    """The worker's interceptor, if tracing is on."""
+    if not (choice := otel.choice()):
+        return []
+    from .tracing import Tracing
+
+    tracing = Tracing(choice, host)
+    host.middleware = [*host.middleware, tracing.calls]
+    return [tracing]
 
 
 def _check(agents: list[Agent]) -> None:

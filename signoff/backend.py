@@ -14,7 +14,7 @@ from temporalio.envconfig import ClientConfig
 from temporalio.exceptions import WorkflowAlreadyStartedError
 from temporalio.service import RPCError, RPCStatusCode
 
-from signoff import embedded, settings
+from signoff import embedded, otel, settings
 from signoff.errors import SignoffError, TemporalUnavailable
 from signoff.events import RunFinished
 from signoff.inputs import RunInput
@@ -110,6 +110,7 @@ async def open_backend(
     if temporal is None:
         temporal, embedded_ui = await _connect()
         ui = ui or embedded_ui
+    temporal = otel.propagating(temporal)
     with talking_to_temporal(temporal):
         namespace = await temporal.workflow_service.describe_namespace(
             DescribeNamespaceRequest(namespace=temporal.namespace), retry=True, timeout=RPC_TIMEOUT

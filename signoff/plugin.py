@@ -8,6 +8,7 @@ from temporalio.plugin import SimplePlugin
 from temporalio.worker import Worker, WorkerConfig, WorkflowRunner
 from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner
 
+from signoff import otel
 from signoff.activities.hosting import Hosting
 from signoff.agent import Agent
 from signoff.backend import open_backend
@@ -39,6 +40,9 @@ class SignoffPlugin(SimplePlugin):
     def configure_worker(self, config: WorkerConfig) -> WorkerConfig:
         given = config.get("max_heartbeat_throttle_interval", HEARTBEAT_INTERVAL)
         config["max_heartbeat_throttle_interval"] = min(given, HEARTBEAT_INTERVAL)
+        own = config.get("interceptors", [])
+        present = [*config["client"].config(active_config=True)["interceptors"], *own]
+        config["interceptors"] = [*own, *otel.propagators(present), *self._hosting.tracing]
         return super().configure_worker(config)
 
     async def run_worker(self, worker: Worker, next: Callable[[Worker], Awaitable[None]]) -> None:

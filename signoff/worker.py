@@ -59,6 +59,7 @@ class Worker:
                 task_queue=backend.task_queue,
                 workflows=WORKFLOWS,
                 activities=self._hosting.activities,
+                interceptors=self._hosting.tracing,
                 max_concurrent_activities=self._max_concurrent_steps,
                 graceful_shutdown_timeout=self._drain,
                 # The SDK would hold heartbeats back for seconds, and cancels come with them.
