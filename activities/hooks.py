@@ -39,7 +39,11 @@ def failing_the_run() -> Iterator[None]:
 async def harmless(layer: Middleware) -> AsyncIterator[None]:
     try:
         yield
-    except Exception:
+    except (Exception, SystemExit, asyncio.CancelledError) as error:
+        # A hook that awaits a cancelled task of its own raises the same as a cancelled step.
+        task = asyncio.current_task()
+        if isinstance(error, asyncio.CancelledError) and task and task.cancelling():
+            raise
         log.exception("%s failed, and the run goes on", type(layer).__name__)
 
 

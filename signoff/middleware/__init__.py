@@ -2,6 +2,8 @@
 
 from signoff.context import RunContext
 from signoff.middleware.base import Middleware, ModelContext, Observation
+from signoff.middleware.shorten import ShortenToolResults
+from signoff.middleware.summarise import SummariseHistory
 from signoff.model import ModelRequest, Reply, ToolCall, Usage
 
 __all__ = [
@@ -11,6 +13,8 @@ __all__ = [
     "Observation",
     "Reply",
     "RunContext",
+    "ShortenToolResults",
+    "SummariseHistory",
     "ToolCall",
     "Usage",
 ]

@@ -1,5 +1,6 @@
 """The hooks, in the order that they run."""
 
+import difflib
 import inspect
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -47,10 +48,15 @@ class Middleware:
     """
 
     def __init_subclass__(cls) -> None:
-        for name, hook in vars(cls).items():
-            is_hook = not name.startswith("_") and hasattr(Middleware, name)
-            if is_hook and not inspect.iscoroutinefunction(hook):
+        hooks = [name for name in vars(Middleware) if not name.startswith("_")]
+        for name, method in vars(cls).items():
+            if name in hooks and not inspect.iscoroutinefunction(method):
                 raise TypeError(f"{cls.__name__}.{name} must be `async def`.")
+            # A check in a misnamed hook would silently never run.
+            looks_like_one = name.startswith(("before_", "around_", "after_"))
+            if looks_like_one and name not in hooks and inspect.isfunction(method):
+                (nearest,) = difflib.get_close_matches(name, hooks, 1, 0)
+                raise TypeError(f"{cls.__name__}.{name} is not a hook. Did you mean {nearest}?")
 
     async def before_run(self, ctx: RunContext, input: Sequence[Message]) -> None:
         """Raise `Blocked` to fail the run before its first model call."""
