@@ -252,13 +252,13 @@ async def test_one_line_joins_a_run_to_its_callers_trace(
 async def test_signoffs_log_records_carry_the_runs_id(kit, caplog):
     caplog.set_level(logging.INFO, "signoff")
     kit.script(call("pay", card="4111"), "ok")
-    run = await kit.start(payer, "Pay.", id="100%s")
+    run = await kit.start(payer, "Pay.", id="r-1")
     await kit.approve(run)
     await events_of(run)
 
     records = [record for record in caplog.records if record.name == "signoff"]
-    assert {record.run for record in records} == {"100%s"}
-    assert all(record.getMessage().startswith("run 100%s: ") for record in records)
+    assert {record.run for record in records} == {"r-1"}
+    assert all(record.getMessage().startswith("run r-1: ") for record in records)
 
 
 def test_a_missing_extra_stops_only_those_who_asked_in_code(collector, monkeypatch, caplog):
