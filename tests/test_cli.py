@@ -115,7 +115,7 @@ async def test_a_script_starts_decides_and_reads_a_run_as_pure_json(site, id, cl
 async def test_a_narrow_terminal_shows_all_arguments_and_a_command_that_works(
     site, id, clerk, paid
 ):
-    await clerk(call("pay", amount=680, memo="Z" * 500 + "Q"), "Done.")
+    await clerk(call("pay", amount=680, memo="Z" * 500 + "Q"), "Done.", name="stand-in")
     run, _ = await parked(site, id=f"-Ann's ${id}")
 
     shown = (await signoff(site, "pending", COLUMNS="30")).stdout
@@ -123,6 +123,7 @@ async def test_a_narrow_terminal_shows_all_arguments_and_a_command_that_works(
     approved = await signoff(site, *shlex.split(command)[1:], LOGNAME="bob")
 
     assert "Z" * 500 + "Q" in re.sub(r"[\s│]", "", shown)
+    assert "stand-in" in shown
     assert "as bob: accepted" in approved.stdout
     assert (await run.result(), paid) == ("Done.", [680])
 
@@ -300,6 +301,20 @@ async def test_a_prompt_gives_way_to_another_decision_and_ctrl_c_leaves_the_run(
     assert f"Come back with: signoff watch {id}" in terminal.screen
     assert "Traceback" not in terminal.screen
     assert ((await site.client.run(id).status()).status, paid) == ("waiting", [2])
+
+
+async def test_with_two_requests_open_each_prompt_follows_its_own_panel(site, clerk, paid):
+    await clerk([call("pay", amount=111), call("pay", amount=222)], "Done.")
+    with Terminal(site.env, *PAY) as terminal:
+        await terminal.expect("bob>")
+        shown = int(re.findall(r"amount +(\d+)", terminal.screen)[-1])
+        await terminal.reply("", "a\r")
+        await terminal.expect("approved by bob")
+        await terminal.reply("bob>", "d\r")
+        await terminal.reply("comment", "\r")
+        assert await terminal.exit_status() == 0
+
+    assert paid == [shown]
 
 
 async def test_chat_comes_back_to_an_open_request_and_keeps_the_conversation(site, clerk, paid):

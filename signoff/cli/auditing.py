@@ -5,8 +5,8 @@ from datetime import datetime
 from typing import Any
 
 from signoff.cli.connection import connected
-from signoff.cli.terminal import emit, literal, moment, say
-from signoff.cli.view import signature, speaker
+from signoff.cli.terminal import emit, literal, moment, say, speaker
+from signoff.cli.view import signature
 from signoff.client import Client
 from signoff.text import text_of
 

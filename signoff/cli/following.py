@@ -82,7 +82,7 @@ class _Prompts:
         while True:
             request = await self._waiting.get()
             if self._prompt and await self._is_open(request):
-                with self._view.held():
+                with self._view.prompting(request):
                     await self._ask(self._prompt, request)
                 self._view.show_status()
 

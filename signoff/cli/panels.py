@@ -4,7 +4,7 @@ from rich.console import Group, RenderableType
 from rich.panel import Panel
 from rich.table import Column, Table
 
-from signoff.cli.terminal import command, draw, literal, moment, out, say, text
+from signoff.cli.terminal import command, draw, literal, moment, out, say, speaker, text
 from signoff.decisions import VERBS
 from signoff.events import RequestOpened
 
@@ -12,14 +12,16 @@ _WIDEST = 88
 _TITLES = {"approval": "Approval needed", "question": "Question", "outcome": "Outcome in doubt"}
 
 
-def show_request(request: RequestOpened, speaker: str | None = None) -> None:
-    """`speaker` names the agent that made the call."""
-    body: list[RenderableType] = [text((request.question or request.summary, "bold"))]
+def show_request(request: RequestOpened) -> None:
+    heading = request.question or request.summary
+    if request.kind == "approval" and heading.startswith(f"{request.tool}("):
+        heading = request.tool  # The default summary only repeats the arguments.
+    body: list[RenderableType] = [text((heading, "bold"))]
     if request.kind != "question" and request.arguments:
         body += ["", _grid({name: literal(value) for name, value in request.arguments.items()})]
     restricted = request.approvers is not None and not request.for_user
     facts = [
-        f"{request.tool}, called by {speaker or ' > '.join(request.path)}",
+        f"{request.tool}, called by {speaker(request.path, request.model)}",
         request.user and f"for {request.user}",
         restricted and f"open to {', '.join(request.approvers or ['nobody'])}",
         request.expires_at and f"expires {moment(request.expires_at)}",

@@ -14,7 +14,6 @@ from signoff.cli.terminal import complain, inert, literal, say
 from signoff.client import Client
 from signoff.errors import RequestRefused, SignoffError
 from signoff.events import RequestOpened
-from signoff.text import preview
 
 _CHOICES = {
     "approval": ("approve", "edit", "deny", "leave it waiting"),
@@ -63,7 +62,7 @@ async def choose(request: RequestOpened, name: str) -> Decision | None:
     """None leaves the request waiting."""
     try:
         if request.kind == "question":
-            say((f"? {preview(request.question or '')}", "yellow"), (" (Enter skips)", "dim"))
+            say(("Type the answer. An empty line leaves it waiting.", "yellow"))
             text = await read_line(f"{name}> ")
             return Answer(text) if text else None
         match await _pick(request, name):
@@ -86,9 +85,8 @@ async def _pick(request: RequestOpened, name: str) -> str:
     choices = _CHOICES[request.kind]
     words = {word: choice[0] for choice in choices for word in (choice[0], choice.split()[0])}
     words |= _SYNONYMS
-    say((f"? {preview(request.summary)}", "yellow"), (f"  {request.request}", "dim"))
     while True:
-        say("  " + "  ".join(f"[{choice[0]}]{choice[1:]}" for choice in choices))
+        say(("  ".join(f"[{choice[0]}]{choice[1:]}" for choice in choices), "yellow"))
         if letter := words.get((await read_line(f"{name}> ")).lower()):
             return letter
 

@@ -86,6 +86,10 @@ def literal(value: Any) -> str:
     return json.dumps(value, ensure_ascii=False)
 
 
+def speaker(path: list[str], model: str | None) -> str:
+    return " > ".join(path) + (" (scripted stand-in)" if model == "stand-in" else "")
+
+
 def moment(at: datetime) -> str:
     return f"{at.astimezone():%Y-%m-%d %H:%M:%S}"
 

@@ -10,7 +10,18 @@ from rich.spinner import Spinner
 
 from signoff import events
 from signoff.cli.panels import show_request
-from signoff.cli.terminal import Part, complain, err, glimpse, literal, note, out, say, text
+from signoff.cli.terminal import (
+    Part,
+    complain,
+    err,
+    glimpse,
+    literal,
+    note,
+    out,
+    say,
+    speaker,
+    text,
+)
 from signoff.text import preview, text_of
 
 _MARKS = {
@@ -20,10 +31,6 @@ _MARKS = {
     "denied": ("⊘", "red"),
     "unknown": ("?", "yellow"),
 }
-
-
-def speaker(path: list[str], model: str | None) -> str:
-    return " > ".join(path) + (" (scripted stand-in)" if model == "stand-in" else "")
 
 
 def signature(tool: str, arguments: Any) -> str:
@@ -40,7 +47,7 @@ class View:
         self._streaming: str | None = None
         self._streamed = False
         self._last_words: str | None = None
-        self._speakers: dict[str | None, str] = {}
+        self._last_panel: str | None = None
         self._running: dict[str, str] = {}
         self._open: set[str] = set()
         self._held: list[events.Event] | None = None
@@ -62,9 +69,12 @@ class View:
             self.show_status()
 
     @contextmanager
-    def held(self) -> Iterator[None]:
+    def prompting(self, request: events.RequestOpened) -> Iterator[None]:
         """Lend the terminal to a prompt. Events that come meanwhile are shown after it."""
         self.clear()
+        # A person takes a prompt to be about the panel just above it.
+        if self._last_panel != request.request:
+            self._panel(request)
         waiting: list[events.Event] = []
         self._held = waiting
         try:
@@ -84,9 +94,9 @@ class View:
     def show_status(self) -> None:
         if self._streaming or self._status or not (out.is_terminal and err.is_terminal):
             return
-        doing = ", ".join(self._running.values()) or (
-            "waiting for a decision" if self._open else "waiting for the agent"
-        )
+        doing = "waiting for a decision" if self._open else "waiting for the agent"
+        if self._running:
+            doing = f"running {', '.join(self._running.values())}"
         spinner = Spinner("dots", text((preview(doing, 60), "dim")))
         self._status = Live(spinner, console=err, transient=True, redirect_stdout=False)
         self._status.start(refresh=True)
@@ -112,7 +122,7 @@ class View:
             case events.Message():
                 self._message(event)
             case events.ToolStarted():
-                self._running[event.key] = f"running {event.tool}"
+                self._running[event.key] = event.tool
                 self.clear()
                 glimpse((f"→ {preview(signature(event.tool, event.arguments))}", "dim"))
             case events.ToolFinished():
@@ -121,8 +131,7 @@ class View:
             case events.RequestOpened():
                 self._running.pop(event.key, None)
                 self._open.add(event.request)
-                self.clear()
-                show_request(event, self._speakers.get(event.parent))
+                self._panel(event)
             case events.RequestClosed():
                 which = "" if self._open == {event.request} else f"  {event.request}"
                 self._open.discard(event.request)
@@ -133,6 +142,11 @@ class View:
     def _line(self, *parts: Part) -> None:
         self.clear()
         say(*parts)
+
+    def _panel(self, request: events.RequestOpened) -> None:
+        self.clear()
+        self._last_panel = request.request
+        show_request(request)
 
     def _stream(self, delta: events.TextDelta | events.ReasoningDelta) -> None:
         thinking = delta.type == "reasoning_delta"
@@ -147,7 +161,7 @@ class View:
 
     def _message(self, message: events.Message) -> None:
         self.clear()
-        name = self._speakers[message.parent] = speaker(message.path, message.model)
+        name = speaker(message.path, message.model)
         root = len(message.path) == 1
         if message.text.strip() and not (root and self._streamed):
             say((f"{name}: ", "bold magenta"), message.text)
