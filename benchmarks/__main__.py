@@ -16,7 +16,7 @@ from pathlib import Path
 from benchmarks import alone, compared
 from benchmarks.report import Report, setting
 from benchmarks.sizes import QUICK, Sizes
-from benchmarks.stage import ROOT, Stage, open_stage
+from benchmarks.stage import ROOT, Stage
 
 MEASURES: dict[str, Callable[[Stage, Sizes, Report], Awaitable[None]]] = {
     "latency": compared.latency,
@@ -35,7 +35,7 @@ async def take(name: str, sizes: Sizes, report: Report) -> bool:
     print(f"{name} ... ", end="", file=sys.stderr, flush=True)
     folder, started = Path(tempfile.mkdtemp(prefix=f"bench-{name}-")), time.monotonic()
     try:
-        async with asyncio.timeout(_MOST_SECONDS), open_stage(folder) as stage:
+        async with asyncio.timeout(_MOST_SECONDS), Stage(folder).open() as stage:
             await MEASURES[name](stage, sizes, report)
             report.setting["Temporal server"] = stage.server_version
     except Exception:
@@ -57,6 +57,7 @@ def main() -> int:
     for name in set(given.measures) - set(MEASURES):
         parser.error(f"{name!r} is not a measure. Choose from: {', '.join(MEASURES)}.")
     # Servers are detached, so they stop only if the stage unwinds.
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # Background jobs ignore it.
     signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
 
     sizes = replace(QUICK if given.quick else Sizes(), peers=not given.no_peers)

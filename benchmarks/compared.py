@@ -8,6 +8,8 @@ from collections.abc import Awaitable, Callable
 from contextlib import closing
 from pathlib import Path
 
+from temporalio.api.enums.v1 import EventType
+
 from benchmarks import job as jobs
 from benchmarks.report import Report, number
 from benchmarks.sizes import Sizes
@@ -138,8 +140,8 @@ async def _rounds(
 
 
 async def _activities(ours: Signoff, job: str) -> int:
-    scheduled = "activity_task_scheduled_event_attributes"
-    return sum(event.HasField(scheduled) for event in await ours.history(job))
+    scheduled = EventType.EVENT_TYPE_ACTIVITY_TASK_SCHEDULED
+    return sum(event.event_type == scheduled for event in await ours.history(job))
 
 
 def _database_bytes(path: Path) -> int:

@@ -12,6 +12,7 @@ from contextlib import AsyncExitStack, asynccontextmanager, closing, suppress
 from dataclasses import dataclass
 from functools import cache, partial
 from pathlib import Path
+from typing import Self
 
 import httpx2
 import psutil
@@ -84,10 +85,10 @@ class Signoff(OnTemporal):
 class Stage:
     """Whatever it starts ends with it. Each process logs to a file in `folder`."""
 
-    def __init__(self, folder: Path, stack: AsyncExitStack) -> None:
+    def __init__(self, folder: Path) -> None:
         self.server_version = ""
         self._folder = folder
-        self._stack = stack
+        self._stack = AsyncExitStack()
         self._port = _free_port()
         self._processes: dict[str, subprocess.Popen[bytes]] = {}
         self._env = {k: v for k, v in os.environ.items() if not k.startswith(_OWN_SETTINGS)} | {
@@ -95,6 +96,16 @@ class Stage:
             "OPENAI_API_KEY": "unused",
             "no_proxy": "127.0.0.1",
         }
+
+    @asynccontextmanager
+    async def open(self) -> AsyncIterator[Self]:
+        async with self._stack, asyncio.TaskGroup() as tasks:
+            command = [sys.executable, "-m", "benchmarks.endpoint", str(self._port)]
+            self._spawn("endpoint", command, self._env)
+            watcher = tasks.create_task(self._watch())
+            await _listening(self._port)
+            yield self
+            watcher.cancel()
 
     async def signoff(self) -> Signoff:
         temporal, env = await self._server("signoff")
@@ -168,18 +179,6 @@ class Stage:
                     raise RuntimeError(f"{name} has ended. Its log is in {self._folder}.")
 
 
-@asynccontextmanager
-async def open_stage(folder: Path) -> AsyncIterator[Stage]:
-    async with AsyncExitStack() as stack, asyncio.TaskGroup() as tasks:
-        stage = Stage(folder, stack)
-        command = [sys.executable, "-m", "benchmarks.endpoint", str(stage._port)]
-        stage._spawn("endpoint", command, stage._env)
-        watcher = tasks.create_task(stage._watch())
-        await _listening(stage._port)
-        yield stage
-        watcher.cancel()
-
-
 def pins(peer: str) -> Path:
     return ROOT / "benchmarks/contenders" / f"{peer}.txt"
 
@@ -190,8 +189,7 @@ def peer_python(peer: str) -> str:
     folder = ROOT / ".tools/bench" / peer
     python = folder / "bin/python"
     subprocess.run([UV, "venv", "-q", "--allow-existing", "-p", sys.executable, folder], check=True)
-    sync = ["pip", "sync", "-q", "--compile-bytecode", "-p", python, pins(peer)]
-    subprocess.run([UV, *sync], check=True)
+    subprocess.run([UV, "pip", "sync", "-q", "--compile", "-p", python, pins(peer)], check=True)
     return str(python)
 
 
