@@ -8,7 +8,7 @@ from signoff.store.turns import Delta
 
 T = TypeVar("T")
 
-_BATCH_SECONDS = 0.02
+_BATCH_SECONDS = 0.04
 
 
 class Draft:

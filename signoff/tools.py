@@ -42,7 +42,8 @@ class Tool:
 
     def __post_init__(self) -> None:
         check_name(self.name, "tool")
-        if not 0 < self.timeout <= (longest := LONGEST_STEP.total_seconds()):
+        longest = LONGEST_STEP.total_seconds()
+        if not 0 < self.timeout <= longest:
             raise ValueError(f"{self.name}: timeout must be above 0 and at most {longest:.0f} s.")
         if not 0 <= self.retries <= 1000:
             raise ValueError(f"{self.name}: retries must be from 0 to 1000.")

@@ -48,3 +48,4 @@ async def site(tmp_path, temporal, signoff_temporal_address, signoff_database_ur
             yield site
     finally:
         site.close()
+        print(site.logs())

@@ -47,4 +47,6 @@ class Site:
         for process in self._processes:
             process.kill()
             process.wait()
-            print(process.args[3:], process.log.read_text())
+
+    def logs(self):
+        return "\n".join(f"{each.args[3:]}\n{each.log.read_text()}" for each in self._processes)

@@ -1,0 +1,27 @@
+"""Agents for worker processes that tests kill. Their effects are lines in files."""
+
+import os
+import time
+from pathlib import Path
+
+from signoff import Agent, ToolContext, tool
+
+
+def lines(path):
+    return Path(path).read_text().splitlines() if Path(path).exists() else []
+
+
+def pay_and_hold(ctx: ToolContext, amount: int) -> str:
+    """Pay, then hold the reply back until the file `release` exists."""
+    with open("ledger", "a") as ledger:
+        print(ctx.key, os.getpid(), file=ledger)
+    while not Path("release").exists():
+        time.sleep(0.02)
+    return "Paid."
+
+
+once = tool(pay_and_hold, name="once", timeout=3600)
+keyed = tool(pay_and_hold, name="keyed", timeout=3600, idempotent=True)
+approved = tool(pay_and_hold, name="approved", approval=True)
+cashier = Agent("cashier", "cashier", tools=[approved])
+agent = Agent("agent", "", tools=[once, keyed, cashier])
