@@ -17,6 +17,7 @@ from .gate import ToolCalls
 from .host import Host, toolsets, with_sub_agents
 from .lifecycle import Lifecycle
 from .model import ModelCalls
+from .webhook import Webhook
 
 if TYPE_CHECKING:
     from .tracing import Tracing
@@ -42,6 +43,7 @@ class Hosting:
             decisions.expire,
             lifecycle.end_sub_agent,
             lifecycle.finish_run,
+            Webhook(self._host).send_webhook,
         ]
 
     @asynccontextmanager
