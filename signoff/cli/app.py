@@ -216,11 +216,56 @@ def erase(user: Annotated[str, Option(metavar="NAME", help="Whose content.")]) -
 
 
 @app.command()
-def demo() -> None:
-    """See a refund survive a crash and be paid once."""
-    from signoff.cli.demo import tell_the_story
+def serve(
+    port: Annotated[int, Option(metavar="N", min=0, max=65_535, help="0 takes a free one.")] = 8000,
+    host: Annotated[str, Option(metavar="ADDRESS", help="Where to listen.")] = "127.0.0.1",
+) -> None:
+    """Serve the HTTP API and the page, until Ctrl-C or SIGTERM."""
+    from signoff.cli import web
 
-    tell_the_story()
+    web.serve(host, port)
+
+
+@app.command()
+def token(
+    name: Annotated[str, Argument(metavar="NAME", help="Their runs' user, their decisions' by.")],
+    approver: Annotated[bool, Option("--approver", help="May decide others' requests.")] = False,
+) -> None:
+    """Print a new token for the gateway."""
+    from signoff.cli import tokens
+
+    tokens.create(name, approver)
+
+
+@app.command("tokens")
+def list_tokens(json: Json = False) -> None:
+    """List the gateway's valid tokens."""
+    from signoff.cli import tokens
+
+    tokens.show(json)
+
+
+@app.command()
+def revoke(
+    which: Annotated[str, Argument(metavar="ID|NAME", help="One token, or all of a person's.")],
+) -> None:
+    """Make a token stop working."""
+    from signoff.cli import tokens
+
+    tokens.revoke(which)
+
+
+@app.command()
+def demo(
+    web: Annotated[bool, Option("--web", help="Try the desk in a browser instead.")] = False,
+) -> None:
+    """See a refund survive a crash and be paid once."""
+    if web:
+        from signoff.cli.web import demo as play
+    else:
+        from signoff.cli.demo import tell_the_story as play
+
+    play()
 
 
 @app.command()

@@ -1,0 +1,220 @@
+"""The routes under /api."""
+
+import hashlib
+from typing import Annotated
+from urllib.parse import unquote
+
+from fastapi import APIRouter, Depends, Header, Query, Response
+from fastapi.security import HTTPBearer
+from pydantic import AfterValidator
+
+from signoff.errors import SignoffError
+from signoff.events import RequestOpened
+from signoff.model import Message
+from signoff.status import RunSummary
+from signoff.text import to_json
+from signoff.web import access, queries, shapes
+from signoff.web.gateway import GuardedRoute, TheCaller, TheGateway
+from signoff.web.paging import Page
+from signoff.web.stream import EventStream
+
+router = APIRouter(
+    prefix="/api",
+    route_class=GuardedRoute,
+    dependencies=[Depends(HTTPBearer(auto_error=False))],  # For the OpenAPI document.
+    responses={"default": {"model": shapes.Failure, "description": "An error"}},
+)
+
+# Paths are matched still encoded, so that a "/" in an id cannot pass for part of a route.
+Id = Annotated[str, AfterValidator(unquote)]
+Count = Annotated[int, Query(ge=0)]
+
+
+@router.get("/me")
+async def who_am_i(caller: TheCaller) -> shapes.Me:
+    return shapes.Me(name=caller.name, approver=caller.approver)
+
+
+# Runs
+
+
+@router.post("/runs")
+async def start_run(
+    gateway: TheGateway,
+    caller: TheCaller,
+    new: shapes.NewRun,
+    idempotency_key: Annotated[str | None, Header()] = None,
+) -> shapes.RunRef:
+    """Start a run as the token's user. The same `Idempotency-Key` again starts nothing."""
+    # A caller who chose the id itself could take one that another user or workflow needs.
+    digest = hashlib.sha256(to_json([caller.name, idempotency_key]).encode()).hexdigest()
+    try:
+        run = await gateway.client.start(
+            new.agent,
+            new.model_dump()["input"],
+            id=f"run-{digest[:20]}" if idempotency_key else None,
+            session=new.session,
+            user=caller.name,
+            values=gateway.default_values(new.agent, caller.name) | (new.values or {}),
+        )
+    except SignoffError as error:
+        if error.code == "session_forbidden":
+            raise access.missing("session", str(new.session)) from None
+        raise
+    return shapes.RunRef(run=run.id)
+
+
+@router.get("/runs")
+async def list_runs(
+    gateway: TheGateway,
+    caller: TheCaller,
+    page: Page,
+    session: str | None = None,
+    before: str | None = None,
+) -> list[RunSummary]:
+    """Your own runs, newest first."""
+    if before is not None:
+        await gateway.store.read(access.readable_run, caller, before)
+    found = await gateway.client.runs(
+        user=caller.name, session=session, before=before, limit=page.wanted
+    )
+    return page.of(found, lambda last: {"before": last.run})
+
+
+@router.get("/runs/{run}")
+async def get_run(gateway: TheGateway, caller: TheCaller, run: Id) -> shapes.RunDetail:
+    await gateway.store.read(access.readable_run, caller, run)
+    handle = gateway.client.run(run)
+    return shapes.RunDetail(**dict(await handle.status()), url=handle.url)
+
+
+@router.get(
+    "/runs/{run}/events",
+    response_class=Response,
+    responses={200: {"content": {EventStream.media_type: {}}}},
+)
+async def follow_run(
+    gateway: TheGateway,
+    caller: TheCaller,
+    run: Id,
+    after: Count = 0,
+    last_event_id: Annotated[int | None, Header(ge=0)] = None,
+) -> Response:
+    """Server-sent events to the run's end. `Last-Event-ID` overrides `after`, and acknowledges."""
+    await gateway.store.read(access.readable_run, caller, run)
+    handle = gateway.client.run(run)
+    if last_event_id is not None:
+        await handle.acknowledge(after := last_event_id)
+    return EventStream(gateway, caller, handle, after)
+
+
+@router.post("/runs/{run}/acknowledge")
+async def acknowledge_events(
+    gateway: TheGateway, caller: TheCaller, run: Id, body: shapes.Acknowledge
+) -> shapes.RunRef:
+    """Say that you have every event up to `seq`. It shows in the run's `positions`."""
+    await gateway.store.read(access.readable_run, caller, run)
+    await gateway.client.run(run).acknowledge(body.seq)
+    return shapes.RunRef(run=run)
+
+
+@router.post("/runs/{run}/cancel")
+async def cancel_run(gateway: TheGateway, caller: TheCaller, run: Id) -> shapes.RunRef:
+    """Ask your run to stop. A write that has started finishes first."""
+    await gateway.store.read(access.own_run, caller, run)
+    await gateway.client.run(run).cancel()
+    return shapes.RunRef(run=run)
+
+
+@router.post("/runs/{run}/continue")
+async def continue_run(gateway: TheGateway, caller: TheCaller, run: Id) -> shapes.RunRef:
+    """Start a run that picks up where your failed or cancelled one ended."""
+    await gateway.store.read(access.own_run, caller, run)
+    return shapes.RunRef(run=(await gateway.client.continue_run(run)).id)
+
+
+# Sessions
+
+
+@router.get("/sessions")
+async def list_sessions(
+    gateway: TheGateway, caller: TheCaller, page: Page, before: str | None = None
+) -> list[shapes.Session]:
+    """Your own sessions, last used first."""
+    end = await gateway.store.read(access.own_session, caller, before) if before else None
+    found = await gateway.store.read(queries.sessions, caller.name, end, page.wanted)
+    return page.of(found, lambda last: {"before": last.session})
+
+
+@router.get("/sessions/{session}/messages")
+async def list_messages(
+    gateway: TheGateway, caller: TheCaller, page: Page, session: Id, offset: Count = 0
+) -> list[Message]:
+    """A session's transcript, as OpenAI-style messages."""
+    await gateway.store.read(access.own_session, caller, session)
+    return page.sliced(await gateway.client.messages(session), offset)
+
+
+# Requests
+
+
+@router.get("/requests")
+async def list_requests(
+    gateway: TheGateway, caller: TheCaller, page: Page, after: str | None = None
+) -> list[RequestOpened]:
+    """The open requests that you may decide, oldest first."""
+    if after is not None:
+        await gateway.store.read(access.readable_request, caller, after)
+    user = None if caller.approver else caller.name
+    found: list[RequestOpened] = []
+    while len(found) < page.wanted:
+        batch = await gateway.client.pending(user=user, after=after, limit=page.wanted)
+        found += filter(caller.may_decide, batch)
+        if len(batch) < page.wanted:
+            break
+        after = batch[-1].request
+    return page.of(found, lambda last: {"after": last.request})
+
+
+@router.get("/requests/{request}")
+async def get_request(gateway: TheGateway, caller: TheCaller, request: Id) -> shapes.RequestDetail:
+    row = await gateway.store.read(access.readable_request, caller, request)
+    may_decide = caller.may_decide(row.opened)
+    return shapes.RequestDetail(opened=row.opened, closed=row.closed, may_decide=may_decide)
+
+
+@router.get("/requests/{request}/messages")
+async def list_messages_leading_to_request(
+    gateway: TheGateway, caller: TheCaller, page: Page, request: Id, offset: Count = 0
+) -> list[Message]:
+    """The conversation up to the reply that made the request's call. Replies name their `model`."""
+    row = await gateway.store.read(access.readable_request, caller, request)
+    return page.sliced(await gateway.store.read(queries.leading_to, row), offset)
+
+
+@router.post("/requests/{request}/approve")
+async def approve(
+    gateway: TheGateway, caller: TheCaller, request: Id, body: shapes.Approve | None = None
+) -> shapes.Decided:
+    await gateway.store.read(access.decidable_request, caller, request)
+    status = await gateway.client.approve(request, by=caller.name, **dict(body or {}))
+    return shapes.Decided(request=request, status=status)
+
+
+@router.post("/requests/{request}/deny")
+async def deny(
+    gateway: TheGateway, caller: TheCaller, request: Id, body: shapes.Deny | None = None
+) -> shapes.Decided:
+    await gateway.store.read(access.decidable_request, caller, request)
+    status = await gateway.client.deny(request, by=caller.name, **dict(body or {}))
+    return shapes.Decided(request=request, status=status)
+
+
+@router.post("/requests/{request}/answer")
+async def answer(
+    gateway: TheGateway, caller: TheCaller, request: Id, body: shapes.Answer
+) -> shapes.Decided:
+    """Answer a question, or supply the result of a call whose outcome is in doubt."""
+    await gateway.store.read(access.decidable_request, caller, request)
+    status = await gateway.client.answer(request, body.text, by=caller.name)
+    return shapes.Decided(request=request, status=status)

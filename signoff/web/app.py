@@ -1,0 +1,80 @@
+"""The ASGI application: the API, the probes and the page."""
+
+from importlib.metadata import version
+from pathlib import Path
+
+import sqlalchemy as sql
+from fastapi import APIRouter, FastAPI
+from fastapi.responses import FileResponse
+from fastapi.staticfiles import StaticFiles
+from starlette.datastructures import MutableHeaders
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest
+
+from signoff.backend import RPC_TIMEOUT, talking_to_temporal
+from signoff.web import api, errors
+from signoff.web.gateway import Gateway, TheGateway
+
+_STATIC = Path(__file__).with_name("static")
+_POLICY = (
+    "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "
+    "base-uri 'none'; form-action 'none'; frame-ancestors 'none'; "
+    "require-trusted-types-for 'script'"
+)
+
+public = APIRouter()
+
+
+@public.get("/", include_in_schema=False)
+async def page() -> FileResponse:
+    return FileResponse(_STATIC / "index.html")
+
+
+@public.get("/healthz")
+async def health() -> dict[str, str]:
+    """The process is up."""
+    return {"status": "ok"}
+
+
+@public.get("/readyz")
+async def readiness(gateway: TheGateway) -> dict[str, str]:
+    """The store and Temporal both answer."""
+    await gateway.store.read(lambda db: db.execute(sql.select(1)).one())
+    temporal = gateway.backend.temporal
+    with talking_to_temporal(temporal):
+        request = DescribeNamespaceRequest(namespace=temporal.namespace)
+        await temporal.workflow_service.describe_namespace(request, timeout=RPC_TIMEOUT)
+    return {"status": "ok"}
+
+
+def create_app(gateway: Gateway) -> ASGIApp:
+    app = FastAPI(
+        title="signoff", version=version("signoff"), redoc_url=None, redirect_slashes=False
+    )
+    app.state.gateway = gateway
+    app.include_router(api.router)
+    app.include_router(public)
+    app.mount("/static", StaticFiles(directory=_STATIC))
+    errors.install(app)
+
+    async def wrapped(scope: Scope, receive: Receive, send: Send) -> None:
+        path = scope["raw_path"].decode("latin-1")  # Still encoded: see `api.Id`.
+
+        async def send_with_headers(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                MutableHeaders(scope=message).update(_headers(path))
+            await send(message)
+
+        await app({**scope, "path": path}, receive, send_with_headers)
+
+    return wrapped
+
+
+def _headers(path: str) -> dict[str, str]:
+    return {
+        "Cache-Control": "no-cache" if path.startswith("/static/") else "no-store",
+        # Swagger UI comes from a CDN and starts from an inline script.
+        "Content-Security-Policy": "frame-ancestors 'none'" if path == "/docs" else _POLICY,
+        "Referrer-Policy": "no-referrer",
+        "X-Content-Type-Options": "nosniff",
+    }

@@ -1,0 +1,77 @@
+"""Every failure as `{"error": {"code", "message"}}`, under the status that fits it."""
+
+import logging
+from collections.abc import Mapping
+from typing import Any
+
+from fastapi import FastAPI, Request
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import JSONResponse
+from starlette.exceptions import HTTPException
+
+from signoff.errors import SignoffError
+from signoff.text import clean, cut
+
+log = logging.getLogger("signoff.gateway")
+
+_CODES = {
+    401: ["unauthorized"],
+    403: ["not_allowed"],
+    404: ["unknown_run", "unknown_session", "unknown_request"],
+    409: ["request_closed", "wrong_kind", "session_busy", "cannot_continue", "run_exists"],
+    413: ["input_too_large", "values_too_large"],
+    422: ["invalid_input", "empty_input", "malformed", "invalid_arguments", "blocked"],
+}
+_STATUS = {code: status for status, codes in _CODES.items() for code in codes}
+_OUTAGES = {
+    "store_unavailable": "The store is out of reach. Try again shortly.",
+    "temporal_unreachable": "Temporal is out of reach. Try again shortly.",
+}
+_HTTP_CODES = {404: "not_found", 405: "method_not_allowed", 413: "body_too_large"}
+_SEE_THE_LOG = "The gateway could not do that. Its log says why."
+
+
+def install(app: FastAPI) -> None:
+    app.exception_handler(SignoffError)(_ours)
+    app.exception_handler(RequestValidationError)(_invalid)
+    app.exception_handler(HTTPException)(_http)
+    app.exception_handler(Exception)(_unexpected)
+
+
+async def _ours(request: Request, error: SignoffError) -> JSONResponse:
+    if status := _STATUS.get(error.code):
+        headers = {"WWW-Authenticate": "Bearer"} if status == 401 else None
+        return _failure(status, error.code, error.message, headers)
+    # These messages name hosts and files, which are the operator's business and not the caller's.
+    log.warning("%s", error.message)
+    if error.code in _OUTAGES:
+        return _failure(503, error.code, _OUTAGES[error.code], {"Retry-After": "2"})
+    return _failure(500, error.code, _SEE_THE_LOG)
+
+
+async def _invalid(request: Request, error: RequestValidationError) -> JSONResponse:
+    # Of a union's complaints, the one that got furthest in is about what the caller meant.
+    problem = max(error.errors(), key=lambda problem: len(problem["loc"]))
+    if problem["type"] == "json_invalid":
+        return _failure(400, "invalid_json", f"The body is not JSON: {problem['ctx']['error']}.")
+    return _failure(422, "invalid_input", cut(f"{_place(problem['loc'])}: {problem['msg']}.", 500))
+
+
+async def _http(request: Request, error: HTTPException) -> JSONResponse:
+    code = _HTTP_CODES.get(error.status_code, "bad_request")
+    return _failure(error.status_code, code, error.detail, error.headers)
+
+
+async def _unexpected(request: Request, error: Exception) -> JSONResponse:
+    return _failure(500, "internal_error", _SEE_THE_LOG)
+
+
+def _place(location: tuple[Any, ...]) -> str:
+    """A field's path, less the names that pydantic gives to the members of a union."""
+    return ".".join(str(step) for step in location if step != "str" and "[" not in str(step))
+
+
+def _failure(
+    status: int, code: str, message: str, headers: Mapping[str, str] | None = None
+) -> JSONResponse:
+    return JSONResponse({"error": {"code": code, "message": clean(message)}}, status, headers)

@@ -1,0 +1,89 @@
+"""What a route is given: the gateway's connections, and a caller whose token has been checked."""
+
+import asyncio
+from collections.abc import Callable, Coroutine
+from dataclasses import dataclass, field
+from typing import Annotated, Any
+
+from fastapi import Depends, HTTPException, Request, Response
+from fastapi.routing import APIRoute
+from fastapi.security.utils import get_authorization_scheme_param
+from starlette.datastructures import MutableHeaders
+from starlette.types import Message, Receive
+
+from signoff.backend import Backend
+from signoff.client import Client
+from signoff.errors import SignoffError
+from signoff.store import Store
+from signoff.web import access
+
+MAX_BODY_BYTES = 1_000_000
+
+
+@dataclass(frozen=True)
+class Gateway:
+    backend: Backend
+    default_values: Callable[[str, str], dict[str, Any]]
+    """From an agent's name and a user's to the `values` that a run has unless it is given them."""
+    stopping: asyncio.Event = field(default_factory=asyncio.Event)
+
+    @property
+    def client(self) -> Client:
+        return Client(self.backend)
+
+    @property
+    def store(self) -> Store:
+        return self.backend.store
+
+
+class GuardedRoute(APIRoute):
+    """Checks the token first. A dependency could not: FastAPI reads the body before it runs one."""
+
+    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
+        handle = super().get_route_handler()
+
+        async def guarded(request: Request) -> Response:
+            scheme, token = get_authorization_scheme_param(request.headers.get("authorization"))
+            if scheme.lower() != "bearer" or not token:
+                raise SignoffError("unauthorized", "Send the header Authorization: Bearer TOKEN.")
+            store = (await _gateway(request)).store
+            request.state.caller = await store.read(access.authenticate, token)
+            _check_size(int(request.headers.get("content-length", 0)))
+            # Every body here is JSON, and `curl -d` calls it a form.
+            MutableHeaders(scope=request.scope)["content-type"] = "application/json"
+            return await handle(Request(request.scope, _counting(request.receive)))
+
+        return guarded
+
+
+def _counting(receive: Receive) -> Receive:
+    """A chunked body declares no length."""
+    size = 0
+
+    async def counted() -> Message:
+        nonlocal size
+        message = await receive()
+        size += len(message.get("body", b""))
+        _check_size(size)
+        return message
+
+    return counted
+
+
+def _check_size(size: int) -> None:
+    if size > MAX_BODY_BYTES:
+        raise HTTPException(413, f"A body is limited to {MAX_BODY_BYTES:,} bytes. Send less.")
+
+
+async def _gateway(request: Request) -> Gateway:
+    gateway: Gateway = request.app.state.gateway
+    return gateway
+
+
+async def _caller(request: Request) -> access.Caller:
+    caller: access.Caller = request.state.caller
+    return caller
+
+
+TheGateway = Annotated[Gateway, Depends(_gateway)]
+TheCaller = Annotated[access.Caller, Depends(_caller)]

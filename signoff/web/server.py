@@ -1,0 +1,57 @@
+"""Serving the gateway on a port."""
+
+import asyncio
+import socket
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager
+
+import uvicorn
+
+from signoff.errors import SignoffError
+from signoff.web.app import create_app
+from signoff.web.gateway import Gateway
+
+_DRAIN_SECONDS = 5  # Longer than a decision waits for its verdict.
+
+
+class _Server(uvicorn.Server):
+    @contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        """Signals are the caller's: uvicorn would wait on open streams, which never end."""
+        yield
+
+
+@asynccontextmanager
+async def serving(gateway: Gateway, host: str, port: int) -> AsyncIterator[str]:
+    """Serve for as long as the block lasts, and yield the URL. Port 0 takes any free one."""
+    config = uvicorn.Config(
+        create_app(gateway),
+        lifespan="off",
+        ws="none",
+        log_config=None,
+        log_level="warning",
+        server_header=False,
+        timeout_graceful_shutdown=_DRAIN_SECONDS,
+    )
+    server = _Server(config)
+    with _listen(host, port) as listener:
+        task = asyncio.create_task(server.serve([listener]))
+        try:
+            yield f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
+        finally:
+            gateway.stopping.set()
+            server.should_exit = True
+            await task
+
+
+def _listen(host: str, port: int) -> socket.socket:
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    try:
+        listener = socket.create_server((host, port), family=family)
+    except (OSError, TypeError) as error:
+        cause = str(getattr(error, "strerror", error)).partition(" (while")[0]
+        message = f"Cannot listen on {host}:{port}: {cause}. Choose another --host or --port."
+        raise SignoffError("cannot_listen", message) from None
+    # Accepted sockets inherit this. Without it, each small write waits 40 ms for an ACK.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener

@@ -1,0 +1,96 @@
+// Logging in, and showing the screen that the URL's fragment names.
+
+import { connection, get, token } from "./api.js";
+import { showChat } from "./chat.js";
+import { fill, form, h } from "./dom.js";
+import { showRequest } from "./inbox.js";
+import { empty, header, notice } from "./parts.js";
+import { Sidebar, brand } from "./sidebar.js";
+import { showTimeline } from "./timeline.js";
+
+const SCREENS = {
+  new: { show: showChat, section: "chat" },
+  chat: { show: showChat, section: "chat" },
+  inbox: { show: showRequest, section: "inbox" },
+  runs: { show: showTimeline },
+};
+
+/** A fragment is never sent to a server. It leaves the address bar at once, all the same. */
+function takeTokenFromLink() {
+  const given = new URLSearchParams(location.hash.slice(1)).get("token");
+  if (given === null) return false;
+  token.set(encodeURIComponent(given.trim()));
+  history.replaceState(null, "", location.pathname + location.search);
+  return true;
+}
+
+function showLogin(problem) {
+  const input = h("input", { type: "password", required: true, autocomplete: "off" });
+  const submit = () => {
+    token.set(encodeURIComponent(input.value.trim()));
+    start();
+  };
+  const login = form(
+    ".login",
+    submit,
+    h("h1", brand()),
+    h("label", "Token", input),
+    problem && notice("error", problem),
+    h("button.button.primary", "Sign in"),
+    h("p", "Whoever runs this service makes one with ", h("code", "signoff token NAME")),
+  );
+  fill(document.body, h("main.lone", login));
+  input.focus();
+}
+
+function showApp(me) {
+  const sidebar = new Sidebar(me);
+  const banner = h(".banner", { role: "status", hidden: true }, "Connection lost. Reconnecting…");
+  let [main, leaving] = [h("main"), new AbortController()];
+  connection.addEventListener("offline", () => (banner.hidden = false));
+  connection.addEventListener("online", () => (banner.hidden = true));
+  connection.addEventListener("unauthorized", () => location.reload(), { once: true });
+  fill(document.body, banner, sidebar.element, main);
+
+  async function navigate() {
+    let [, name, id] = location.hash.split("/");
+    if (!Object.hasOwn(SCREENS, name ?? "")) name = me.approver ? "inbox" : "new";
+    leaving.abort();
+    leaving = new AbortController();
+    // A new element each time, so that a slow screen cannot draw over the next one.
+    const screen = h("main", { tabindex: -1 });
+    main.replaceWith(screen);
+    main = screen;
+    if (id) screen.focus();
+    document.body.dataset.pane = id || name === "new" ? "screen" : "list";
+    sidebar.show(SCREENS[name].section);
+    const app = { me, signal: leaving.signal, refresh: () => sidebar.refresh() };
+    try {
+      await SCREENS[name].show(screen, id && decodeURIComponent(id), app);
+    } catch (error) {
+      const problem = empty("alert", "That didn't load", h("p", error.message));
+      fill(screen, header(`#/${sidebar.section}`, ""), h(".scroller", h(".column.log", problem)));
+    }
+  }
+  addEventListener("hashchange", navigate);
+  navigate();
+}
+
+async function start() {
+  if (!token.get()) return showLogin();
+  try {
+    showApp(await get("me"));
+  } catch (error) {
+    if (error.status === 401) {
+      token.clear();
+      showLogin("That token is unknown or revoked.");
+    } else {
+      fill(document.body, h("main.lone", notice("waiting", error.message)));
+      setTimeout(start, 2000);
+    }
+  }
+}
+
+addEventListener("hashchange", () => takeTokenFromLink() && location.reload());
+takeTokenFromLink();
+start();

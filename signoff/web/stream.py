@@ -1,0 +1,77 @@
+"""A run's events as server-sent events."""
+
+import asyncio
+import time
+from contextlib import aclosing
+from functools import partial
+
+from fastapi import Response
+from starlette.types import Receive, Scope, Send
+
+from signoff.events import Event
+from signoff.run import Run
+from signoff.store import tokens
+from signoff.store.database import through_outages
+from signoff.web.access import Caller
+from signoff.web.gateway import Gateway
+
+KEEP_ALIVE_SECONDS = 10.0
+TOKEN_CHECK_SECONDS = 1.0
+
+# JSON allows these unescaped, and Python's HTTP clients end a line at them.
+_LINE_BREAKS = {code: f"\\u{code:04x}" for code in (0x85, 0x2028, 0x2029)}
+
+
+class EventStream(Response):
+    """Ends when the run does, the reader leaves, its token is revoked or the gateway stops."""
+
+    media_type = "text/event-stream"
+
+    def __init__(self, gateway: Gateway, caller: Caller, run: Run, after: int) -> None:
+        self._gateway, self._caller, self._run, self._after = gateway, caller, run, after
+        self.background = None
+        self.status_code = 200
+        self.init_headers({"X-Accel-Buffering": "no"})
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        await send({"type": "http.response.start", "status": 200, "headers": self.raw_headers})
+        ends = [self._relay(send), _keep_alive(send), _left(receive), self._gateway.stopping.wait()]
+        tasks = [asyncio.create_task(end) for end in ends]
+        try:
+            done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            for task in tasks:
+                task.cancel()
+        done.pop().result()
+        await send({"type": "http.response.body"})
+
+    async def _relay(self, send: Send) -> None:
+        find_token = partial(self._gateway.store.read, tokens.find, self._caller.token)
+        checked_at = time.monotonic()
+        async with aclosing(self._run.events(self._after)) as events:
+            async for event in events:
+                # Before an event and not on a timer, so that an idle reader causes no query.
+                if time.monotonic() - checked_at > TOKEN_CHECK_SECONDS:
+                    if not await through_outages(find_token):
+                        return
+                    checked_at = time.monotonic()
+                await _write(send, _frame(event))
+
+
+def _frame(event: Event) -> str:
+    return f"id: {event.seq}\ndata: {event.model_dump_json().translate(_LINE_BREAKS)}\n\n"
+
+
+async def _keep_alive(send: Send) -> None:
+    while True:
+        await asyncio.sleep(KEEP_ALIVE_SECONDS)
+        await _write(send, ": keep-alive\n\n")
+
+
+async def _left(receive: Receive) -> None:
+    while (await receive())["type"] != "http.disconnect":
+        pass
+
+
+async def _write(send: Send, text: str) -> None:
+    await send({"type": "http.response.body", "body": text.encode(), "more_body": True})
