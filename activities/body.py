@@ -90,17 +90,17 @@ class Body:
         except (ToolError, Blocked) as error:
             # A hook cannot say that nothing happened once a write's body has run.
             if self._may_have_acted:
-                return Broke(describe(self._error or error))
+                return Broke(_raised(self._error or error))
             if isinstance(error, Blocked):
                 return Declined(results.blocked(str(error)), str(error))
             return Declined(results.tool_error(str(error), error.retry), str(error))
         except (Exception, SystemExit, BaseExceptionGroup) as error:
             log.warning("%s raised", tool.name, exc_info=True)
-            return Broke(describe(error))
+            return Broke(_raised(error))
         finally:
             self._spent = True
         if self._error and self._may_have_acted:  # Nor can it pass off a broken write as done.
-            return Broke(describe(self._error))
+            return Broke(_raised(self._error))
         return Returned(
             results.returned(value, final=tool.return_directly, wrote=not tool.read_only)
         )
@@ -120,3 +120,7 @@ class Body:
         except BaseException as error:
             self._error = error
             raise
+
+
+def _raised(error: BaseException) -> str:
+    return f"The tool raised {describe(error).rstrip('.')}."

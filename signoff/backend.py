@@ -71,7 +71,10 @@ class Backend:
         if workflow is None and not row.iterations and _age(row) < _START_GRACE_SECONDS:
             return True
         state = workflow.status.name.lower() if workflow and workflow.status else "missing"
-        message = f"The run's workflow is {state} in Temporal. To go on: signoff continue {run}"
+        cause = f"The run's workflow is {state} in Temporal"
+        if workflow and workflow.close_time and workflow.close_time.timestamp() < row.started_at:
+            cause = "Temporal already had a workflow with this id, which this store doesn't know"
+        message = f"{cause}. To go on under a new id: signoff continue {run}"
         await self.finish(run, Ending("failed", code="terminated", message=message))
         return False
 

@@ -1,5 +1,6 @@
 """Bringing a database to today's schema, with any number of processes starting at once."""
 
+import threading
 from pathlib import Path
 
 import sqlalchemy as sql
@@ -10,6 +11,9 @@ from signoff.errors import SignoffError
 REVISION = "0001"
 VERSION_TABLE = "signoff_version"
 MIGRATIONS = Path(__file__).with_name("migrations")
+
+# Alembic keeps its connection in a global, so two stores in one process must take turns.
+_ALEMBIC = threading.Lock()
 
 
 def upgrade(engine: sql.Engine) -> None:
@@ -47,4 +51,5 @@ def _migrate(connection: sql.Connection) -> None:
 
     settings = config.Config(attributes={"connection": connection})
     settings.set_main_option("script_location", str(MIGRATIONS).replace("%", "%%"))
-    command.upgrade(settings, "head")
+    with _ALEMBIC:
+        command.upgrade(settings, "head")
