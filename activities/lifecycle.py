@@ -22,13 +22,12 @@ from signoff.payloads import (
 )
 from signoff.store import Row, RunTx, calls, runs, transcripts, turns
 from signoff.text import cut, to_json
+from signoff.workflows.child import OUTPUT_IN_HISTORY
 
 from . import hooks
 from .host import Host
 from .step import current_run, log, step
 
-# JSON can spend 12 bytes on a character, and Temporal refuses a payload over 2 MB.
-_OUTPUT_IN_HISTORY = 150_000
 _RECHECK_ATTRIBUTES_SECONDS = 60
 
 
@@ -66,8 +65,8 @@ class Lifecycle:
         log.info("completed")
         output = finished.output
         text = output if isinstance(output, str) else to_json(output)
-        fits = len(text) <= _OUTPUT_IN_HISTORY
-        return Ended("completed", output if fits else cut(text, _OUTPUT_IN_HISTORY))
+        fits = len(text) <= OUTPUT_IN_HISTORY
+        return Ended("completed", output if fits else cut(text, OUTPUT_IN_HISTORY))
 
     @step
     async def end_sub_agent(self, end: EndSubAgent) -> Finished:

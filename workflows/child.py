@@ -1,17 +1,32 @@
 """An agent as one step in your own workflow."""
 
+import asyncio
 import hashlib
 import json
+from collections import Counter
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import Any, TypeVar, overload
 
 from temporalio import workflow
+from temporalio.exceptions import (
+    ApplicationError,
+    ChildWorkflowError,
+    FailureError,
+    WorkflowAlreadyStartedError,
+)
 from temporalio.workflow import ParentClosePolicy
 
 from signoff.payloads import WORKFLOW_TASK_TIMEOUT, code_span
 
 T = TypeVar("T")
 Input = str | Sequence[Mapping[str, Any]]
+
+# JSON can spend 12 bytes on a character, and Temporal refuses a payload over 2 MB. A longer output
+# is cut to this, and a note of its length then takes it past this.
+OUTPUT_IN_HISTORY = 150_000
+
+_LONGEST_PAUSE = 600
 
 
 @overload
@@ -50,33 +65,80 @@ async def run_agent(
 ) -> Any:
     """Run an agent as a child workflow and return its output. It is a run like any other.
 
-    A failed run raises Temporal's `ChildWorkflowError`, whose `cause.type` is the error's code.
+    A failed run raises Temporal's `ApplicationError`, whose `type` is the error's code.
 
     Args:
         output: The pydantic model of an agent with typed output.
-        id: The run's id. By default one is derived from your workflow's first execution and the
-            number of this call, so a reset of your workflow attaches and repeats nothing.
+        id: The run's id. An id that exists attaches, and repeats nothing. The default is derived
+            from this execution of your workflow and this call's arguments. It is the same after a
+            reset of that execution, but not after a retry or a reset of an earlier one.
         task_queue: Where the agent is hosted, if not on your workflow's own queue.
     """
     given = {"agent": agent, "input": input, "session": session, "user": user, "values": values}
-    result = await workflow.execute_child_workflow(
-        "AgentWorkflow",
-        {name: value for name, value in given.items() if value is not None},
-        id=id or _next_id(agent),
-        task_queue=task_queue,
-        task_timeout=WORKFLOW_TASK_TIMEOUT,
-        # Terminating it with its parent would cut a write short.
-        parent_close_policy=ParentClosePolicy.REQUEST_CANCEL,
-        static_summary=code_span(f"{agent}: {input}" if isinstance(input, str) else agent),
-    )
-    return output.model_validate_json(json.dumps(result)) if output else result
+    given = {name: value for name, value in given.items() if value is not None}
+    id = id or _next_id(given)
+    result = await _start_or_attach(id, given, task_queue)
+    if isinstance(result, str) and len(result) > OUTPUT_IN_HISTORY:
+        raise _failure(
+            "output_too_large",
+            f"Run {id} completed, but a workflow gets at most {OUTPUT_IN_HISTORY:,} characters "
+            "of output. Read it in an activity, with client.run(id).result().",
+        )
+    try:
+        return output.model_validate_json(json.dumps(result)) if output else result
+    except ValueError:  # Left alone, it would fail the workflow's task, again and again.
+        name = output.__name__
+        message = f"The output of run {id} is no {name}. Give {agent!r} Agent(output={name})."
+        raise _failure("invalid_output", message) from None
 
 
-def _next_id(agent: str) -> str:
+async def _start_or_attach(id: str, given: dict[str, Any], task_queue: str | None) -> Any:
+    agent, input = given["agent"], given["input"]
+    pause = 0.5
+    while True:
+        try:
+            return await workflow.execute_child_workflow(
+                "AgentWorkflow",
+                given,
+                id=id,
+                task_queue=task_queue,
+                task_timeout=WORKFLOW_TASK_TIMEOUT,
+                # Terminating it with its parent would cut a write short.
+                parent_close_policy=ParentClosePolicy.REQUEST_CANCEL,
+                static_summary=code_span(f"{agent}: {input}" if isinstance(input, str) else agent),
+            )
+        except ChildWorkflowError as error:
+            if isinstance(cause := error.cause, ApplicationError):
+                raise _failure(cause.type, cause.message) from error
+            raise
+        except WorkflowAlreadyStartedError:
+            # A workflow can await only its own child. Once the run ends, a new child of the same
+            # id finds its end in the store.
+            await _wait_for_open_run(id, pause := min(pause * 1.5, _LONGEST_PAUSE))
+
+
+async def _wait_for_open_run(id: str, seconds: float) -> None:
+    try:
+        await workflow.sleep(seconds, summary=f"Wait for {code_span(id)}")
+    except asyncio.CancelledError:
+        if workflow.cancellation_reason() is not None:
+            with suppress(FailureError):  # It has just ended.
+                await workflow.get_external_workflow_handle(id).cancel()
+        raise
+
+
+def _next_id(given: dict[str, Any]) -> str:
     # Not `workflow.uuid4()` or `run_id`: a reset changes both, and the agent would act again.
-    state = vars(workflow.instance())
-    state["_signoff_runs"] = number = state.get("_signoff_runs", 0) + 1
+    # Nor a count alone: after a reset, parallel branches may reach their calls in another order.
+    made = vars(workflow.instance()).setdefault("_signoff_calls", Counter())
     info = workflow.info()
-    origin = f"{info.first_execution_run_id} {info.continued_run_id}"
-    digest = hashlib.sha256(origin.encode()).hexdigest()[:10]
-    return f"{info.workflow_id[:100]}-{digest}-{number}-{agent}"
+    call = json.dumps(
+        [info.first_execution_run_id, info.continued_run_id, given], sort_keys=True, default=str
+    )
+    digest = hashlib.sha256(call.encode()).hexdigest()[:16]
+    made[digest] += 1
+    return f"{info.workflow_id[:100]}-{given['agent']}-{digest}-{made[digest]}"
+
+
+def _failure(code: str | None, message: str) -> ApplicationError:
+    return ApplicationError(message, type=code, non_retryable=True)

@@ -24,6 +24,7 @@ class Kit:
 
     def __init__(self, client: Client, stack: AsyncExitStack, where: dict[str, Any]) -> None:
         self.client = client
+        self.task_queue: str = where["task_queue"]
         self._stack = stack
         self._where = where
         self._worker = AsyncExitStack()
