@@ -36,3 +36,10 @@ lint: install
 .tools/bin/uv:
 	$(PYTHON) -m venv .tools
 	.tools/bin/python -m pip install --quiet --disable-pip-version-check uv
+
+# The last two take the gate and then the fence out, and pass only if the judge objects.
+.PHONY: chaos
+chaos: install
+	$(BIN)/python -m benchmarks.chaos
+	$(BIN)/python -m benchmarks.chaos --runs 60 --without gate
+	$(BIN)/python -m benchmarks.chaos --runs 300 --without fence

@@ -3,7 +3,7 @@
 import asyncio
 import functools
 import logging
-from collections.abc import Awaitable, Callable, Coroutine, MutableMapping
+from collections.abc import Awaitable, Callable, Coroutine
 from contextvars import ContextVar
 from datetime import timedelta
 from typing import Any, ParamSpec, TypeVar
@@ -21,9 +21,9 @@ T = TypeVar("T")
 
 
 class _RunLog(logging.LoggerAdapter[logging.Logger]):
-    def process(self, msg: Any, kwargs: MutableMapping[str, Any]) -> tuple[str, Any]:
+    def log(self, level: int, msg: Any, *args: Any, **kwargs: Any) -> None:
         run = current_run()
-        return f"run {run.replace('%', '%%')}: {msg}", {**kwargs, "extra": {"run": run}}
+        self.logger.log(level, f"run %s: {msg}", run, *args, extra={"run": run}, **kwargs)
 
 
 log = _RunLog(logging.getLogger("signoff"))

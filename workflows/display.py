@@ -1,6 +1,7 @@
 """What Temporal's Web UI shows of a run: its details, its state and its search attributes."""
 
 import json
+import re
 import shlex
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -56,7 +57,7 @@ class Display:
         self._show({})
 
     def timer_label(self, paused: Paused) -> str:
-        return f"Expiry of {code_span(paused.request)}"
+        return f"Expiry of {plain(paused.request)}"
 
     def state(self) -> dict[str, Any]:
         status = self._ended.status if self._ended else "waiting" if self._open else "running"
@@ -79,6 +80,11 @@ class Display:
         else:
             details = "\n\n".join(_request(paused) for _, paused in self._open.values())
         workflow.set_current_details(details or f"Agent {code_span(self._agent)} is working.")
+
+
+def plain(name: str) -> str:
+    """For labels, which the timeline shows as typed and other pages render as Markdown."""
+    return name if re.fullmatch(r"[\w/:-]{1,100}", name) else code_span(name)
 
 
 def _request(paused: Paused) -> str:

@@ -24,9 +24,9 @@ from signoff.payloads import (
     Signal,
     Turn,
     Verdict,
-    code_span,
 )
 
+from .display import plain
 from .inbox import Inbox
 
 T = TypeVar("T")
@@ -68,26 +68,26 @@ class Steps:
     async def call_model(self, turn: Turn) -> Replied:
         await self._wait_for_leave()
         step = CallModel(turn, round(self.seconds_worked(), 1))
-        label = f"{code_span('/'.join(turn.path))} turn {turn.number}"
+        label = f"{plain('/'.join(turn.path))} turn {turn.number}"
         return await self._run("call_model", step, Replied, label)
 
     async def run_tool(self, call: Call) -> Finished | Paused | Delegated:
         await self._wait_for_leave()
-        return await self._run("run_tool", call, _TOOL_OUTCOME, code_span(call.tool), finishes=True)
+        return await self._run("run_tool", call, _TOOL_OUTCOME, plain(call.tool), finishes=True)
 
     async def end_sub_agent(self, call: Call, ending: Ending) -> Finished:
         await self._wait_for_leave()
-        label = f"{code_span(call.tool)} {ending.status}"
+        label = f"{plain(call.tool)} {ending.status}"
         return await self._run("end_sub_agent", EndSubAgent(call.key, ending), Finished, label)
 
     async def decide(self, signal: Signal) -> Verdict:
         while not self._halted and self._continuing():
             await workflow.wait_condition(lambda: self._halted or not self._continuing())
-        return await self._run("decide", signal, Verdict, f"Judge {code_span(signal.name)}")
+        return await self._run("decide", signal, Verdict, f"Judge {plain(signal.name)}")
 
     async def expire(self, request: str) -> Verdict:
         await self._wait_for_leave()
-        return await self._run("expire", request, Verdict, f"Expire {code_span(request)}")
+        return await self._run("expire", request, Verdict, f"Expire {plain(request)}")
 
     async def finish(self, ending: Ending) -> Ended:
         return await self._run("finish_run", ending, Ended, f"End the run: {ending.status}")
