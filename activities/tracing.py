@@ -17,6 +17,7 @@ from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.trace import Tracer, TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor
 from opentelemetry.sdk.trace.id_generator import IdGenerator
+from opentelemetry.sdk.trace.sampling import Decision
 from opentelemetry.trace import NonRecordingSpan, Span, SpanContext, TraceFlags
 from temporalio import activity
 from temporalio.exceptions import ApplicationError
@@ -96,7 +97,8 @@ class _RunTrace:
         """Stands for the span of the root agent, or of the sub-agent behind the call `parent`."""
         context = trace.set_span_in_context(self._caller)
         sampling = self._tracer.sampler.should_sample(context, self._trace_id, "invoke_agent")
-        flags = TraceFlags(TraceFlags.SAMPLED if sampling.decision.is_sampled() else 0)
+        sampled = sampling.decision is Decision.RECORD_AND_SAMPLE
+        flags = TraceFlags(TraceFlags.SAMPLED if sampled else 0)
         span_id = self._id(parent, 8)
         return NonRecordingSpan(SpanContext(self._trace_id, span_id, False, flags))
 
