@@ -94,14 +94,14 @@ async def test_a_run_is_one_trace_across_an_approval_and_a_change_of_worker(site
         site.use(model)
         site.env["OTEL_EXPORTER_OTLP_ENDPOINT"] = collector.url
         first = site.spawn("worker", "tests.test_otel:payer")
-        starter = site.spawn("run", "Pay.", "--agent", "payer", "--id", "r-1", "--detach")
+        starter = site.spawn("run", "Pay.", "--agent", "payer", "--id", "traced", "--detach")
         await until(lambda: starter.poll() is not None)
-        opened = await next_event(site.client.run("r-1"), "request_opened")
+        opened = await next_event(site.client.run("traced"), "request_opened")
         first.terminate()
         await until(lambda: first.poll() is not None)
         await site.client.approve(opened.request, by="lisi")
         second = site.spawn("worker", "tests.test_otel:payer")
-        await until(lambda: "run r-1: completed" in second.log.read_text())
+        await until(lambda: "run traced: completed" in second.log.read_text())
         second.terminate()
         await until(lambda: second.poll() is not None)
 
@@ -119,16 +119,16 @@ async def test_a_run_is_one_trace_across_an_approval_and_a_change_of_worker(site
         "gen_ai.operation.name": "invoke_agent",
         "gen_ai.provider.name": "openai",
         "gen_ai.agent.name": "payer",
-        "gen_ai.conversation.id": "r-1",
+        "gen_ai.conversation.id": "traced",
         "gen_ai.usage.input_tokens": 4,
         "gen_ai.usage.output_tokens": 2,
-        "signoff.run": "r-1",
+        "signoff.run": "traced",
     }
     chat = attributes(collector.named("chat scripted")[1])
     assert (chat["gen_ai.request.model"], chat["gen_ai.usage.input_tokens"]) == ("scripted", 3)
     assert attributes(collector.named("execute_tool pay")[0])["gen_ai.tool.call.id"] == opened.key
-    assert "run r-1: waiting for a person" in first.log.read_text()
-    assert "run r-1: paying" in second.log.read_text()
+    assert "run traced: waiting for a person" in first.log.read_text()
+    assert "run traced: paying" in second.log.read_text()
 
 
 async def test_sub_agents_and_a_hooks_own_requests_have_their_places(kit, temporal, collector):
@@ -252,13 +252,13 @@ async def test_one_line_joins_a_run_to_its_callers_trace(
 async def test_signoffs_log_records_carry_the_runs_id(kit, caplog):
     caplog.set_level(logging.INFO, "signoff")
     kit.script(call("pay", card="4111"), "ok")
-    run = await kit.start(payer, "Pay.", id="r-1")
+    run = await kit.start(payer, "Pay.")
     await kit.approve(run)
     await events_of(run)
 
     records = [record for record in caplog.records if record.name == "signoff"]
-    assert {record.run for record in records} == {"r-1"}
-    assert all(record.getMessage().startswith("run r-1: ") for record in records)
+    assert {record.run for record in records} == {run.id}
+    assert all(record.getMessage().startswith(f"run {run.id}: ") for record in records)
 
 
 def test_a_missing_extra_stops_only_those_who_asked_in_code(collector, monkeypatch, caplog):
