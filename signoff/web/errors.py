@@ -10,7 +10,7 @@ from fastapi.responses import JSONResponse
 from starlette.exceptions import HTTPException
 
 from signoff.errors import SignoffError
-from signoff.text import clean, cut
+from signoff.text import clean, preview
 
 log = logging.getLogger("signoff.gateway")
 
@@ -54,7 +54,7 @@ async def _invalid(request: Request, error: RequestValidationError) -> JSONRespo
     problem = max(error.errors(), key=lambda problem: len(problem["loc"]))
     if problem["type"] == "json_invalid":
         return _failure(400, "invalid_json", f"The body is not JSON: {problem['ctx']['error']}.")
-    return _failure(422, "invalid_input", cut(f"{_place(problem['loc'])}: {problem['msg']}.", 500))
+    return _failure(422, "invalid_input", f"{_place(problem['loc'])}: {problem['msg']}.")
 
 
 async def _http(request: Request, error: HTTPException) -> JSONResponse:
@@ -68,7 +68,8 @@ async def _unexpected(request: Request, error: Exception) -> JSONResponse:
 
 def _place(location: tuple[Any, ...]) -> str:
     """A field's path, less the names that pydantic gives to the members of a union."""
-    return ".".join(str(step) for step in location if step != "str" and "[" not in str(step))
+    steps = [str(step) for step in location if step != "str" and "[" not in str(step)]
+    return preview(".".join(steps), 100)
 
 
 def _failure(

@@ -19,7 +19,7 @@ def sessions(db: Db, user: str, before: Row | None, limit: int) -> list[Session]
         query = query.where(tables.runs.c.serial < runs.get(db, before.last_run).serial)
     last_runs = db.execute(query.order_by(tables.runs.c.serial.desc()).limit(limit)).all()
     return [
-        Session(**dict(status.summary(db, last)) | {"title": _first_title(db, last)})
+        Session.model_validate(dict(status.summary(db, last)) | {"title": _first_title(db, last)})
         for last in last_runs
     ]
 

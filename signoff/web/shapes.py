@@ -3,7 +3,7 @@
 from datetime import datetime
 from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import BaseModel, ConfigDict, Field, JsonValue, model_validator
 
 from signoff.events import RequestClosed, RequestOpened, RunError
 from signoff.signalling import Receipt
@@ -38,7 +38,7 @@ class NewRun(_Body):
     agent: str = Field(examples=["desk"])
     input: str | list[UserMessage] = Field(examples=["Refund 680 yuan for order 12345"])
     session: str | None = None
-    values: dict[str, Any] | None = None
+    values: dict[str, JsonValue] | None = None
 
 
 class Acknowledge(_Body):
@@ -50,7 +50,7 @@ class Deny(_Body):
 
 
 class Approve(Deny):
-    arguments: dict[str, Any] | None = Field(None, description="Replaces all the arguments.")
+    arguments: dict[str, JsonValue] | None = Field(None, description="Replaces all the arguments.")
 
 
 class Answer(_Body):

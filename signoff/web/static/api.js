@@ -49,7 +49,11 @@ export async function list(url, pages = Infinity) {
 /** Gives `onEvent` each of a run's events once, however often the connection breaks. */
 export async function follow(run, onEvent, signal, after = 0) {
   for (let delay = 250, headers = {}; !signal.aborted; delay *= 2) {
-    for await (const event of oneConnection(path`runs/${run}/events?after=${after}`, headers, signal)) {
+    for await (const event of oneConnection(
+      path`runs/${run}/events?after=${after}`,
+      headers,
+      signal,
+    )) {
       onEvent(event);
       if (event.type === "run_finished") return;
       [after, delay, headers] = [event.seq, 250, { "Last-Event-ID": event.seq }];
@@ -91,5 +95,5 @@ async function send(url, options = {}) {
   if (response?.ok) return response;
   const failure = await response?.json().catch(() => null);
   const message = failure?.error?.message ?? "The gateway is out of reach. Try again shortly.";
-  throw Object.assign(new Error(message), { status });
+  throw Object.assign(new Error(message), { status, code: failure?.error?.code });
 }

@@ -42,7 +42,13 @@ class Chat {
     this.app = app;
     this.#stopButton.ariaLabel = this.#stopButton.title = "Stop";
     const bar = header("#/chat", this.#title);
-    const composer = form(".composer", () => this.#send(this.#input.value), this.#input, this.#stopButton, this.#sendButton);
+    const composer = form(
+      ".composer",
+      () => this.#send(this.#input.value),
+      this.#input,
+      this.#stopButton,
+      this.#sendButton,
+    );
     fill(main, bar, this.#scroller, h(".dock", h(".column", this.#problem, composer)));
     this.#stickToTheEnd();
     this.#update();
@@ -52,7 +58,12 @@ class Chat {
   greet() {
     const examples = this.#agent === "desk" ? DESK_EXAMPLES : [];
     const buttons = examples.map((words) => button(".button", () => this.#send(words), words));
-    const hint = h("p", "Ask ", h("b", this.#agent), " for something. What needs a sign-off will wait for one.");
+    const hint = h(
+      "p",
+      "Ask ",
+      h("b", this.#agent),
+      " for something. What needs a sign-off will wait for one.",
+    );
     this.#log.append(empty("chat", `Hello, ${this.app.me.name}`, hint, h(".examples", buttons)));
   }
 
@@ -61,12 +72,16 @@ class Chat {
     const { items, more } = await list(url, pages);
     if (!items.length) throw new Error("You have no such chat.");
     this.#loaded.abort();
-    this.#loaded = new AbortController();
+    const { signal } = (this.#loaded = new AbortController());
     this.#agent = items[0].agent;
     this.#title.textContent = items.at(-1).title;
     this.#last = null;
-    fill(this.#log, more && button(".button.earlier", () => this.load(pages + 1), "Show earlier messages"));
+    fill(
+      this.#log,
+      more && button(".button.earlier", () => this.load(pages + 1), "Show earlier messages"),
+    );
     for (const { run, finished_at } of items.reverse()) {
+      if (signal.aborted) return;
       // In order: a run may take back the unfinished words of the one before it.
       const shown = this.#show(run, !finished_at);
       if (finished_at) await shown;
@@ -91,14 +106,16 @@ class Chat {
 
     const onEvent = (event) => {
       [seq, heardAt] = [event.seq, Date.now()];
-      if (event.continues) previous?.dropDraft();
+      if (event.continues) previous?.markContinued();
       transcript.apply(event);
       this.#update(event.type === "model_retry" && "retrying");
       if (live && /^(run|request)_/.test(event.type)) this.app.refresh();
     };
     const tick = async () => {
-      if (seq > acknowledged) await post(path`runs/${run}/acknowledge`, { seq: (acknowledged = seq) });
-      if (transcript.finished || transcript.openCards.length || Date.now() - heardAt < QUIET) return;
+      if (seq > acknowledged)
+        await post(path`runs/${run}/acknowledge`, { seq: (acknowledged = seq) });
+      if (transcript.finished || transcript.openCards.length || Date.now() - heardAt < QUIET)
+        return;
       const asked = (heardAt = Date.now());
       const { needs_worker } = await get(path`runs/${run}`);
       if (heardAt === asked) this.#update(needs_worker && "no worker");
@@ -115,21 +132,35 @@ class Chat {
     const last = this.#last;
     const error = last?.finished?.error;
     const state = !this.#running
-      ? error && !FINAL_ERRORS.includes(error.code) ? "broke off" : "idle"
+      ? error && !FINAL_ERRORS.includes(error.code)
+        ? "broke off"
+        : "idle"
       : trouble || (this.#question ? "asking" : last.openCards.length ? "waiting" : "working");
     if (this.#shown === `${last?.run} ${state}`) return;
     this.#shown = `${last?.run} ${state}`;
 
     const statuses = {
       working: () => h(".working", { role: "status" }, icon("spinner"), "Working"),
-      retrying: () => h(".working", { role: "status" }, icon("spinner"), "The model's reply broke off. Trying again"),
-      "no worker": () => notice("waiting", "No worker is running, so this waits. Start one with ", h("code", "signoff worker")),
+      retrying: () =>
+        h(
+          ".working",
+          { role: "status" },
+          icon("spinner"),
+          "The model's reply broke off. Trying again",
+        ),
+      "no worker": () =>
+        notice(
+          "waiting",
+          "No worker is running, so this waits. Start one with ",
+          h("code", "signoff worker"),
+        ),
       "broke off": () => button(".button.primary", () => this.#continue(), "Continue"),
       waiting: () => timelineLink(last.run),
     };
     fill(this.#status, statuses[state]?.());
     this.#input.placeholder =
-      { asking: "Type your answer", waiting: "Waiting for a decision" }[state] ?? `Message ${this.#agent}`;
+      { asking: "Type your answer", waiting: "Waiting for a decision" }[state] ??
+      `Message ${this.#agent}`;
     this.#stopButton.hidden = !this.#running;
     this.#sendButton.hidden = this.#running && !this.#question;
   }
@@ -177,7 +208,13 @@ class Chat {
       await action();
       return true;
     } catch (error) {
-      this.#complain(error);
+      if (error.code !== "session_busy") this.#complain(error);
+      else
+        this.load().then(() =>
+          this.#complain(
+            new Error("This chat has moved on in another tab. Your message was not sent."),
+          ),
+        );
       return false;
     } finally {
       this.#sending = false;
@@ -197,7 +234,9 @@ class Chat {
       this.#pinned = atEnd || (this.#pinned && scroller.scrollTop >= top);
       top = scroller.scrollTop;
     });
-    const observer = new ResizeObserver(() => this.#pinned && scroller.scrollTo(0, scroller.scrollHeight));
+    const observer = new ResizeObserver(
+      () => this.#pinned && scroller.scrollTo(0, scroller.scrollHeight),
+    );
     for (const element of [scroller, this.#log, this.#status]) observer.observe(element);
   }
 }

@@ -26,6 +26,7 @@ const ICONS = {
   check: "M5 13l4.5 4.5L19 7",
   clock: "M12 3.5a8.5 8.5 0 1 0 .01 0M12 8v4.5l3 1.5",
   cross: "M6.5 6.5l11 11M17.5 6.5l-11 11",
+  dot: "M12 9.5a2.5 2.5 0 1 0 .01 0",
   inbox: "M4 13l2.5-8h11l2.5 8v6H4zM4 13h5l1 2.5h4l1-2.5h5",
   leave: "M10 5H5v14h5M15 8l4 4-4 4M19 12H9",
   outside: "M11 6H5v13h13v-6M14 4h6v6M20 4l-9 9",
@@ -64,6 +65,8 @@ export function form(selector, handle, ...children) {
   return h(`form${selector}`, { onsubmit }, children);
 }
 
-export function button(selector, onclick, ...children) {
+export function button(selector, act, ...children) {
+  // A double click's second half would land on whatever the first put there, such as Stop.
+  const onclick = (event) => event.detail < 2 && act();
   return h(`button${selector}`, { type: "button", onclick }, children);
 }

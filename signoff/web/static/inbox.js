@@ -21,12 +21,16 @@ export async function showRequest(main, request, app) {
   const outcome = h(".outcome");
   const about = facts([
     ["Asked by", opened.user ?? "nobody named"],
-    ["Agent", [opened.path.join(" › "), " ", standIn(messages.at(-1)?.model)]],
+    ["Agent", [opened.path.join(" › "), " ", standIn(opened.model)]],
     ["Opened", relative(opened.at)],
     ["Expires", opened.expires_at ? moment(opened.expires_at) : "never"],
     ["Open to", opened.approvers?.join(", ")],
   ]);
-  const history = h("section.history", h("h2", "The conversation that led here"), conversation(messages, opened.path[0]));
+  const history = h(
+    "section.history",
+    h("h2", "The conversation that led here"),
+    conversation(messages, opened.path[0]),
+  );
   fill(
     main,
     header("#/inbox", `${opened.tool} for ${opened.user ?? opened.run}`, timelineLink(opened.run)),
@@ -58,9 +62,12 @@ function conversation(messages, agent) {
       // Results come in the order of their calls. Providers reuse ids, so those cannot pair them.
       unanswered.shift()?.show("returned", undefined, textOf(message));
     } else if (message.role === "assistant") {
-      if (!speaker) nodes.push((speaker = h(".speaker", h(".byline", h("b", agent), standIn(message.model)))));
+      if (!speaker)
+        nodes.push((speaker = h(".speaker", h(".byline", h("b", agent), standIn(message.model)))));
       if (textOf(message)) speaker.append(h(".markdown", markdown(textOf(message))));
-      unanswered = (message.tool_calls ?? []).map((made) => new Call(made.function.name, made.function.arguments));
+      unanswered = (message.tool_calls ?? []).map(
+        (made) => new Call(made.function.name, made.function.arguments),
+      );
       for (const call of unanswered) speaker.append(call.element);
     }
   }

@@ -20,7 +20,9 @@ const INLINE = new RegExp(
     /\*\*(?<strong>\S.{0,999}?)\*\*(?!\*)/,
     /~~(?<del>\S.{0,999}?)~~/,
     /(?<![\w*])(?<mark>[*_])(?<em>[^\s*_].{0,499}?)(?<!\s)\k<mark>(?![\w*])/,
-  ].map((pattern) => pattern.source).join("|"),
+  ]
+    .map((pattern) => pattern.source)
+    .join("|"),
   "g",
 );
 
@@ -63,13 +65,22 @@ function blocks(lines, depth) {
         const [marker, indent] = lines[at].match(ITEM);
         const first = lines[at++].slice(marker.length);
         const inner = takeWhile((next) => !next.trim() || next.startsWith(`${indent}  `));
-        const unindented = inner.map((next) => next.slice(Math.min(marker.length, next.search(/\S|$/))));
+        const unindented = inner.map((next) =>
+          next.slice(Math.min(marker.length, next.search(/\S|$/))),
+        );
         items.push(h("li", blocks([first, ...unindented], depth + 1)));
       }
       nodes.push(h(start ? "ol" : "ul", { start }, items));
     } else if (startsTable()) {
       const [head, , ...body] = takeWhile((next) => next.includes("|"));
-      const table = h("table", h("thead", row(head, "th")), h("tbody", body.map((r) => row(r, "td"))));
+      const table = h(
+        "table",
+        h("thead", row(head, "th")),
+        h(
+          "tbody",
+          body.map((r) => row(r, "td")),
+        ),
+      );
       nodes.push(h(".table", { tabindex: 0 }, table));
     } else {
       const paragraph = takeWhile((next) => next.trim() && !startsBlock(next) && !startsTable());
@@ -80,8 +91,14 @@ function blocks(lines, depth) {
 }
 
 function row(line, tag) {
-  const cells = line.trim().replace(/^\||\|$/g, "").split(/(?<!\\)\|/);
-  return h("tr", cells.map((cell) => h(tag, inline(cell.trim()))));
+  const cells = line
+    .trim()
+    .replace(/^\||\|$/g, "")
+    .split(/(?<!\\)\|/);
+  return h(
+    "tr",
+    cells.map((cell) => h(tag, inline(cell.trim()))),
+  );
 }
 
 function inline(text, depth = 0) {

@@ -8,7 +8,11 @@ const TONES = {
   bad: ["error", "failed", "blocked", "denied"],
   busy: ["running"],
 };
-const UNITS = [["day", 86400], ["hour", 3600], ["minute", 60]];
+const UNITS = [
+  ["day", 86400],
+  ["hour", 3600],
+  ["minute", 60],
+];
 const HIDDEN = /[\0-\x08\x0b-\x1f\x7f-\x9f\u200b\u200e\u200f\u2028-\u202e\u2066-\u2069\ufeff]/g;
 
 export const tone = (status) =>
@@ -30,7 +34,10 @@ export const notice = (status, ...words) =>
 export const empty = (name, title, ...more) => h(".empty", icon(name), h("h2", title), more);
 
 export const facts = (pairs) =>
-  h("dl.facts", pairs.map(([name, value]) => value && h("div", h("dt", name), h("dd", value))));
+  h(
+    "dl.facts",
+    pairs.map(([name, value]) => value && h("div", h("dt", name), h("dd", value))),
+  );
 
 export function header(back, title, ...more) {
   const link = h("a.button.quiet.back", { href: back, "aria-label": "Back" }, icon("back"));

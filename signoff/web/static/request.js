@@ -5,7 +5,12 @@ import { button, fill, form, h, icon, submitOnEnter } from "./dom.js";
 import { asText, badge, notice, relative, visible } from "./parts.js";
 
 const KINDS = {
-  approval: { title: "Approval", approve: "Approve", deny: "Deny", waiting: "Waiting for approval" },
+  approval: {
+    title: "Approval",
+    approve: "Approve",
+    deny: "Deny",
+    waiting: "Waiting for approval",
+  },
   confirmation: { title: "Confirmation", approve: "Confirm", deny: "Decline" },
   question: { title: "Question" },
   outcome: {
@@ -21,6 +26,7 @@ export const kindOf = ({ kind, for_user }) =>
 
 export class RequestCard {
   #state = h("span");
+  #summary = h("p.summary");
   #arguments = h("dl.arguments");
   #controls = h("fieldset.controls");
   #verdict = h(".verdict");
@@ -31,19 +37,22 @@ export class RequestCard {
     this.opened = opened;
     this.closed = false;
     const kind = kindOf(opened);
-    const expiry = opened.expires_at && h("span.expiry", icon("clock"), "Expires ", relative(opened.expires_at));
+    const expiry =
+      opened.expires_at && h("span.expiry", icon("clock"), "Expires ", relative(opened.expires_at));
     this.element = h(
       "section.request.open",
       { "aria-label": kind.title, tabindex: -1 },
       h("header", h("span.label", kind.title), expiry, this.#state),
-      h("p.summary", visible(opened.question ?? opened.summary)),
+      this.#summary,
       opened.kind !== "question" && this.#arguments,
       this.#verdict,
       this.#controls,
     );
+    fill(this.#summary, visible(opened.summary));
     fill(this.#state, badge("waiting", mayDecide ? "Waiting for you" : kind.waiting));
     this.#showArguments();
-    if (mayDecide) opened.kind === "question" ? this.#offerAnswer("Your answer") : this.#offerChoice();
+    if (mayDecide)
+      opened.kind === "question" ? this.#offerAnswer("Your answer") : this.#offerChoice();
   }
 
   close({ decision, by, comment, text, arguments: edited }) {
@@ -52,7 +61,11 @@ export class RequestCard {
     this.element.classList.remove("open");
     const words = decision[0].toUpperCase() + decision.slice(1) + (by ? ` by ${by}` : "");
     fill(this.#state, badge(decision, words + (edited ? ", with an edit" : "")));
-    fill(this.#verdict, [text, comment].map((said) => said && h("blockquote", said)));
+    fill(
+      this.#verdict,
+      [text, comment].map((said) => said && h("blockquote", said)),
+    );
+    if (edited) this.#summary.prepend(h("span.soft", "Before the edit: "));
     fill(this.#controls);
     this.#showArguments(edited);
   }
@@ -66,7 +79,8 @@ export class RequestCard {
     try {
       say();
       const { status } = await post(path`requests/${this.opened.request}/${verb}`, body);
-      if (status === "queued") say(notice("waiting", "Sent. It takes effect when a worker picks it up."));
+      if (status === "queued")
+        say(notice("waiting", "Sent. It takes effect when a worker picks it up."));
       return true;
     } catch (refusal) {
       // Shown even if the request has closed meanwhile: then someone else's decision won.
@@ -101,13 +115,20 @@ export class RequestCard {
   #offerChoice() {
     const { kind, for_user } = this.opened;
     const words = kindOf(this.opened);
+    // Running a call in doubt again may do it twice, so that is not offered as the usual thing.
+    const inDoubt = kind === "outcome";
     this.#showArguments();
     this.#offer(
       !for_user && this.#comment,
       h(
         ".actions",
-        button(".button.primary", () => this.decide("approve", this.#commented()), icon("check"), words.approve),
-        kind === "outcome"
+        button(
+          inDoubt ? ".button" : ".button.primary",
+          () => this.decide("approve", this.#commented()),
+          !inDoubt && icon("check"),
+          words.approve,
+        ),
+        inDoubt
           ? button(".button", () => this.#offerAnswer("What the call returned"), "Enter its result")
           : button(".button", () => this.#offerEdit(), "Edit"),
         button(".button.danger", () => this.decide("deny", this.#commented()), words.deny),
@@ -122,24 +143,41 @@ export class RequestCard {
     });
     const submit = () => {
       try {
-        this.decide("approve", this.#commented({ arguments: Object.fromEntries(fields.map(edited)) }));
+        this.decide(
+          "approve",
+          this.#commented({ arguments: Object.fromEntries(fields.map(edited)) }),
+        );
       } catch (error) {
         fill(this.#verdict, notice("error", error.message));
       }
     };
-    fill(this.#arguments, fields.map(({ name, input }) => [h("dt", visible(name)), h("dd", input)]));
+    fill(
+      this.#arguments,
+      fields.map(({ name, input }) => [h("dt", visible(name)), h("dd", input)]),
+    );
     this.#offer(
       !this.opened.for_user && this.#comment,
       h(
         ".actions",
-        button(".button.primary", submit, icon("check"), `${kindOf(this.opened).approve} as edited`),
+        button(
+          ".button.primary",
+          submit,
+          icon("check"),
+          `${kindOf(this.opened).approve} as edited`,
+        ),
         button(".button", () => this.#offerChoice(), "Back"),
       ),
     );
   }
 
   #offerAnswer(label) {
-    const input = h("textarea", { "aria-label": label, placeholder: label, rows: 1, required: true, onkeydown: submitOnEnter });
+    const input = h("textarea", {
+      "aria-label": label,
+      placeholder: label,
+      rows: 1,
+      required: true,
+      onkeydown: submitOnEnter,
+    });
     this.#offer(
       form(
         ".actions",

@@ -12,7 +12,12 @@ const LISTS = {
     url: "sessions?limit=30",
     nothing: "No chats yet.",
     item: ({ session, title, status, started_at }) =>
-      entry(route("chat", session), title, relative(started_at), status !== "completed" && badge(status)),
+      entry(
+        route("chat", session),
+        title,
+        relative(started_at),
+        status !== "completed" && badge(status),
+      ),
   },
   inbox: {
     url: "requests?limit=30",
@@ -42,7 +47,11 @@ export class Sidebar {
 
   constructor(me) {
     this.section = me.approver ? "inbox" : "chat";
-    const signOut = button(".button.quiet", () => (token.clear(), location.reload()), icon("leave"));
+    const signOut = button(
+      ".button.quiet",
+      () => (token.clear(), location.reload()),
+      icon("leave"),
+    );
     signOut.ariaLabel = signOut.title = "Sign out";
     this.tabs = {
       chat: h("a", { href: "#/chat" }, icon("chat"), "Chat"),
@@ -53,7 +62,12 @@ export class Sidebar {
       h("header", brand(), h("a.button", { href: "#/new" }, icon("plus"), "New chat")),
       h("nav.tabs", { "aria-label": "Sections" }, Object.values(this.tabs)),
       this.#list,
-      h("footer", h("span.avatar", [...me.name][0]), h("span.who", h("b", me.name), me.approver && h("small", "Approver")), signOut),
+      h(
+        "footer",
+        h("span.avatar", [...me.name][0]),
+        h("span.who", h("b", me.name), me.approver && h("small", "Approver")),
+        signOut,
+      ),
     );
     setInterval(() => this.refresh(), REFRESH);
   }
@@ -68,7 +82,9 @@ export class Sidebar {
     const asked = ++this.#asked;
     const load = async (name) => [name, await list(LISTS[name].url, this.#pages[name])];
     // The banner reports a lost connection, and the next refresh tries again.
-    const loaded = await Promise.all([...new Set(["inbox", this.section])].map(load)).catch(() => []);
+    const loaded = await Promise.all([...new Set(["inbox", this.section])].map(load)).catch(
+      () => [],
+    );
     if (asked < this.#applied) return;
     this.#applied = asked;
     Object.assign(this.#loaded, Object.fromEntries(loaded));
@@ -81,15 +97,25 @@ export class Sidebar {
     const count = inbox?.items.length ? `${inbox.items.length}${inbox.more ? "+" : ""}` : "";
     this.#count.textContent = count;
     document.title = count ? `(${count}) signoff` : "signoff";
-    for (const [name, tab] of Object.entries(this.tabs)) tab.ariaCurrent = name === this.section ? "true" : null;
+    for (const [name, tab] of Object.entries(this.tabs))
+      tab.ariaCurrent = name === this.section ? "true" : null;
 
     const state = JSON.stringify([this.section, shown, location.hash]);
     if (state === this.#drawn) return;
     this.#drawn = state;
     const focused = this.#list.contains(document.activeElement) && document.activeElement.hash;
     const { item, nothing } = LISTS[this.section];
-    const more = button(".button.quiet", () => (this.#pages[this.section]++, this.refresh()), "Show more");
-    fill(this.#list, shown?.items.map(item), shown?.more && h("li", more), shown?.items.length === 0 && h("li.nothing", nothing));
+    const more = button(
+      ".button.quiet",
+      () => (this.#pages[this.section]++, this.refresh()),
+      "Show more",
+    );
+    fill(
+      this.#list,
+      shown?.items.map(item),
+      shown?.more && h("li", more),
+      shown?.items.length === 0 && h("li.nothing", nothing),
+    );
     for (const link of this.#list.querySelectorAll("a")) {
       if (link.hash === location.hash) link.ariaCurrent = "page";
       if (link.hash === focused) link.focus();
@@ -97,4 +123,5 @@ export class Sidebar {
   }
 }
 
-export const brand = () => h("span.brand", h("img", { src: "static/icon.svg", alt: "" }), "signoff");
+export const brand = () =>
+  h("span.brand", h("img", { src: "static/icon.svg", alt: "" }), "signoff");

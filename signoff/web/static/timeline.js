@@ -2,12 +2,30 @@
 
 import { follow, get, path } from "./api.js";
 import { fill, h, icon } from "./dom.js";
-import { asText, badge, duration, facts, header, moment, notice, route, standIn, tone, visible } from "./parts.js";
+import {
+  asText,
+  badge,
+  duration,
+  facts,
+  header,
+  moment,
+  notice,
+  route,
+  tone,
+  visible,
+} from "./parts.js";
 
 export async function showTimeline(main, id, app) {
   const run = await get(path`runs/${id}`);
   const [about, rows] = [h("div"), h("ol.timeline")];
-  const temporal = run.url && h("a.button", { href: run.url, target: "_blank", rel: "noreferrer" }, "Temporal", icon("outside"));
+  const temporal =
+    run.url &&
+    h(
+      "a.button",
+      { href: run.url, target: "_blank", rel: "noreferrer" },
+      "Temporal",
+      icon("outside"),
+    );
   const own = run.user === app.me.name && run.session;
   const bar = header(own ? route("chat", run.session) : "#/inbox", run.title, temporal);
   bar.classList.add("with-back");
@@ -23,7 +41,7 @@ export async function showTimeline(main, id, app) {
       ["User", run.user],
       ["Started", moment(run.started_at)],
       ["Took", duration(end - start)],
-      ["Tokens", steps.tokens.toLocaleString()],
+      ["Tokens", steps.tokens > 0 && steps.tokens.toLocaleString()],
       ["Run", h("code", run.run)],
     ]);
     fill(about, summary, error && notice(steps.status, error.message));
@@ -57,25 +75,46 @@ class Steps {
     const at = Date.parse(event.at);
     switch (event.type) {
       case "message": {
-        this.tokens += event.usage.total_tokens;
+        const scripted = event.model === "stand-in";
+        if (!scripted) this.tokens += event.usage.total_tokens;
         const calls = event.tool_calls.map((call) => `→ ${call.tool}`);
-        const step = this.#add(event, "model", [event.model, " ", standIn(event.model)], at - event.seconds * 1000);
+        const step = this.#add(
+          event,
+          "model",
+          scripted ? "scripted stand-in" : event.model,
+          at - event.seconds * 1000,
+        );
         return step.end(at, "replied", [event.text, ...calls].filter(Boolean).join("\n"));
       }
       case "model_retry":
         return this.#add(event, "model", event.model, at).end(at, "retried", event.reason);
       case "tool_started":
         this.#calls.get(event.key)?.end(at, "retried");
-        return this.#calls.set(event.key, this.#add(event, "tool", event.tool, at).begin("running", asText(event.arguments, 2)));
+        return this.#calls.set(
+          event.key,
+          this.#add(event, "tool", event.tool, at).begin("running", asText(event.arguments, 2)),
+        );
       case "tool_finished":
-        (this.#calls.get(event.key) ?? this.#add(event, "tool", event.tool, at)).end(at, event.status, event.result);
+        (this.#calls.get(event.key) ?? this.#add(event, "tool", event.tool, at)).end(
+          at,
+          event.status,
+          event.result,
+        );
         return this.#calls.delete(event.key);
       case "request_opened":
         this.#calls.get(event.key)?.end(at, "paused");
         this.#calls.delete(event.key);
-        return this.#requests.set(event.request, this.#add(event, "person", event.kind, at).begin("waiting", event.summary));
+        return this.#requests.set(
+          event.request,
+          this.#add(event, "person", event.kind, at).begin("waiting", event.summary),
+        );
       case "request_closed": {
-        const said = [event.by && `by ${event.by}`, event.text, event.comment, event.arguments && asText(event.arguments, 2)];
+        const said = [
+          event.by && `by ${event.by}`,
+          event.text,
+          event.comment,
+          event.arguments && asText(event.arguments, 2),
+        ];
         this.#requests.get(event.request).end(at, event.decision, said.filter(Boolean).join("\n"));
         return this.#requests.delete(event.request);
       }
@@ -98,7 +137,14 @@ class Step {
 
   constructor(kind, name, from) {
     this.from = from;
-    const line = h("summary", h("span.label", kind), h("span.name", name), this.#status, h("span.track", this.#bar), this.#took);
+    const line = h(
+      "summary",
+      h("span.label", kind),
+      h("span.name", name),
+      this.#status,
+      h("span.track", this.#bar),
+      this.#took,
+    );
     this.element = h(`li.${kind}`, h("details", line, this.#body));
   }
 

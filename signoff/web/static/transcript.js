@@ -5,7 +5,7 @@ import { markdown } from "./markdown.js";
 import { asText, notice, standIn, textOf, timelineLink, tone, visible } from "./parts.js";
 import { RequestCard } from "./request.js";
 
-const CALL_ICONS = { good: "check", bad: "cross", warn: "clock", busy: "spinner", plain: "clock" };
+const CALL_ICONS = { good: "check", bad: "cross", warn: "clock", busy: "spinner", plain: "dot" };
 
 export class Transcript {
   cards = new Map();
@@ -25,8 +25,9 @@ export class Transcript {
   }
 
   /** A run that continues this one says its unfinished words again. */
-  dropDraft() {
+  markContinued() {
     this.#speakers.get(null)?.discard();
+    fill(this.#footer, h("p.soft", "This broke off, and goes on below."), timelineLink(this.run));
   }
 
   apply(event) {
@@ -127,7 +128,12 @@ class Speaker {
   #openDraft() {
     if (!this.#draft) {
       const [thoughts, words] = [h("p"), h(".markdown")];
-      const reasoning = h("details.reasoning", { hidden: true }, h("summary", "Reasoning"), thoughts);
+      const reasoning = h(
+        "details.reasoning",
+        { hidden: true },
+        h("summary", "Reasoning"),
+        thoughts,
+      );
       const element = h(".message.draft", { "aria-busy": "true" }, reasoning, words);
       this.#draft = { element, reasoning, thoughts, words, text_delta: "", reasoning_delta: "" };
       this.element.append(element);
@@ -161,7 +167,12 @@ export class Call {
     // The question's own card says all that this line would.
     this.details.hidden = this.tool === "ask_user" && tone(status) !== "bad";
     this.#summary.className = tone(status);
-    fill(this.#summary, icon(CALL_ICONS[tone(status)]), h("code", this.tool), h("span", status === "ok" ? "done" : status));
+    fill(
+      this.#summary,
+      icon(CALL_ICONS[tone(status)]),
+      h("code", this.tool),
+      h("span", status === "ok" ? "done" : status),
+    );
     fill(
       this.#body,
       [h("span.label", "Arguments"), h("pre", { tabindex: 0 }, visible(asText(given, 2)))],
