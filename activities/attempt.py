@@ -10,8 +10,9 @@ from signoff.errors import SignoffError
 from signoff.events import ModelRetry
 from signoff.model import Message, Model, Reply
 from signoff.models import ModelFault, to_stored
-from signoff.payloads import CallModel, Replied, Turn
+from signoff.payloads import Replied, Turn
 from signoff.store import RunTx, transcripts, turns
+from signoff.store.transaction import Superseded, require_wanted
 from signoff.store.turns import Lease
 
 from . import failover, hooks, limits, output
@@ -32,14 +33,15 @@ class OpenAttempt:
     draft: Draft
 
 
-def open_attempt(tx: RunTx, host: Host, step: CallModel) -> OpenAttempt | Replied | SignoffError:
+def open_attempt(
+    tx: RunTx, host: Host, turn: Turn, handed_out_at: float
+) -> OpenAttempt | Replied | SignoffError:
     """Take the turn's next epoch, unless the turn has its reply or has run out of attempts."""
-    turn = step.turn
     row = turns.find(tx, turn)
     if stored := turns.replied(row):
         root = host.scope(tx.run, turn.path).root
         return limits.over_tool_calls(root, tx.run, len(stored.calls)) or stored
-    tx.require_running()
+    require_wanted(tx.run)
     scope = host.scope(tx.run, turn.path)
     if (agent := scope.agent) is None:
         return SignoffError("unknown_agent", f"There is no sub-agent {turn.path[-1]!r} any more.")
@@ -47,8 +49,10 @@ def open_attempt(tx: RunTx, host: Host, step: CallModel) -> OpenAttempt | Replie
     draft, attempts = Draft(), []
     if row:
         draft, attempts = Draft(*turns.draft(tx, row)), [Attempt(**each) for each in row.attempts]
+        if handed_out_at < attempts[-1].handed_out_at:
+            raise Superseded
     else:
-        limits.check_new_turn(scope.root, agent, tx.run, step)
+        limits.check_new_turn(scope.root, agent, tx.run, turn)
         if tx.run.continues and turn == Turn(turn.path):
             draft.add("text", turns.kept_draft(tx, tx.run.continues))
     if interrupted := bool(attempts) and attempts[-1].state == "streaming":
@@ -65,7 +69,9 @@ def open_attempt(tx: RunTx, host: Host, step: CallModel) -> OpenAttempt | Replie
         turns.append(tx, lease, draft.take())
         return place
     model = agent.models()[place]
-    attempts.append(Attempt(model.name, place, time.time(), kept=len(draft.text)))
+    attempts.append(
+        Attempt(model.name, place, time.time(), len(draft.text), handed_out_at=handed_out_at)
+    )
     lease = turns.lease(tx, turn, row, _dump(attempts))
     if deltas := draft.take():
         turns.append(tx, lease, deltas)
@@ -84,7 +90,7 @@ def record_fault(tx: RunTx, open: OpenAttempt, fault: ModelFault) -> TryAgain | 
     if len(open.draft.text) < failover.SHORTEST_DRAFT:
         open.draft.discard()
     turns.append(tx, open.lease, open.draft.take(), attempts=_dump(attempts))
-    turns.spend(tx, fault.usage)
+    turns.spend(tx, fault.usage, attempts[-1].seconds)
     place = _next_place(tx, open.agent, attempts)
     if isinstance(place, SignoffError):
         return place

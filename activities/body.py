@@ -61,6 +61,7 @@ class Body:
         self._middleware = middleware
         self._spent = False
         self._may_have_acted = False
+        self._returned = False
         self._error: BaseException | None = None
 
     async def run(self) -> Outcome:
@@ -72,10 +73,11 @@ class Body:
             raise
         if task.done():
             return Broke("The tool was cancelled.") if task.cancelled() else task.result()
-        # A thread cannot be stopped, so what a sync write goes on to return is still awaited.
+        reason = f"The tool timed out after {self._tool.timeout:g} s."
         if self._tool.read_only or inspect.iscoroutinefunction(self._tool.function):
             task.cancel()
-        return Broke(f"The tool timed out after {self._tool.timeout:g} s.", task)
+            return Broke(reason, task)
+        return Broke(f"{reason} Its thread cannot be stopped, and may yet finish.", task)
 
     async def _through_hooks(self) -> Outcome:
         tool = self._tool
@@ -99,8 +101,8 @@ class Body:
             return Broke(_raised(error))
         finally:
             self._spent = True
-        if self._error and self._may_have_acted:  # Nor can it pass off a broken write as done.
-            return Broke(_raised(self._error))
+        if self._may_have_acted and not self._returned:  # Nor can it say that a write is done.
+            return Broke(_raised(self._error or TimeoutError("a hook did not wait for it")))
         return Returned(
             results.returned(value, final=tool.return_directly, wrote=not tool.read_only)
         )
@@ -113,13 +115,15 @@ class Body:
         context = {tool.context_name: self._ctx} if tool.context_name else {}
         try:
             async with hooks.observed(self._middleware, self._ctx, "tool", tool.name):
-                return await invoke(tool.function, self._arguments.python | context)
+                value = await invoke(tool.function, self._arguments.python | context)
         except (ToolError, Blocked):
             self._may_have_acted = False
             raise
         except BaseException as error:
             self._error = error
             raise
+        self._returned = True
+        return value
 
 
 def _raised(error: BaseException) -> str:

@@ -1,13 +1,20 @@
 """Judging a signal, and closing the request that it settles."""
 
 import hashlib
+import json
+from contextlib import suppress
+from datetime import UTC
 from typing import Any
 
+from temporalio import activity
+from temporalio.converter import WorkflowSerializationContext
+
 from signoff import decisions
+from signoff.backend import talking_to_temporal
 from signoff.context import ToolContext
 from signoff.decisions import Attempted, Verb
 from signoff.errors import Blocked, RequestRefused
-from signoff.events import Decision
+from signoff.events import Decision, RequestOpened
 from signoff.payloads import Announcement, Signal, Verdict
 from signoff.schema import InvalidArguments
 from signoff.store import Row, audit, requests, runs
@@ -40,6 +47,8 @@ class Decisions:
                 raise decisions.unknown_request(sent.body.request)
             if row.signal != id:
                 decisions.judge(sent, row.opened, row.closed)
+                if decisions.is_due(row.opened) and await self._came_late(signal, row.opened):
+                    raise decisions.too_late(row.opened)
                 row = await self._close(row, sent, id)
             if row.signal != id:  # The run ended, or a late result came, since it was read.
                 decisions.judge(sent, row.opened, row.closed)
@@ -54,15 +63,31 @@ class Decisions:
         row = await self._host.store.write(current_run(), requests.close, request, "expired")
         return await self._settled(row)
 
+    async def _came_late(self, signal: Signal, opened: RequestOpened) -> bool:
+        """A signal can wait for a worker, and only the history says when it was sent."""
+        temporal, info = self._host.backend.temporal, activity.info()
+        handle = temporal.get_workflow_handle(opened.run, run_id=info.workflow_run_id)
+        context = WorkflowSerializationContext(namespace=temporal.namespace, workflow_id=opened.run)
+        converter, payloads = temporal.data_converter.with_context(context), json.loads(signal.body)
+        with talking_to_temporal(temporal):
+            async for event in handle.fetch_history_events():
+                sent = event.workflow_execution_signaled_event_attributes
+                with suppress(Exception):  # Another signal, which cannot be decoded.
+                    if sent.signal_name == signal.name and (
+                        await converter.decode(sent.input.payloads) == payloads
+                    ):
+                        return decisions.is_due(opened, event.event_time.ToDatetime(UTC))
+        return False  # Carried here by continue-as-new, so a worker was there to see it in time.
+
     async def _close(self, row: Row, sent: Attempted, id: str) -> Row:
         body = sent.body
         fields: dict[str, Any] = {"by": body.by, "comment": body.comment}
         if sent.verb == "answer":
             fields["text"] = body.text
         elif sent.verb == "approve" and body.arguments is not None:
-            source = to_json(body.arguments)
+            fields["source"] = source = to_json(body.arguments)
             if (shown := await self._check_edit(row, source, body.by)) != row.opened.arguments:
-                fields |= {"arguments": shown, "source": source}
+                fields["arguments"] = shown
         decision = _DECISIONS[sent.verb]
         return await self._host.store.write(
             row.run, requests.close, row.id, decision, signal=id, **fields

@@ -41,6 +41,7 @@ class Attempt:
     added: int = 0
     tokens: int = 0
     drop: str | None = None
+    handed_out_at: float = 0
 
     @property
     def advanced_a_draft(self) -> bool:
@@ -58,7 +59,8 @@ def next_place(
 ) -> int | SignoffError:
     """The place of the model to try, going round from `first`, or the reason to give up."""
     recoveries = [attempt for attempt in attempts if attempt.advanced_a_draft]
-    if recoveries and (
+    has_draft = attempts and attempts[-1].kept + attempts[-1].added >= SHORTEST_DRAFT
+    if (recoveries or has_draft) and (
         len(recoveries) >= recovery.attempts
         or sum(attempt.seconds for attempt in recoveries) >= recovery.seconds
         or sum(attempt.tokens for attempt in recoveries) >= recovery.tokens

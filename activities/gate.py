@@ -35,6 +35,9 @@ class ToolCalls:
         scope = self._host.scope(record.run, record.call.path)
         tools = await scope.agent.all_tools() if scope.agent else {}
         tool = tools.get(record.call.tool) if record.call.offered else None
+        if (supplied := record.supplied_result) is not None:
+            final = tool is not None and tool.return_directly
+            return await record.finish(results.returned(supplied, final=final))
         # Before the guard, which might now say "already refunded".
         if record.doubt:
             return await Gate(record, scope, tool).resume()
@@ -65,7 +68,9 @@ class Gate:
         except InvalidArguments as error:
             return await record.finish(results.invalid_arguments(str(error)))
         except Blocked as blocked:
-            return await record.finish(results.blocked(str(blocked)))
+            return await record.finish(
+                results.blocked(str(blocked), started=record.effect == "idempotent")
+            )
         except RuleFailed as error:
             if activity.info().attempt <= tool.retries:
                 raise TryAgain(str(error)) from None

@@ -12,6 +12,7 @@ from signoff.errors import SignoffError, StoreUnavailable, TemporalUnavailable
 from signoff.events import RunFinished
 from signoff.payloads import (
     AGENT_ATTRIBUTE,
+    OUTPUT_IN_HISTORY,
     WAITING_ATTRIBUTE,
     Begun,
     Ended,
@@ -22,7 +23,6 @@ from signoff.payloads import (
 )
 from signoff.store import Row, RunTx, calls, runs, transcripts, turns
 from signoff.text import cut, to_json
-from signoff.workflows.child import OUTPUT_IN_HISTORY
 
 from . import hooks
 from .host import Host

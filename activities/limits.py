@@ -4,16 +4,16 @@ from typing import Any
 
 from signoff.agent import Agent
 from signoff.errors import SignoffError
-from signoff.payloads import CallModel
+from signoff.payloads import Turn
 
 MAX_CALLS_A_REPLY = 1000
 
 
-def check_new_turn(root: Agent, agent: Agent, run: Any, step: CallModel) -> None:
-    _check(agent, "max_iterations", step.turn.number - 1, "model calls")
+def check_new_turn(root: Agent, agent: Agent, run: Any, turn: Turn) -> None:
+    _check(agent, "max_iterations", turn.number - 1, "model calls")
     _check(root, "max_iterations", run.iterations, "model calls")
     _check(root, "max_total_tokens", run.usage["total_tokens"], "tokens")
-    _check(root, "max_seconds", step.seconds_worked, "seconds of work")
+    _check(root, "max_seconds", run.seconds_worked, "seconds of work")
 
 
 def over_tool_calls(root: Agent, run: Any, proposed: int) -> SignoffError | None:

@@ -9,14 +9,14 @@ from signoff.errors import SignoffError
 from signoff.middleware import ModelContext
 from signoff.model import Message, ModelRequest, Reply
 from signoff.models import Endpoints, ModelFault, Seam, continuation
-from signoff.payloads import CallModel, Replied
+from signoff.payloads import Replied, Turn
 from signoff.store import Store, transcripts, turns
 from signoff.text import clean, fill
 
 from . import attempt, hooks, output
 from .attempt import OpenAttempt
 from .host import Host
-from .step import current_run, log, report_read, step
+from .step import current_run, handed_out_at, log, report_read, step
 
 
 class ModelCalls:
@@ -25,9 +25,9 @@ class ModelCalls:
         self._endpoints = endpoints
 
     @step
-    async def call_model(self, call: CallModel) -> Replied:
+    async def call_model(self, turn: Turn) -> Replied:
         run, write = current_run(), self._host.store.write
-        match open := await write(run, attempt.open_attempt, self._host, call):
+        match open := await write(run, attempt.open_attempt, self._host, turn, handed_out_at()):
             case Replied():
                 return open
             case SignoffError():

@@ -1,8 +1,9 @@
 """Asking a tool's own rules about one call: its arguments, its guard and its approval."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import suppress
+from copy import deepcopy
 from typing import Any
 
 from signoff.approval import REQUESTER
@@ -44,8 +45,9 @@ class Policy:
 
     async def guard(self) -> None:
         """Raises `Blocked` or `RuleFailed` unless the call may go on."""
-        if self._tool.guard and await self._consult("guard", self._tool.guard) is False:
-            raise Blocked("The guard refused this call.")
+        verdict = self._tool.guard and await self._consult("guard", self._tool.guard)
+        if verdict is False or isinstance(verdict, Exception):  # Meant as a refusal.
+            raise Blocked(str(verdict or "The guard refused this call."))
 
     async def needs_approval(self) -> bool:
         when = self._tool.policy.when
@@ -57,11 +59,13 @@ class Policy:
     async def approvers(self) -> tuple[list[str] | None, bool]:
         """Who may decide, and whether that is the run's own user."""
         given: Any = self._tool.policy.approvers
+        if given is None:
+            return None, False
         given = await self._consult("approvers function", given) if callable(given) else given
         if given is REQUESTER:
             return ([self._ctx.user] if self._ctx.user else None), True
-        if given is None:
-            return None, False
+        if not isinstance(given, Collection):  # None too: a failed look-up must not mean "anyone".
+            raise RuleFailed(f"The approvers of {self._tool.name} are {given!r}, and not names.")
         return [given] if isinstance(given, str) else sorted(map(str, given)), False
 
     async def request(self) -> NewRequest:
@@ -79,7 +83,9 @@ class Policy:
     async def _consult(self, role: str, rule: Callable[..., Any]) -> Any:
         try:
             async with asyncio.timeout(self._tool.timeout):
-                return await invoke_by_name(rule, self._arguments.python | {"ctx": self._ctx})
+                return await invoke_by_name(
+                    rule, deepcopy(self._arguments.python) | {"ctx": self._ctx}
+                )
         except Blocked:
             raise
         except Exception as error:

@@ -1,11 +1,15 @@
 """One call's record in the store, as the gate reads and advances it."""
 
 import asyncio
+import time
 from collections.abc import Callable
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
+from temporalio import activity
+
 from signoff import results, settings
-from signoff.backend import Backend
+from signoff.backend import Backend, is_running
+from signoff.errors import SignoffError
 from signoff.events import RequestOpened
 from signoff.payloads import Announcement, Delegated, Finished, Paused, Turn
 from signoff.results import Result
@@ -14,13 +18,16 @@ from signoff.store import RunTx, calls, requests, transcripts, turns
 from signoff.store.calls import CallState, Effect
 from signoff.store.database import through_outages
 from signoff.store.requests import NewRequest
+from signoff.store.transaction import Superseded, cancelled
 from signoff.tools import Tool
 
 from .body import Outcome, Returned
-from .step import log
+from .step import handed_out_at, log
 
 P = ParamSpec("P")
 T = TypeVar("T")
+
+_FRESH_SECONDS = 0.5
 
 _awaiting_late_results: set[asyncio.Task[None]] = set()
 
@@ -32,6 +39,8 @@ class CallRecord:
         self._backend = backend
         self._state = state
         self._version: int = state.call.version
+        self._start = 0
+        self._began: float | None = None
         self.run, self.call = state.run, state.call
         self.tries: int = state.call.tries
         self.doubt: str | None = state.call.doubt
@@ -67,6 +76,12 @@ class CallRecord:
     def answers(self) -> list[tuple[str, str]]:
         return [(r.opened.question, r.closed.text) for r in self._state.of_kind("question")]
 
+    @property
+    def supplied_result(self) -> str | None:
+        """What a person gave as the result of a call in doubt."""
+        outcomes = self._state.of_kind("outcome")
+        return outcomes[-1].closed.text if outcomes else None
+
     async def already_settled(self) -> Finished | Paused | Delegated | None:
         """What the store says with no need for the tool: a result, a wait, or a person's word."""
         call, last = self.call, self._state.requests[-1] if self._state.requests else None
@@ -77,6 +92,8 @@ class CallRecord:
             if last and last.announced:
                 await self._backend.announce(Announcement(last.id, "request_closed"))
             return calls.finished(call)
+        if handed_out_at() < (call.handed_out_at or 0):
+            raise Superseded
         if call.effect == "agent":
             path = [*call.path, call.tool]
             return Delegated(await self._backend.store.read(turns.latest, call.run, path, call.key))
@@ -85,10 +102,8 @@ class CallRecord:
         if last.is_open:
             return await self._paused(last.opened, last.announced)
         match last.opened.kind, last.closed.decision:
-            case (_, "approved") | ("question", "answered"):
+            case _, "approved" | "answered":
                 return None
-            case "outcome", "answered":
-                return await self.finish(results.returned(last.closed.text))
             case "outcome", _:
                 comment = f": {last.closed.comment}" if last.closed.comment else "."
                 reason = f"{self.doubt} {last.closed.by} chose not to run it again{comment}"
@@ -101,12 +116,15 @@ class CallRecord:
         if self.effect in (None, "read") or declared == "once":
             self.effect = declared
         self.arguments = arguments.shown
+        if declared != "read":
+            await self._check_still_wanted()
         # Not through outages: if the commit was unsure, the body must not run.
         await self._backend.store.write(
-            self.run.id, calls.start, self.call, self.effect, self.arguments
+            self.run.id, calls.start, self.call, self.effect, self.arguments, handed_out_at()
         )
         self._version += 1
         self.tries += 1
+        self._start, self._began = self._version, time.monotonic()
 
     async def delegate(self, arguments: Arguments, package: str) -> Delegated:
         def begin(tx: RunTx) -> None:
@@ -120,7 +138,9 @@ class CallRecord:
         return await self._write(calls.finish, self.call, self._version, result)
 
     async def returned(self, result: Result) -> Finished:
-        finished, request_open = await self._write(calls.record_return, self.call.key, result)
+        finished, request_open = await self._write(
+            calls.record_return, self.call.key, self._start, result
+        )
         if request_open:
             await self._backend.recheck(self.run.id)
         return finished
@@ -148,6 +168,15 @@ class CallRecord:
         log.info("waiting for a person: %s %s", new.kind, opened.request)
         return await self._paused(opened, announced)
 
+    async def _check_still_wanted(self) -> None:
+        """A cancel sent straight to Temporal comes with a heartbeat, too late to stop a start."""
+        if time.time() - activity.info().scheduled_time.timestamp() > _FRESH_SECONDS:
+            workflow = await self._backend.describe(self.run.id)
+            if not workflow or not is_running(workflow):
+                raise SignoffError("terminated", "The run's workflow has closed.")
+            if workflow.raw_description.workflow_extended_info.cancel_requested:
+                raise cancelled()
+
     async def _paused(self, opened: RequestOpened, announced: bool) -> Paused:
         if announced:
             await self._backend.announce(Announcement(opened.request, "request_opened"))
@@ -161,6 +190,12 @@ class CallRecord:
     async def _write(
         self, change: Callable[Concatenate[RunTx, P], T], /, *args: P.args, **kwargs: P.kwargs
     ) -> T:
+        seconds = time.monotonic() - self._began if self._began else 0
+        self._began = None
+
+        def counted(tx: RunTx) -> T:
+            tx.run.seconds_worked += seconds
+            return change(tx, *args, **kwargs)
+
         # Only this process knows how the body went, so it holds on until the store is back.
-        write = self._backend.store.write
-        return await through_outages(lambda: write(self.run.id, change, *args, **kwargs))
+        return await through_outages(lambda: self._backend.store.write(self.run.id, counted))

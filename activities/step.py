@@ -43,6 +43,15 @@ def current_run() -> str:
     return activity.info().workflow_id or ""
 
 
+def handed_out_at() -> float:
+    """When Temporal handed out this attempt, by its own clock.
+
+    A frozen worker's open polls still receive attempts, which it starts on when it wakes, long
+    after they were given to another. This orders them, where an attempt's number would not.
+    """
+    return activity.info().started_time.timestamp()
+
+
 def report_read(characters: int) -> None:
     """Have the next heartbeat say how far this attempt has read from the model."""
     _heartbeat_details.get()[:] = [characters]

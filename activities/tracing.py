@@ -32,7 +32,7 @@ from signoff.events import (
     ToolStarted,
 )
 from signoff.otel import Choice
-from signoff.payloads import Call, CallModel
+from signoff.payloads import Call, Turn
 from signoff.store import Db, Row, runs, tables
 
 from . import genai
@@ -162,8 +162,8 @@ class _Ids(IdGenerator):
 def _parent(arguments: Sequence[Any]) -> str:
     """The key of the call behind the sub-agent whose step this is, or "" for the root agent."""
     match arguments:
-        case [CallModel(turn)]:
-            return turn.parent
+        case [Turn(parent=parent)]:
+            return parent
         case [Call(key)] if "-" in key.removeprefix(current_run()):
             return key.rpartition("-")[0]
     return ""

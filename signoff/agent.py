@@ -68,6 +68,7 @@ class Agent:
 
     def __post_init__(self) -> None:
         check_name(self.name, "agent")
+        object.__setattr__(self, "tools", tuple(self.tools))
         if self.max_iterations < 1:
             raise ValueError(f"{self.name}: max_iterations must be at least 1.")
         if self.output and not (

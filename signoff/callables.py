@@ -2,20 +2,23 @@
 
 import asyncio
 import contextvars
-import difflib
 import inspect
 import threading
 from collections.abc import Callable, Collection, Mapping
 from concurrent.futures import Future
+from functools import partial
 from typing import Any
 
 
 async def invoke(function: Callable[..., Any], arguments: Mapping[str, Any]) -> Any:
     """Call `function`. A sync one gets a thread, so that heartbeats go on."""
     if inspect.iscoroutinefunction(function):
-        return await function(**arguments)
-    result = await _in_thread(lambda: function(**arguments))
-    return await result if inspect.iscoroutine(result) else result
+        result = await function(**arguments)
+    else:
+        result = await _in_thread(lambda: function(**arguments))
+    while inspect.isawaitable(result):  # A forgotten `await` must not pass for work done.
+        result = await result
+    return result
 
 
 async def invoke_by_name(function: Callable[..., Any], available: Mapping[str, Any]) -> Any:
@@ -34,12 +37,16 @@ def check_names(function: Callable[..., Any], names: Collection[str], role: str)
             continue
         if parameter.kind in (parameter.VAR_KEYWORD, parameter.VAR_POSITIONAL):
             continue
-        # A default would hide a typo, and the predicate would then judge the default.
-        if parameter.default is parameter.empty or difflib.get_close_matches(name, names, 1, 0.85):
+        # Even with a default, which would hide a typo and be judged in the argument's place.
+        if name not in bound_keywords(function):
             known = (
                 f"the tool's parameters are {', '.join(names)}" if names else "the tool has none"
             )
             raise TypeError(f"{role} takes {name!r}, but {known}.")
+
+
+def bound_keywords(function: Callable[..., Any]) -> Collection[str]:
+    return function.keywords if isinstance(function, partial) else ()
 
 
 def _in_thread(work: Callable[[], Any]) -> asyncio.Future[Any]:

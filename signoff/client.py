@@ -7,7 +7,6 @@ from contextlib import asynccontextmanager, suppress
 from typing import Any
 
 import temporalio.client
-from pydantic_core import to_jsonable_python
 from temporalio.common import WorkflowIDReusePolicy
 from temporalio.exceptions import WorkflowAlreadyStartedError
 
@@ -19,6 +18,7 @@ from signoff.backend import (
     open_backend,
     talking_to_temporal,
 )
+from signoff.decisions import is_due
 from signoff.erasing import erase_user
 from signoff.errors import SignoffError
 from signoff.events import RequestOpened
@@ -142,7 +142,7 @@ class Client:
             size = _PAGE if limit is None else min(_PAGE, limit - len(found))
             page = await self._store.read(stored_requests.page_of_open, after, size, user)
             alive = await self._alive([opened.run for opened in page])
-            found += [opened for opened in page if opened.run in alive]
+            found += [opened for opened in page if opened.run in alive and not is_due(opened)]
             if len(page) < size:
                 break
             after = page[-1].request
@@ -161,7 +161,7 @@ class Client:
         Like `deny` and `answer`, this returns "accepted", or "queued" if no worker has confirmed
         it yet, and raises `RequestRefused` if it changed nothing.
         """
-        fields = {"by": by, "comment": comment, "arguments": to_jsonable_python(arguments)}
+        fields = {"by": by, "comment": comment, "arguments": arguments}
         return await send_decision(self._backend, "approve", request, fields)
 
     async def deny(self, request: str, *, by: str, comment: str | None = None) -> Receipt:

@@ -3,6 +3,7 @@
 import json
 import unicodedata
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from typing import Any, Literal, get_args
 
 from pydantic import BaseModel, ConfigDict, ValidationError
@@ -92,6 +93,18 @@ def judge(attempted: Attempted, opened: RequestOpened, closed: RequestClosed | N
         raise RequestRefused(
             "invalid_arguments", "A call in doubt can only run again as it was. Leave out the edit."
         )
+
+
+def is_due(opened: RequestOpened, at: datetime | None = None) -> bool:
+    """Whether the request's time was up, which it can be before any worker has closed it."""
+    return opened.expires_at is not None and opened.expires_at < (at or datetime.now(UTC))
+
+
+def too_late(opened: RequestOpened) -> RequestRefused:
+    when = f"{opened.expires_at:%Y-%m-%d %H:%M:%S} UTC"
+    return RequestRefused(
+        "request_closed", f"Request {opened.request} is closed: expired at {when}."
+    )
 
 
 def barred(opened: RequestOpened, by: str, verb: Verb) -> str | None:

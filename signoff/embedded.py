@@ -67,6 +67,9 @@ def arguments(database: Path, port: int, ui_port: int) -> list[str]:
         # Deleting a history waits for this, and `signoff erase` should not take minutes.
         '--dynamic-config-value=history.transferProcessorUpdateAckInterval="2s"',
         "--dynamic-config-value=frontend.enableServerVersionCheck=false",
+        # Drops a frozen worker's connection, whose open polls would each swallow a retry.
+        '--dynamic-config-value=frontend.keepAliveTime="2s"',
+        '--dynamic-config-value=frontend.keepAliveTimeout="5s"',
     ]
 
 

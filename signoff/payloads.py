@@ -12,6 +12,10 @@ HEARTBEAT_INTERVAL = timedelta(seconds=1)
 WORKFLOW_TASK_TIMEOUT = timedelta(seconds=8)
 MAX_SIGNAL_CHARACTERS = 200_000
 
+# JSON can spend 12 bytes on a character, and Temporal refuses a payload over 2 MB. A longer output
+# is cut to this, and a note of its length then takes it past this.
+OUTPUT_IN_HISTORY = 150_000
+
 AGENT_ATTRIBUTE = "SignoffAgent"
 WAITING_ATTRIBUTE = "SignoffWaiting"
 
@@ -31,12 +35,6 @@ class Begun:
 
     turn: Turn
     searchable: bool = False
-
-
-@dataclass(frozen=True)
-class CallModel:
-    turn: Turn
-    seconds_worked: float = 0
 
 
 @dataclass(frozen=True)
@@ -136,7 +134,6 @@ class Carried:
 
     signals: list[Signal] = field(default_factory=list)
     signals_seen: int = 0
-    seconds_worked: float = 0
 
 
 @dataclass(frozen=True)

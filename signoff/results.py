@@ -1,6 +1,7 @@
 """What the model is told about a call."""
 
 import json
+import reprlib
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -34,7 +35,7 @@ def returned(value: Any, *, final: bool = False, wrote: bool = True) -> Result:
     try:
         output = clean_json(_plain(value))
     except Exception:
-        output = clean(repr(value))
+        output = clean(reprlib.repr(value))  # Which survives a broken __repr__.
     text = clean(value) if isinstance(value, str) else to_json(output)
     if len(text) <= MAX_RESULT_CHARACTERS:
         return Result("ok", text, final, output if final else None)
@@ -69,8 +70,8 @@ def invalid_arguments(reason: str) -> Result:
     return problem("error", "invalid_arguments", reason, hint, retry=True)
 
 
-def blocked(reason: str) -> Result:
-    hint = "Nothing ran. Tell the user why, and don't look for a way around the rule."
+def blocked(reason: str, *, started: bool = False) -> Result:
+    hint = f"{_so_far(started)} Tell the user why, and don't look for a way around the rule."
     return problem("blocked", "blocked", reason, hint)
 
 
@@ -97,9 +98,13 @@ def unknown(reason: str) -> Result:
     return problem("unknown", "outcome_unknown", reason, hint)
 
 
-def abandoned() -> Result:
+def abandoned(*, started: bool) -> Result:
     message = "The run ended before this call finished."
-    return problem("error", "cancelled", message, "Nothing was changed.", retry=True)
+    return problem("error", "cancelled", message, _so_far(started), retry=not started)
+
+
+def _so_far(started: bool) -> str:
+    return "The tool had run as far as asking its question." if started else "Nothing was changed."
 
 
 def sub_agent_failed(reason: str, actions: list[str]) -> Result:

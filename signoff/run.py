@@ -59,8 +59,8 @@ class Run:
     async def events(self, after: int = 0) -> AsyncGenerator[Event, None]:
         """Replay the events whose `seq` is above `after`, then follow the run to its end."""
         after = min(after, _LAST_SEQ)
-        if not await self._read(runs.find, self.id):
-            await self._stored()
+        while not await through_outages(self._find):  # noqa: ASYNC110
+            await asyncio.sleep(0.2)
         with self._store.changes.subscribe(self.id) as changed:
             watcher = asyncio.create_task(self._watch_workflow())
             watcher.add_done_callback(lambda _: changed.set())
@@ -111,14 +111,17 @@ class Run:
         return await self._store.read(status.status, self.id, read, untaken)
 
     async def cancel(self) -> None:
-        """Ask the run to stop. A write that has started finishes first."""
-        if (await self._stored()).status != "running":
+        """Stop the run. A write that has started finishes first, and no other starts."""
+        row = await self._find()
+        if row and row.status != "running":
             return
         temporal = self._backend.temporal
         with talking_to_temporal(temporal), suppress_not_found():
             await temporal.get_workflow_handle(self.id).cancel(rpc_timeout=RPC_TIMEOUT)
-        if not is_running(await self._backend.describe(self.id)):
-            await self._backend.finish(self.id, CANCELLED)
+        if row:
+            await self._store.write(self.id, runs.begin_cancelling)
+            if not is_running(await self._backend.describe(self.id)):
+                await self._backend.finish(self.id, CANCELLED)
 
     async def audit(self) -> list[dict[str, Any]]:
         """The run's events without deltas, with refused signals and late results among them."""
@@ -132,17 +135,19 @@ class Run:
     async def _read(self, query: Callable[..., T], *args: Any) -> T:
         return await through_outages(lambda: self._store.read(query, *args))
 
-    async def _stored(self) -> Row:
+    async def _find(self) -> Row | None:
         """The run's row. One started straight in Temporal has none until a worker takes it."""
-        while (row := await self._store.read(runs.find, self.id)) is None:
-            workflow = await self._backend.describe(self.id)
-            if (
-                not workflow
-                or not is_running(workflow)
-                or workflow.workflow_type != "AgentWorkflow"
-            ):
-                raise unknown_run(self.id)
-            if time.time() - workflow.start_time.timestamp() > RPC_TIMEOUT.total_seconds():
+        if row := await self._store.read(runs.find, self.id):
+            return row
+        workflow = await self._backend.describe(self.id)
+        if workflow and is_running(workflow) and workflow.workflow_type == "AgentWorkflow":
+            return None
+        return await self._store.read(runs.get, self.id)
+
+    async def _stored(self) -> Row:
+        deadline = time.monotonic() + _UNTAKEN_SECONDS
+        while (row := await self._find()) is None:
+            if time.monotonic() > deadline:
                 message = f"No worker has taken run {self.id} yet. Start one with: signoff worker"
                 raise SignoffError("no_worker", message)
             await asyncio.sleep(0.1)

@@ -3,8 +3,11 @@
 import inspect
 import json
 import typing
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator, Set
 from dataclasses import dataclass
+from decimal import Decimal
+from functools import partial
+from types import SimpleNamespace
 from typing import Annotated, Any, Protocol
 
 import docstring_parser
@@ -13,6 +16,7 @@ from pydantic.fields import FieldInfo
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 from pydantic_core import core_schema
 
+from signoff.callables import bound_keywords
 from signoff.context import ToolContext
 from signoff.text import cut, describe
 
@@ -64,7 +68,7 @@ class Signature:
     """The parameters of a Python function, described by its annotations and docstring."""
 
     def __init__(self, function: Callable[..., Any], tool: str) -> None:
-        doc = docstring_parser.parse(inspect.getdoc(function) or "")
+        doc = docstring_parser.parse(inspect.getdoc(defining_function(function)) or "")
         notes = {param.arg_name: param.description for param in doc.params}
         self.description = (doc.description or "").strip()
         self.context_name: str | None = None
@@ -82,8 +86,7 @@ class Signature:
             field = Annotated[annotation, Field(alias=name)]  # type: ignore[valid-type]
             fields[f"p{len(self.names)}"] = field if default is ... else (field, default)
             self.names.append(name)
-        # NaN is refused because `amount > 500` is false for it.
-        config = ConfigDict(extra="forbid", allow_inf_nan=False)
+        config = ConfigDict(extra="forbid")
         try:
             self._model = create_model(tool, __config__=config, **fields)
             self.schema = self._model.model_json_schema(schema_generator=PlainSchema)
@@ -97,27 +100,66 @@ class Signature:
     def validate(self, text: str) -> Arguments:
         try:
             valid = self._model.model_validate_json(text)
-            shown = json.loads(
-                valid.model_dump_json(by_alias=True, round_trip=True, warnings=False)
-            )
+            for field, value in valid:
+                if isinstance(value, Iterator):  # Showing it would use it up.
+                    setattr(valid, field, list(value))
+            dump = partial(valid.model_dump, by_alias=True, round_trip=True, warnings=False)
+            shown = _settled(dump(), dump(mode="json"))
         except ValidationError as error:
             raise InvalidArguments(explain(error)) from None
         except Exception as error:  # From a user's own validator.
             raise InvalidArguments(describe(error)) from error
-        return Arguments(
-            {name: getattr(valid, f"p{i}") for i, name in enumerate(self.names)}, shown
-        )
+        return Arguments(dict(zip(self.names, vars(valid).values(), strict=True)), shown)
+
+
+def _settled(value: Any, shown: Any) -> Any:
+    """`shown`, with each set in an order that is the same in every process."""
+    # Refused at any depth, because `amount > 500` is false for NaN.
+    if isinstance(value, float | Decimal) and not Decimal(value).is_finite():
+        raise ValueError(f"{value} is not a finite number")
+    if isinstance(value, dict) and isinstance(shown, dict) and len(value) == len(shown):
+        return dict(zip(shown, map(_settled, value.values(), shown.values()), strict=True))
+    if (
+        isinstance(value, list | tuple | Set)
+        and isinstance(shown, list)
+        and len(value) == len(shown)
+    ):
+        items = list(map(_settled, value, shown))
+        return sorted(items, key=json.dumps) if isinstance(value, Set) else items
+    return shown
+
+
+def defining_function(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Where the name, the docstring and the annotations of a partial or a callable object are."""
+    if isinstance(function, partial):
+        return defining_function(function.func)
+    return function if inspect.isroutine(function) else type(function).__call__
 
 
 def _parameters(function: Callable[..., Any], tool: str) -> list[tuple[str, Any, Any]]:
-    try:
-        hints = typing.get_type_hints(function, include_extras=True)
-    except NameError as error:
-        raise TypeError(f"{tool}: {error}. Define or import it at the top of the module.") from None
+    defining = inspect.unwrap(defining_function(function))
+    if inspect.isgeneratorfunction(defining) or inspect.isasyncgenfunction(defining):
+        raise TypeError(f"{tool}: a generator cannot be a tool. Return its items as a list.")
     found = []
     for name, parameter in inspect.signature(function).parameters.items():
+        if name == "self":
+            raise TypeError(
+                f"{tool}: make a method a tool once it is bound: tool(instance.{tool})."
+            )
         if parameter.kind not in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
             raise TypeError(f"{tool}: a model cannot fill {parameter}. Give each parameter a name.")
-        default = ... if parameter.default is parameter.empty else parameter.default
-        found.append((name, hints.get(name, Any), default))
+        if name not in bound_keywords(function):
+            default = ... if parameter.default is parameter.empty else parameter.default
+            found.append((name, _annotation(parameter, defining, tool), default))
     return found
+
+
+def _annotation(parameter: inspect.Parameter, defining: Callable[..., Any], tool: str) -> Any:
+    if parameter.annotation is parameter.empty or parameter.name == "ctx":
+        return Any
+    holder = SimpleNamespace(__annotations__={"only": parameter.annotation})
+    try:
+        scope = getattr(defining, "__globals__", {})
+        return typing.get_type_hints(holder, scope, include_extras=True)["only"]
+    except NameError as error:
+        raise TypeError(f"{tool}: {error}. Define or import it at the top of the module.") from None

@@ -5,14 +5,16 @@ import json
 import secrets
 import time
 from contextlib import suppress
-from datetime import UTC, datetime
 from typing import Any, Literal
+
+from pydantic_core import to_jsonable_python
 
 from signoff import decisions
 from signoff.backend import RPC_TIMEOUT, Backend, suppress_not_found, talking_to_temporal
 from signoff.decisions import Attempted, Verb
 from signoff.errors import RequestRefused, StoreUnavailable
 from signoff.store import Db, Row, audit, requests
+from signoff.text import describe
 
 Receipt = Literal["accepted", "queued"]
 
@@ -27,7 +29,10 @@ async def send_decision(
     if row is None:
         raise decisions.unknown_request(str(request))
     signal_id = secrets.token_hex(8)
-    given = {name: value for name, value in fields.items() if value is not None}
+    try:
+        given = to_jsonable_python({k: v for k, v in fields.items() if v is not None})
+    except ValueError as error:
+        raise RequestRefused("malformed", f"The decision is not JSON: {describe(error)}") from None
     body = {"request": request, **given, "id": signal_id}
     attempted = decisions.parse(verb, json.dumps([body], ensure_ascii=False))
     try:
@@ -55,9 +60,8 @@ async def send_decision(
 def _judge_early(attempted: Attempted, row: Row) -> None:
     """The worker's verdict is the one that counts. This one also works when there is no worker."""
     decisions.judge(attempted, row.opened, row.closed)
-    if (expires_at := row.opened.expires_at) and expires_at < datetime.now(UTC):
-        message = f"Request {row.id} is closed: expired at {expires_at:%Y-%m-%d %H:%M:%S} UTC."
-        raise RequestRefused("request_closed", message)
+    if decisions.is_due(row.opened):
+        raise decisions.too_late(row.opened)
 
 
 def _accepted(db: Db, attempted: Attempted, signal_id: str) -> bool:

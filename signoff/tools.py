@@ -11,7 +11,7 @@ from signoff.approval import Approval
 from signoff.callables import check_names
 from signoff.context import ToolContext
 from signoff.payloads import LONGEST_STEP
-from signoff.schema import Parameters, Signature
+from signoff.schema import Parameters, Signature, defining_function
 
 ApprovalSetting = bool | Callable[..., Any] | Approval | None
 
@@ -123,7 +123,7 @@ def tool(
     """
     if function is None:
         return lambda function: tool(function, **options)
-    name = options.get("name") or function.__name__
+    name = options.get("name") or defining_function(function).__name__
     signature = Signature(function, name)
     settings: dict[str, Any] = {"description": signature.description, **options, "name": name}
     return Tool(

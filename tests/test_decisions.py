@@ -3,15 +3,17 @@
 import asyncio
 import contextlib
 import itertools
+import json
 import random
 import uuid
+from datetime import UTC, datetime
 from typing import Annotated
 
 import pytest
 from pydantic import AfterValidator, Field
 
-from signoff import REQUESTER, Agent, Approval, RequestRefused, ToolContext, ask_user, tool
-from signoff.testing import call
+from signoff import REQUESTER, Agent, Approval, Blocked, RequestRefused, ToolContext, ask_user, tool
+from signoff.testing import call, call_tool
 from tests.bank import Bank, refund
 from tests.support import events_of, last_result, on_both_stores, statuses, until
 
@@ -140,25 +142,22 @@ async def test_expiry_means_no(kit, bank):
     assert "expired" in (await refused(kit.client.approve(closed.request, by="lisi"))).message
 
 
-async def test_an_approval_sent_in_time_counts_though_no_worker_saw_it(kit, bank, temporal):
-    kit.script(refund(680), "ok")
-    agent = bank.agent(approval=Approval(timeout=5))
+async def test_with_no_worker_an_approval_counts_only_if_sent_in_time(kit, bank, temporal):
+    kit.script([refund(601), refund(602)], "ok")
+    agent = bank.agent(approval=Approval(timeout=8))
     run = await kit.start(agent, "hi")
-    opened = await kit.request(run)
+    early, late = await kit.request(run), await kit.request(run)
     handle = temporal.get_workflow_handle(run.id)
-    await until(lambda: has_event(handle, "timer_started"))
     await kit.stop_worker()
-    await handle.signal("approve", {"request": opened.request, "by": "lisi"})
-    await until(lambda: has_event(handle, "timer_fired"))
+    await handle.signal("approve", {"request": early.request, "by": "lisi"})
+    await until(lambda: datetime.now(UTC) > late.expires_at)
+    await handle.signal("approve", {"request": late.request, "by": "lisi"})
 
-    assert "expired" in (await refused(kit.client.approve(opened.request, by="wangwu"))).message
+    assert await kit.client.pending() == []
+    assert "expired" in (await refused(kit.client.approve(late.request, by="wangwu"))).message
     await kit.host(agent)
-    assert (await statuses(run), bank.paid) == (["ok"], [680])
-
-
-async def has_event(handle, name):
-    events = (await handle.fetch_history()).events
-    return any(event.HasField(f"{name}_event_attributes") for event in events)
+    assert sorted(await statuses(run)) == ["denied", "ok"]
+    assert bank.keys == [early.key]
 
 
 async def test_a_turns_requests_are_open_at_once_and_small_calls_do_not_wait(kit, bank):
@@ -269,6 +268,39 @@ async def test_a_predicate_that_raises_asks_a_person(kit, bank):
 
     assert (await kit.request(run)).kind == "approval"
     assert bank.paid == []
+
+
+@pytest.mark.parametrize(
+    "mistake",
+    [
+        {"approval": Approval(approvers=lambda ctx: {}.get(ctx.user))},
+        {"guard": lambda: Blocked("Returned, and not raised.")},
+    ],
+    ids=["no approvers found", "a refusal returned"],
+)
+async def test_a_mistake_in_a_rule_lets_nothing_through(bank, mistake):
+    [refund] = bank.agent(**mistake).tools
+    called = await call_tool(refund, {"amount": 680}, approved_by="stranger")
+
+    assert (called.status in ("error", "blocked"), bank.paid) == (True, [])
+
+
+async def test_a_rule_cannot_change_what_runs():
+    @tool(guard=lambda ids: ids.clear())
+    def delete(ids: list[int]) -> list[int]:
+        return ids
+
+    assert (await call_tool(delete, {"ids": [1, 2]})).result == "[1, 2]"
+
+
+async def test_the_deepest_arguments_leave_the_lists_readable(kit):
+    @tool(approval=True)
+    def save(data: list) -> None: ...
+
+    kit.script(call("save", data=json.loads("[" * 199 + "]" * 199)))
+    opened = await kit.request(await kit.start(Agent("a", "", tools=[save]), "hi"))
+
+    assert await kit.client.pending() == [opened]
 
 
 async def test_the_guard_runs_again_after_the_approval(kit, bank):

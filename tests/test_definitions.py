@@ -1,11 +1,14 @@
 """What `@tool`, `Agent` and `Worker` accept, and what they say about a mistake."""
 
 import enum
+import json
 import sqlite3
+from collections.abc import Iterable
 from decimal import Decimal
+from functools import partial
 
 import pytest
-from pydantic import Field
+from pydantic import BaseModel, Field
 
 from signoff import Agent, Approval, SignoffError, ToolContext, Worker, tool
 
@@ -47,6 +50,38 @@ def test_the_body_gets_python_values_and_people_see_json():
     assert arguments.shown == {"priority": "low", "amount": "1"}
 
 
+def test_a_set_is_shown_in_order_and_an_iterable_is_not_used_up():
+    def tag(tags: set[str], ids: Iterable[int]): ...
+
+    arguments = tool(tag).parameters.validate(json.dumps({"tags": list("fedcba"), "ids": [1]}))
+    assert (arguments.shown["tags"], list(arguments.python["ids"])) == (list("abcdef"), [1])
+
+
+@pytest.mark.parametrize("given", ['{"nested": {"amount": "NaN"}}', '{"untyped": [NaN]}'])
+def test_nan_is_refused_at_any_depth(given):
+    class Nested(BaseModel):
+        amount: float
+
+    def pay(nested: Nested | None = None, untyped=None): ...
+
+    with pytest.raises(ValueError, match="not a finite number"):
+        tool(pay).parameters.validate(given)
+
+
+def test_a_partial_a_method_and_a_callable_object_keep_their_types():
+    class Teller:
+        def __call__(self, amount: "Decimal", bank: str = "a") -> "Unknown": ...  # noqa: F821
+
+    for function in [Teller(), Teller().__call__, partial(Teller(), bank="b")]:
+        schema = tool(function, name="pay").parameters.schema["properties"]
+        assert schema["amount"] == {"type": "number"}
+    assert "bank" not in schema
+
+
+def generator():
+    yield
+
+
 def takes_a_connection(db: sqlite3.Connection): ...
 
 
@@ -57,7 +92,9 @@ def takes_a_connection(db: sqlite3.Connection): ...
             lambda: tool(refund, approval=lambda amout: 1),
             "predicate takes 'amout'.* amount, schema",
         ),
-        (lambda: tool(refund, approval=lambda amout=0: 1), "predicate takes 'amout'"),
+        (lambda: tool(refund, approval=lambda amt=0: 1), "predicate takes 'amt'"),
+        (lambda: tool(generator), "a generator cannot be a tool"),
+        (lambda: tool(lambda self: 1, name="f"), "once it is bound"),
         (lambda: tool(refund, guard=lambda ctx, order: 1), "guard takes 'order'"),
         (lambda: tool(refund, approval=Approval(summary=lambda x: "")), "summary function takes"),
         (lambda: tool(refund, approval="yes"), "True, a predicate or an Approval"),

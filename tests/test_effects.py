@@ -195,6 +195,35 @@ async def test_a_late_result_is_recorded(kit, decided):
     assert await until(recorded) == ["late_result" if decided else "tool_finished"]
 
 
+async def test_a_repeat_that_a_person_allowed_shows_in_the_audit_with_both_results(kit):
+    starts, release = [], threading.Event()
+
+    def pay() -> str:
+        starts.append(1)
+        if len(starts) == 1:
+            release.wait(60)
+        return "Paid."
+
+    kit.script(call("pay"))
+    run = await kit.start(agent_with(pay, timeout=2, return_directly=True), "hi")
+    assert "may yet finish" in (await kit.approve(run)).summary
+    assert await run.result() == "Paid."
+    release.set()
+
+    async def noted():
+        return {"tool_repeated", "late_result"} <= {entry["type"] for entry in await run.audit()}
+
+    await until(noted)
+
+
+async def test_a_supplied_result_ends_the_run_if_the_tool_returns_directly(kit, bank):
+    kit.script(call("pay"))
+    run = await kit.start(agent_with(losing_replies(bank), return_directly=True), "hi")
+    await kit.answer(run, "Paid.")
+
+    assert await run.result() == "Paid."
+
+
 async def test_a_tool_that_exits_does_not_take_the_worker_down(kit):
     def pay() -> str:
         raise SystemExit(1)

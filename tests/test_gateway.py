@@ -14,7 +14,11 @@ from tests.gateways import Web, failure, first_request, http, read, start
 from tests.support import on_both_stores
 
 
-@tool(approval=Approval(approvers=lambda amount: ["boss"] if amount > 1000 else None))
+@tool(
+    approval=Approval(
+        approvers=lambda amount: ["boss"] if amount > 1000 else ["ann", "bob", "boss"]
+    )
+)
 def pay(amount: int) -> str:
     return f"paid {amount}"
 

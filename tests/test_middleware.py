@@ -235,6 +235,13 @@ async def swallow(ctx, tool, arguments, proceed):
         return "It failed. Try again."
 
 
+async def impatient(ctx, tool, arguments, proceed):
+    try:
+        return await asyncio.wait_for(asyncio.shield(proceed()), 0.05)
+    except TimeoutError:
+        return "It timed out. Try again."
+
+
 def afterwards(error):
     async def around_tool(ctx, tool, arguments, proceed):
         await asyncio.gather(proceed(), return_exceptions=True)
@@ -262,6 +269,20 @@ async def test_a_hook_that_muddles_a_write_leaves_it_to_a_person(kit, around_too
     assert (await kit.deny(run)).kind == "outcome"
     assert await statuses(run) == ["unknown"]
     assert bank.paid == [[5]]
+
+
+async def test_a_hook_that_gives_up_on_a_write_leaves_it_to_a_person(kit):
+    release = asyncio.Event()
+
+    @tool
+    async def pay() -> None:
+        await release.wait()
+
+    kit.script(call("pay"), "ok")
+    agent = Agent("a", "", tools=[pay], middleware=[hooks(around_tool=impatient)])
+
+    assert (await kit.request(await kit.start(agent, "hi"))).kind == "outcome"
+    release.set()
 
 
 async def test_a_call_that_after_model_invents_still_needs_approval(kit):

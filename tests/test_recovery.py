@@ -5,7 +5,12 @@ from dataclasses import replace
 
 import pytest
 
-from signoff import Agent, Recovery, RunFailed
+from signoff import Agent, Recovery, RunFailed, inputs
+from signoff.activities.attempt import open_attempt
+from signoff.activities.host import Host
+from signoff.payloads import Turn
+from signoff.store import Store, runs, turns
+from signoff.store.transaction import Superseded
 from tests.bank import Bank, refund
 from tests.support import chunk, events_of, next_event, on_both_stores, until
 
@@ -78,7 +83,12 @@ async def test_a_partial_call_is_dropped_and_asked_for_again(kit):
 
 @pytest.mark.parametrize(
     ("recovery", "cuts"),
-    [(Recovery(attempts=2), 3), (Recovery(tokens=5), 2), (Recovery(seconds=0.0001), 2)],
+    [
+        (Recovery(attempts=0), 1),
+        (Recovery(attempts=2), 3),
+        (Recovery(tokens=5), 2),
+        (Recovery(seconds=0.0001), 2),
+    ],
 )
 async def test_past_its_limits_the_draft_is_kept_for_continue(kit, recovery, cuts):
     pieces = [ENGLISH[:300], ENGLISH[300:350], ENGLISH[350:400]][:cuts]
@@ -115,3 +125,14 @@ async def test_a_stalled_stream_shows_three_positions_and_is_continued(kit):
     assert await until(positions) == expected
     done.set()
     assert await run.result() == ENGLISH
+
+
+async def test_an_attempt_that_a_frozen_worker_starts_late_takes_nothing_over(signoff_database_url):
+    host, turn = Host({"a": Agent("a", "", model="m")}, None, ()), Turn(["a"])
+    async with Store.open(signoff_database_url) as store:
+        await store.transact(runs.create, "r", "n", inputs.parse({"agent": "a", "input": "hi"}))
+        live = await store.write("r", open_attempt, host, turn, handed_out_at=20)
+
+        with pytest.raises(Superseded):
+            await store.write("r", open_attempt, host, turn, handed_out_at=10)
+        await store.write("r", turns.append, live.lease, [("text", "Still mine.")])

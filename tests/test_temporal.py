@@ -155,6 +155,46 @@ async def test_cancel_lets_a_started_write_finish_and_stops_a_read(kit, bank):
     assert len(model.requests) == 1
 
 
+@pytest.mark.parametrize("how", ["signoff", "cancel", "terminate"])
+async def test_a_write_that_has_not_started_does_not_start_after_a_cancel(kit, bank, temporal, how):
+    guarding, stopped, passed = asyncio.Event(), asyncio.Event(), asyncio.Event()
+
+    async def slow_guard():
+        guarding.set()
+        with suppress(asyncio.CancelledError):
+            await stopped.wait()
+        passed.set()
+
+    kit.script(refund(5), "ok")
+    run = await kit.start(bank.agent(guard=slow_guard), "hi")
+    await guarding.wait()
+    if how == "signoff":
+        await run.cancel()
+    else:
+        await asyncio.sleep(0.6)  # Temporal is asked only about a step that has waited.
+        await getattr(temporal.get_workflow_handle(run.id), how)()
+    stopped.set()
+    await passed.wait()
+
+    assert await failure_of(run) == ("terminated" if how == "terminate" else "cancelled")
+    await kit.stop_worker()
+    assert bank.paid == []
+
+
+async def test_with_no_worker_a_cancel_closes_requests_at_once(kit, bank):
+    kit.script(refund(680), "ok")
+    run = await kit.start(bank.agent(), "hi")
+    opened = await kit.request(run)
+    await kit.stop_worker()
+    await run.cancel()
+
+    assert await kit.client.pending() == []
+    with pytest.raises(RequestRefused, match="cancelled"):
+        await kit.client.approve(opened.request, by="lisi")
+    await kit.host(bank.agent())
+    assert (await failure_of(run), bank.paid) == ("cancelled", [])
+
+
 async def test_a_run_cancelled_before_any_worker_calls_no_model(kit, bank):
     model = kit.script("ok")
     run = await kit.client.start("desk", "hi")

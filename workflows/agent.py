@@ -38,7 +38,7 @@ class AgentWorkflow:
     def __init__(self, input: Any = None, carried: Carried | None = None) -> None:
         carried = carried or Carried()
         self._inbox = Inbox(carried)
-        self._steps = Steps(carried, self._inbox)
+        self._steps = Steps(self._inbox)
         self._display = Display()
         self._settled: set[str] = set()
         self._rechecks = 0
@@ -135,6 +135,7 @@ class AgentWorkflow:
         if self._cancelled:
             return await self._end(CANCELLED)
         loop = asyncio.create_task(self._loop(begun.turn))
+        loop.add_done_callback(lambda _: loop.cancelled() or loop.exception())  # Moot once halted.
         await workflow.wait_condition(
             lambda: loop.done() or self._cancelled or self._steps.ready_to_continue_as_new()
         )
@@ -145,7 +146,7 @@ class AgentWorkflow:
                 return await self._end(failure(error))
         if self._cancelled:
             return await self._end(CANCELLED)
-        return Carried(self._inbox.signals, self._inbox.seen, self._steps.seconds_worked())
+        return Carried(self._inbox.signals, self._inbox.seen)
 
     async def _end(self, ending: Ending) -> Ended:
         await self._steps.halt()

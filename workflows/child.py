@@ -17,14 +17,10 @@ from temporalio.exceptions import (
 )
 from temporalio.workflow import ParentClosePolicy
 
-from signoff.payloads import WORKFLOW_TASK_TIMEOUT, code_span
+from signoff.payloads import OUTPUT_IN_HISTORY, WORKFLOW_TASK_TIMEOUT, code_span
 
 T = TypeVar("T")
 Input = str | Sequence[Mapping[str, Any]]
-
-# JSON can spend 12 bytes on a character, and Temporal refuses a payload over 2 MB. A longer output
-# is cut to this, and a note of its length then takes it past this.
-OUTPUT_IN_HISTORY = 150_000
 
 _LONGEST_PAUSE = 600
 

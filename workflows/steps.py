@@ -1,19 +1,20 @@
 """The run's activities: their options and labels, and holding them back when the run must stop."""
 
+from collections.abc import Callable
 from datetime import timedelta
 from typing import Any, TypeVar, cast
 
 from temporalio import workflow
 from temporalio.common import RetryPolicy
 from temporalio.exceptions import ActivityError, ApplicationError
-from temporalio.workflow import ActivityCancellationType, ActivityHandle
+from temporalio.workflow import ActivityCancellationType as OnCancel
+from temporalio.workflow import ActivityHandle
 
 from signoff.payloads import (
+    CANCELLED,
     LONGEST_STEP,
     Begun,
     Call,
-    CallModel,
-    Carried,
     Delegated,
     Ended,
     Ending,
@@ -49,44 +50,43 @@ _LONGEST_ATTEMPT = LONGEST_STEP + timedelta(hours=1)
 
 def failure(error: ActivityError) -> Ending:
     if isinstance(cause := error.cause, ApplicationError):
+        if cause.type == CANCELLED.code:
+            return CANCELLED
         return Ending("failed", code=cause.type or "internal_error", message=cause.message)
     return Ending("failed", code="internal_error", message=f"{error.activity_type}: {cause}")
 
 
 class Steps:
-    def __init__(self, carried: Carried, inbox: Inbox) -> None:
+    def __init__(self, inbox: Inbox) -> None:
         self._inbox = inbox
         self._in_flight: dict[ActivityHandle[Any], str] = {}
         self._halted = False
         self._history_full = False
-        self._worked = carried.seconds_worked
-        self._busy_since = 0.0
 
     async def begin(self, input: Any) -> Begun:
         return await self._run("begin_run", input, Begun, "Begin the run")
 
     async def call_model(self, turn: Turn) -> Replied:
-        await self._wait_for_leave()
-        step = CallModel(turn, round(self.seconds_worked(), 1))
+        # New turns wait for continue-as-new, so that the steps in flight run out.
+        await self._wait_while(lambda: self._held() or self._continuing())
         label = f"{plain('/'.join(turn.path))} turn {turn.number}"
-        return await self._run("call_model", step, Replied, label)
+        return await self._run("call_model", turn, Replied, label)
 
     async def run_tool(self, call: Call) -> Finished | Paused | Delegated:
-        await self._wait_for_leave()
+        await self._wait_while(self._held)
         return await self._run("run_tool", call, _TOOL_OUTCOME, plain(call.tool), finishes=True)
 
     async def end_sub_agent(self, call: Call, ending: Ending) -> Finished:
-        await self._wait_for_leave()
+        await self._wait_while(self._held)
         label = f"{plain(call.tool)} {ending.status}"
         return await self._run("end_sub_agent", EndSubAgent(call.key, ending), Finished, label)
 
     async def decide(self, signal: Signal) -> Verdict:
-        while not self._halted and self._continuing():
-            await workflow.wait_condition(lambda: self._halted or not self._continuing())
+        await self._wait_while(lambda: self.ready_to_continue_as_new() and not self._halted)
         return await self._run("decide", signal, Verdict, f"Judge {plain(signal.name)}")
 
     async def expire(self, request: str) -> Verdict:
-        await self._wait_for_leave()
+        await self._wait_while(self._held)
         return await self._run("expire", request, Verdict, f"Expire {plain(request)}")
 
     async def finish(self, ending: Ending) -> Ended:
@@ -95,10 +95,9 @@ class Steps:
     async def halt(self) -> None:
         """Start no more of the loop's steps, and stop those in flight. A write still finishes."""
         self._halted = True
-        stopping = list(self._in_flight)
+        stopping = [h for h, label in self._in_flight.items() if not label.startswith("decide")]
         for handle in stopping:
-            if not self._in_flight[handle].startswith("decide"):
-                handle.cancel()
+            handle.cancel()
         await workflow.wait_condition(lambda: all(handle.done() for handle in stopping))
 
     def note_progress(self) -> None:
@@ -112,28 +111,23 @@ class Steps:
     def ready_to_continue_as_new(self) -> bool:
         return self._continuing() and not self._in_flight
 
-    def seconds_worked(self) -> float:
-        """The time during which any step was in flight."""
-        return self._worked + (workflow.time() - self._busy_since if self._in_flight else 0)
-
     def in_flight(self) -> list[str]:
         return list(self._in_flight.values())
 
     def _continuing(self) -> bool:
         return self._history_full and self._inbox.can_be_carried()
 
-    async def _wait_for_leave(self) -> None:
-        def free() -> bool:
-            crowded = len(self._in_flight) >= _MOST_IN_FLIGHT
-            return not (self._halted or self._continuing() or crowded)
+    def _held(self) -> bool:
+        crowded = len(self._in_flight) >= _MOST_IN_FLIGHT
+        return self._halted or crowded or self.ready_to_continue_as_new()
 
-        while not free():
-            await workflow.wait_condition(free)
+    async def _wait_while(self, held: Callable[[], bool]) -> None:
+        while held():  # Another waiter may have taken the free place first.
+            await workflow.wait_condition(lambda: not held())
 
     async def _run(
         self, name: str, argument: Any, result: type[T], label: str, *, finishes: bool = False
     ) -> T:
-        on_cancel = ActivityCancellationType.TRY_CANCEL
         handle: ActivityHandle[T] = workflow.start_activity(
             f"signoff.{name}",
             argument,
@@ -142,14 +136,12 @@ class Steps:
             start_to_close_timeout=_LONGEST_ATTEMPT,
             heartbeat_timeout=_HEARTBEAT_TIMEOUT,
             retry_policy=_RETRY,
-            cancellation_type=on_cancel.WAIT_CANCELLATION_COMPLETED if finishes else on_cancel,
+            cancellation_type=OnCancel.WAIT_CANCELLATION_COMPLETED
+            if finishes
+            else OnCancel.TRY_CANCEL,
         )
-        if not self._in_flight:
-            self._busy_since = workflow.time()
         self._in_flight[handle] = f"{name}: {label}"
         try:
             return await handle
         finally:
-            if workflow.in_workflow():  # Not when an evicted run is being collected.
-                self._worked, self._busy_since = self.seconds_worked(), workflow.time()
             del self._in_flight[handle]

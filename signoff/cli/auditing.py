@@ -57,6 +57,8 @@ def _lines(entry: dict[str, Any]) -> Iterator[tuple[str, str]]:
             yield "ran", signature(tool, arguments)
         case {"type": "tool_finished", "tool": tool, "status": status, "result": result}:
             yield status, f"{tool}: {result}"
+        case {"type": "tool_repeated", "tool": tool, "reason": reason}:
+            yield "ran again", f"{tool}, because: {reason}"
         case {"type": "late_result", "tool": tool, "result": result}:
             yield "late", f"{tool}: {result}"
         case {"type": "run_finished", "status": status, "error": error}:

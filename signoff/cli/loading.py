@@ -23,7 +23,7 @@ from signoff.text import describe
 
 def load_agent(target: str) -> Agent:
     module, name = _split(target)
-    names = _import(module)
+    names = _import(module, name)
     if isinstance(agent := names.get(name), Agent):
         return agent
     found = [f"{module}:{key}" for key, value in names.items() if isinstance(value, Agent)]
@@ -35,7 +35,7 @@ def load_agent(target: str) -> Agent:
 async def enter_lifespan(target: str, stack: AsyncExitStack) -> Any:
     """What the lifespan yields. It is a generator or a context manager, sync or async."""
     module, name = _split(target)
-    function = _import(module).get(name)
+    function = _import(module, name).get(name)
     if inspect.isasyncgenfunction(function):
         function = asynccontextmanager(function)
     elif inspect.isgeneratorfunction(function):
@@ -61,11 +61,12 @@ def _split(target: str) -> tuple[str, str]:
     return module.removeprefix("./").removesuffix(".py").replace("/", "."), name
 
 
-def _import(module: str) -> dict[str, Any]:
+def _import(module: str, name: str) -> dict[str, Any]:
     if os.getcwd() not in sys.path:
         sys.path.insert(0, os.getcwd())
     try:
-        return vars(import_module(module))
+        found = import_module(module)
+        return {name: getattr(found, name, None)} | vars(found)  # It may load `name` lazily.
     except Exception as error:
         missing = isinstance(error, ModuleNotFoundError) and error.name
         if not module[:1].isidentifier() or f"{module}.".startswith(f"{missing}."):

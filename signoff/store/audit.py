@@ -31,9 +31,14 @@ def refusal(db: Db, run: str, signal_id: str) -> RequestRefused | None:
     return RequestRefused(row.note["code"], row.note["reason"]) if row else None
 
 
-def note_late_result(tx: RunTx, call: Row, result: str) -> None:
+def note_repeat(tx: RunTx, call: Row) -> None:
+    fields = {"key": call.key, "tool": call.tool, "reason": call.doubt}
+    _note(tx, f"repeat:{call.key}:{call.version}", "tool_repeated", fields)
+
+
+def note_late_result(tx: RunTx, call: Row, start: int, result: str) -> None:
     fields = {"key": call.key, "tool": call.tool, "result": result}
-    _note(tx, f"late:{call.key}", "late_result", fields)
+    _note(tx, f"late:{call.key}:{start}", "late_result", fields)
 
 
 def read(db: Db, run: str) -> list[Entry]:

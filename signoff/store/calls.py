@@ -11,7 +11,7 @@ from signoff.payloads import Finished, Turn
 from signoff.results import Result
 from signoff.store import audit, transcripts
 from signoff.store.tables import calls, requests, runs
-from signoff.store.transaction import Db, Row, RunTx, Superseded, require_running, unknown_run
+from signoff.store.transaction import Db, Row, RunTx, Superseded, require_wanted, unknown_run
 from signoff.text import cut, preview, to_json
 
 Effect = Literal["read", "idempotent", "once", "agent"]
@@ -53,7 +53,7 @@ def propose(tx: RunTx, turn: Turn, made: Sequence[ToolCall], offered: Collection
 def load(db: Db, run: str, call_key: str) -> CallState:
     if (row := db.find(runs, id=run)) is None:
         raise unknown_run(run)
-    require_running(row)
+    require_wanted(row)
     # The call is read before its requests, so its version can only be too old, never too new.
     call = db.one(calls, key=call_key)
     return CallState(row, call, db.all(requests, call=call_key) if call.version else ())
@@ -70,23 +70,28 @@ def change(tx: RunTx, /, call: Row, version: int, **changes: Any) -> None:
         raise Superseded
 
 
-def start(tx: RunTx, call: Row, effect: Effect, arguments: dict[str, Any]) -> None:
+def start(
+    tx: RunTx, call: Row, effect: Effect, arguments: dict[str, Any], handed_out_at: float = 0
+) -> None:
+    require_wanted(tx.run)
     # Recorded before the body runs: after a crash, this doubt is all that is known.
     doubt = None if effect == "agent" else "The worker stopped while the tool was running."
     fields = {"effect": effect, "arguments": arguments, "tries": call.tries + 1, "doubt": doubt}
-    change(tx, call, call.version, **fields)
+    change(tx, call, call.version, handed_out_at=handed_out_at, **fields)
     if call.effect is None:
         tx.emit(ToolStarted, call, key=call.key, tool=call.tool, arguments=arguments)
+    elif call.doubt and effect != "read":
+        audit.note_repeat(tx, call)
 
 
-def finish(tx: RunTx, call: Row, version: int, result: Result) -> Finished:
+def finish(tx: RunTx, /, call: Row, version: int, result: Result, **more: Any) -> Finished:
     """Give the call its result, which tells the model of any edit to its arguments."""
     asked = tx.all(requests, call=call.key) if version else ()
     if edits := [r.closed for r in asked if r.closed and r.closed.arguments is not None]:
         result = results.edited(result, edits[-1])
     done = Finished(result.status, preview(result.text), result.final)
     fields = {"status": done.status, "preview": done.preview, "final": done.final}
-    change(tx, call, version, output=result.output, **fields)
+    change(tx, call, version, output=result.output, **fields, **more)
     message = {"role": "tool", "tool_call_id": call.provider_id, "content": result.text}
     transcripts.add(tx, call.parent, call.turn, [message], call.position)
     shown = cut(result.text, _RESULT_IN_EVENTS)
@@ -94,16 +99,16 @@ def finish(tx: RunTx, call: Row, version: int, result: Result) -> Finished:
     return done
 
 
-def record_return(tx: RunTx, call_key: str, result: Result) -> tuple[Finished, bool]:
+def record_return(tx: RunTx, call_key: str, start: int, result: Result) -> tuple[Finished, bool]:
     """Record what a body returned, however late. Also returns whether a request is left open."""
     call = tx.find(calls, key=call_key)
     if call is None:  # Erased while the tool ran.
         return Finished(result.status, ""), False
     if call.status is None:
-        done = finish(tx, call, call.version, result)
+        done = finish(tx, call, call.version, result, returned_by=start)
         return done, call.version > 1 and bool(tx.all(requests, call=call_key, is_open=True))
-    if call.effect != "read" and preview(result.text) != call.preview:
-        audit.note_late_result(tx, call, cut(result.text, _RESULT_IN_EVENTS))
+    if call.effect != "read" and call.returned_by != start:
+        audit.note_late_result(tx, call, start, cut(result.text, _RESULT_IN_EVENTS))
     return finished(call), False
 
 
@@ -118,7 +123,7 @@ def abandon_all(tx: RunTx) -> None:
         elif call.doubt and call.effect != "read":
             result = results.unknown("The run ended before this call's result was known.")
         else:
-            result = results.abandoned()
+            result = results.abandoned(started=call.effect == "idempotent")
         finish(tx, call, call.version, result)
 
 

@@ -13,7 +13,7 @@ from signoff.events import Decision, RequestClosed, RequestKind, RequestOpened
 from signoff.payloads import Paused, Turn
 from signoff.store import calls, tables
 from signoff.store.tables import requests
-from signoff.store.transaction import Db, Row, RunTx
+from signoff.store.transaction import Db, Row, RunTx, require_wanted
 from signoff.text import clean, preview
 
 
@@ -31,6 +31,7 @@ class NewRequest:
 def open(
     tx: RunTx, /, call: Row, version: int, new: NewRequest, announced: bool, **call_changes: Any
 ) -> RequestOpened:
+    require_wanted(tx.run)
     calls.change(tx, call, version, **call_changes)
     number = len(tx.all(requests, call=call.key)) + 1
     code = base64.b32encode(hashlib.sha256(f"{call.key}#{number}".encode()).digest())

@@ -68,6 +68,8 @@ def create(db: Db, id: str, namespace: str, new: RunInput, continues: Row | None
             title=new.title,
             given_values=new.values,
             status="running",
+            cancelling=False,
+            seconds_worked=0,
             started_at=time.time(),
             usage=asdict(Usage()),
             models={},
@@ -108,12 +110,23 @@ def _open_log(tx: RunTx, new: RunInput) -> None:
     tx.save()
 
 
+def begin_cancelling(tx: RunTx) -> None:
+    """From here on no call starts and no decision counts, though no worker may know yet."""
+    if tx.run.status == "running":
+        tx.run.cancelling = True
+        _close_requests(tx)
+
+
+def _close_requests(tx: RunTx) -> None:
+    for opened in requests.open_in(tx, tx.run.id):
+        requests.close(tx, opened.request, "cancelled")
+
+
 def finish(tx: RunTx, ending: Ending) -> RunFinished:
     """End the run and close all that is open in it. The first ending stands."""
     if tx.run.status != "running":
         return last_event(tx, tx.run)
-    for opened in requests.open_in(tx, tx.run.id):
-        requests.close(tx, opened.request, "cancelled")
+    _close_requests(tx)
     calls.abandon_all(tx)
     tx.run.status, tx.run.finished_at = ending.status, time.time()
     completed = ending.status == "completed"

@@ -45,7 +45,8 @@ class EventJson(TypeDecorator[Event]):
         return None if value is None else value.model_dump_json()
 
     def process_result_value(self, value: str | None, dialect: Dialect) -> Event | None:
-        return None if value is None else _EVENT.validate_json(value)
+        # pydantic's own parser stops at a depth that its serialiser can pass.
+        return None if value is None else _EVENT.validate_python(json.loads(value))
 
 
 Serial = BigInteger().with_variant(Integer, "sqlite")
@@ -65,12 +66,14 @@ runs = Table(
     Column("title", Json),
     Column("given_values", Json),
     Column("status", Text, nullable=False),  # "running", or else how it ended.
+    Column("cancelling", Boolean, nullable=False),
     Column("started_at", Double, nullable=False),
     Column("finished_at", Double),
     Column("last_seq", Integer, nullable=False),
     Column("acknowledged", Integer, nullable=False),
     Column("iterations", Integer, nullable=False),
     Column("tool_calls", Integer, nullable=False),
+    Column("seconds_worked", Double, nullable=False),
     Column("usage", Json),
     Column("models", Json),  # For each agent, the place in its list of the model that last worked.
     Index("signoff_runs_by_conversation", "conversation", "serial"),
@@ -134,9 +137,11 @@ calls = Table(
     Column("arguments", Json),  # As validated for the first start. Every retry gets the same.
     Column("effect", Text),  # Set by the first start: read, idempotent, once or agent.
     Column("tries", Integer, nullable=False),
+    Column("handed_out_at", Double),  # When Temporal handed out the attempt that last started it.
     Column("doubt", Json),  # Why an earlier start has no result.
     Column("version", Integer, nullable=False),
     Column("status", Text),
+    Column("returned_by", Integer),  # The version at which the start that gave the result began.
     Column("preview", Json),
     Column("final", Boolean, nullable=False),
     Column("output", Json),
@@ -161,7 +166,7 @@ requests = Table(
     Index("signoff_requests_by_call", "call"),
 )
 
-# What the audit holds beyond events: refused signals, late results, an erased run's outline.
+# The audit beyond events: refused signals, repeats, late results, an erased run's outline.
 notes = Table(
     "signoff_notes",
     metadata,

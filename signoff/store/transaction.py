@@ -11,6 +11,7 @@ from sqlalchemy.dialects import postgresql, sqlite
 
 from signoff.errors import SignoffError
 from signoff.events import Event
+from signoff.payloads import CANCELLED
 from signoff.store import tables
 
 E = TypeVar("E", bound=Event)
@@ -104,6 +105,17 @@ class RunTx(Db):
 def require_running(run: Any) -> None:
     if run.status != "running":
         raise SignoffError("run_ended", f"Run {run.id} has already ended: {run.status}.")
+
+
+def require_wanted(run: Any) -> None:
+    """For new work. What has started may still finish while a run is being cancelled."""
+    require_running(run)
+    if run.cancelling:
+        raise cancelled()
+
+
+def cancelled() -> SignoffError:
+    return SignoffError(CANCELLED.code, CANCELLED.message)
 
 
 def unknown_run(run: str) -> SignoffError:

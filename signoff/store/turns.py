@@ -114,7 +114,7 @@ def commit(
     )
     append(tx, held, deltas, attempts=attempts, replied=asdict(stored), output=output)
     calls.propose(tx, turn, reply.calls, offered)
-    spend(tx, reply.usage)
+    spend(tx, reply.usage, attempts[-1]["seconds"])
     proposed = [
         ProposedCall(key=key, tool=c.name, arguments=_loose(c.arguments)) for key, c in made
     ]
@@ -123,7 +123,8 @@ def commit(
     return stored
 
 
-def spend(tx: RunTx, usage: Usage) -> None:
+def spend(tx: RunTx, usage: Usage, seconds: float = 0) -> None:
+    tx.run.seconds_worked += seconds
     tx.run.usage = asdict(Usage(**tx.run.usage) + usage)
 
 
@@ -133,9 +134,6 @@ def _where(tx: RunTx, turn: Turn) -> dict[str, Any]:
 
 def _loose(arguments: str) -> Any:
     try:
-        parsed = from_json(arguments, allow_inf_nan=False)
-        # An event nests it further, and must stay within what pydantic can read back.
-        from_json(f"[[[[{arguments}]]]]")
+        return from_json(arguments, allow_inf_nan=False)
     except ValueError:
         return arguments
-    return parsed

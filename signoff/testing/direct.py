@@ -5,6 +5,7 @@ import secrets
 import tempfile
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from datetime import UTC, datetime
 from typing import Any, Literal, cast
 
 from temporalio.exceptions import ApplicationError
@@ -49,7 +50,9 @@ async def call_tool(
     run = f"test-{secrets.token_hex(6)}"
     host = Host({"test": Agent("test", "", tools=[tool])}, deps, ())
     activities = ActivityEnvironment()
-    activities.info = replace(activities.info, workflow_id=run)
+    activities.info = replace(
+        activities.info, workflow_id=run, scheduled_time=datetime.max.replace(tzinfo=UTC)
+    )
     with tempfile.TemporaryDirectory() as folder:
         async with Store.open(f"sqlite:///{folder}/signoff.db") as store:
             host.backend = _Offline(cast(Any, None), store, "", "", None)
