@@ -2,8 +2,8 @@
 
 import asyncio
 import time
-from collections.abc import AsyncGenerator, Callable
-from contextlib import aclosing, suppress
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager, suppress
 from typing import Any, TypeVar, overload
 from urllib.parse import quote
 
@@ -59,28 +59,18 @@ class Run:
     async def events(self, after: int = 0) -> AsyncGenerator[Event, None]:
         """Replay the events whose `seq` is above `after`, then follow the run to its end."""
         after = min(after, _LAST_SEQ)
-        while not await through_outages(self._find):  # noqa: ASYNC110
-            await asyncio.sleep(0.2)
-        with self._store.changes.subscribe(self.id) as changed:
-            watcher = asyncio.create_task(self._watch_workflow())
-            watcher.add_done_callback(lambda _: changed.set())
-            try:
-                while True:
-                    changed.clear()
-                    row, batch = await self._read(runs.events_after, self.id, after)
-                    for event in batch:
-                        yield event
-                        if event.type == "run_finished":
-                            return
-                        after = event.seq
-                    if after >= row.last_seq:
-                        if row.status != "running":
-                            return
-                        await changed.wait()
-                        if watcher.done():
-                            watcher.result()
-            finally:
-                watcher.cancel()
+        async with self._following() as next_change:
+            while True:
+                row, batch = await self._read(runs.events_after, self.id, after)
+                for event in batch:
+                    yield event
+                    if event.type == "run_finished":
+                        return
+                    after = event.seq
+                if after >= row.last_seq:
+                    if row.status != "running":
+                        return
+                    await next_change()
 
     @overload
     async def result(self) -> Any: ...
@@ -88,11 +78,9 @@ class Run:
     async def result(self, output: type[Output]) -> Output: ...
     async def result(self, output: type[BaseModel] | None = None) -> Any:
         """Wait for the output, or raise `RunFailed`. `output` is the type of a typed one."""
-        row = await self._read(runs.find, self.id)
-        async with aclosing(self.events(row.last_seq - 1 if row else 0)) as events:
-            async for _ in events:
-                pass
-        finished = await self._read(lambda db: runs.last_event(db, runs.get(db, self.id)))
+        async with self._following(end_only=True) as next_change:
+            while not (finished := await self._read(runs.end_of, self.id)):
+                await next_change()
         if finished.error:
             raise RunFailed(finished.error.code, finished.error.message)
         output = output or self._output
@@ -131,6 +119,26 @@ class Run:
     async def acknowledge(self, seq: int) -> None:
         """Record that a reader has everything up to `seq`. It shows in `status().positions`."""
         await self._store.write(self.id, runs.acknowledge, seq)
+
+    @asynccontextmanager
+    async def _following(self, end_only: bool = False) -> AsyncIterator[Callable[[], Awaitable[None]]]:
+        """Gives a function that waits until the run may have changed since it last returned."""
+
+        async def next_change() -> None:
+            await changed.wait()
+            changed.clear()
+            if watcher.done():
+                watcher.result()
+
+        while not await through_outages(self._find):  # noqa: ASYNC110
+            await asyncio.sleep(0.2)
+        with self._store.changes.subscribe(self.id, end_only=end_only) as changed:
+            watcher = asyncio.create_task(self._watch_workflow())
+            watcher.add_done_callback(lambda _: changed.set())
+            try:
+                yield next_change
+            finally:
+                watcher.cancel()
 
     async def _read(self, query: Callable[..., T], *args: Any) -> T:
         return await through_outages(lambda: self._store.read(query, *args))

@@ -5,6 +5,7 @@ import logging
 import signal
 from contextlib import AsyncExitStack, suppress
 
+import uvloop
 from temporalio import activity
 from temporalio.runtime import LogForwardingConfig, LoggingConfig, Runtime, TelemetryConfig
 
@@ -25,7 +26,7 @@ def host(targets: list[str], lifespan: str | None) -> None:
         raise SignoffError("invalid_input", "--lifespan is for your own agents. Add MODULE:AGENT.")
     agents = [load_agent(target) for target in targets]
     _log_to_stderr()
-    asyncio.run(_serve(agents, lifespan))
+    uvloop.run(_serve(agents, lifespan))
 
 
 async def _serve(agents: list[Agent], lifespan: str | None) -> None:

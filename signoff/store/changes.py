@@ -13,7 +13,7 @@ from signoff.store.transaction import Db
 logger = logging.getLogger(__name__)
 
 _CHANNEL = "signoff"
-_NOTIFY = sql.select(sql.func.pg_notify(_CHANNEL, sql.bindparam("run")))
+_NOTIFY = sql.select(sql.func.pg_notify(_CHANNEL, sql.bindparam("payload")))
 _SQLITE_INTERVAL = 0.015
 
 
@@ -21,31 +21,31 @@ class Changes:
     def __init__(self, engine: sql.Engine) -> None:
         self._url = engine.url
         self._postgresql = engine.dialect.name == "postgresql"
-        self._readers: dict[str, set[asyncio.Event]] = {}
+        self._readers: dict[str, dict[asyncio.Event, bool]] = {}
         self._watcher: asyncio.Task[None] | None = None
 
     @contextmanager
-    def subscribe(self, run: str) -> Iterator[asyncio.Event]:
+    def subscribe(self, run: str, *, end_only: bool = False) -> Iterator[asyncio.Event]:
         """A flag that is set when the run may have new events. Clear it before reading."""
         flag = asyncio.Event()
-        self._readers.setdefault(run, set()).add(flag)
+        self._readers.setdefault(run, {})[flag] = end_only
         if self._watcher is None or self._watcher.done():
             self._watcher = asyncio.create_task(self._watch())
         try:
             yield flag
         finally:
-            self._readers[run].discard(flag)
+            del self._readers[run][flag]
             if not self._readers[run]:
                 del self._readers[run]
 
-    def announce(self, db: Db, run: str) -> None:
+    def announce(self, db: Db, run: str, ended: bool) -> None:
         """Tell other processes, once this transaction commits."""
         if self._postgresql:
-            db.execute(_NOTIFY, {"run": run})
+            db.execute(_NOTIFY, {"payload": f"{ended:d}{run}"})
 
-    def wake(self, *runs: str) -> None:
-        for run in runs:
-            for flag in self._readers.get(run, ()):
+    def wake(self, run: str, ended: bool) -> None:
+        for flag, end_only in self._readers.get(run, {}).items():
+            if ended or not end_only:
                 flag.set()
 
     async def close(self) -> None:
@@ -69,20 +69,22 @@ class Changes:
             url, autocommit=True, connect_timeout=5, keepalives_idle=10, keepalives_interval=2
         ) as connection:
             await connection.execute(f"LISTEN {_CHANNEL}")
-            self.wake(*self._readers)  # For whatever was committed while nobody listened.
+            for run in self._readers:  # For whatever was committed while nobody listened.
+                self.wake(run, ended=True)
             async for notice in connection.notifies():
-                self.wake(notice.payload)
+                self.wake(notice.payload[1:], ended=notice.payload[0] == "1")
 
     async def _poll(self) -> None:
         """SQLite cannot notify, but it says for free whether anyone has committed."""
-        seen_version, seen = None, dict[str, int]()
+        seen_version, seen = None, set[tuple[str, int, str]]()
         with closing(sqlite3.connect(str(self._url.database), timeout=0)) as connection:
             while self._readers:
                 version = connection.execute("PRAGMA data_version").fetchone()
                 if version != seen_version:
                     marks = ",".join("?" * len(self._readers))
-                    query = f"SELECT id, last_seq FROM signoff_runs WHERE id IN ({marks})"
-                    latest = dict(connection.execute(query, list(self._readers)))
-                    self.wake(*(run for run, seq in latest.items() if seen.get(run) != seq))
+                    query = f"SELECT id, last_seq, status FROM signoff_runs WHERE id IN ({marks})"
+                    latest = set(connection.execute(query, list(self._readers)))
+                    for run, _, status in latest - seen:
+                        self.wake(run, ended=status != "running")
                     seen_version, seen = version, latest
                 await asyncio.sleep(_SQLITE_INTERVAL)

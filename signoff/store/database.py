@@ -75,16 +75,17 @@ class Store:
     ) -> T:
         """Make a change under the run's lock, and wake its readers if it emitted events."""
 
-        def work(db: Db) -> tuple[T, bool]:
+        def work(db: Db) -> tuple[T, bool, bool]:
             tx = RunTx(db.connection, run)
             result = change(tx, *args, **kwargs)
-            if emitted := tx.save():
-                self.changes.announce(db, run)
-            return result, emitted
+            emitted, ended = tx.save(), tx.run.status != "running"
+            if emitted:
+                self.changes.announce(db, run, ended)
+            return result, emitted, ended
 
-        result, emitted = await self.transact(work)
+        result, emitted, ended = await self.transact(work)
         if emitted:
-            self.changes.wake(run)
+            self.changes.wake(run, ended)
         return result
 
     async def _run(self, threads: Executor, work: Callable[[], T]) -> T:

@@ -156,6 +156,11 @@ def last_event(db: Db, ended_run: Any) -> RunFinished:
     return finished
 
 
+def end_of(db: Db, run: str) -> RunFinished | None:
+    row = get(db, run)
+    return None if row.status == "running" else last_event(db, row)
+
+
 def events_after(db: Db, run: str, after: int) -> tuple[Row, Sequence[Event]]:
     """The run, then its next events. If it had ended by then, no event can be missing."""
     row = db.one(runs, id=run)
