@@ -15,7 +15,7 @@ install: $(UV)
 	$(SYNC)
 
 test: install
-	$(BIN)/pytest --numprocesses 3 --dist worksteal
+	$(BIN)/pytest --numprocesses 4 --dist worksteal
 
 test-llama: install
 	$(UV) run --no-sync --with gguf --with huggingface-hub --with safetensors tests/llama/prepare.py

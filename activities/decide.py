@@ -12,7 +12,7 @@ from temporalio.converter import WorkflowSerializationContext
 from signoff import decisions
 from signoff.backend import talking_to_temporal
 from signoff.context import ToolContext
-from signoff.decisions import Attempted, Verb
+from signoff.decisions import Sent, Verb
 from signoff.errors import Blocked, RequestRefused
 from signoff.events import Decision, RequestOpened
 from signoff.payloads import Announcement, Signal, Verdict
@@ -21,7 +21,7 @@ from signoff.store import Row, audit, requests, runs
 from signoff.text import clean, to_json
 
 from .host import Host
-from .policy import Policy, RuleFailed
+from .rules import RuleFailed, Rules
 from .step import current_run, log, step
 
 _DECISIONS: dict[Verb, Decision] = {"approve": "approved", "deny": "denied", "answer": "answered"}
@@ -34,7 +34,7 @@ class Decisions:
     @step
     async def decide(self, signal: Signal) -> Verdict:
         run, row = current_run(), None
-        sent: Attempted | str = signal.body
+        sent: Sent | str = signal.body
         # A signal that a retry or a reset brings again has the same id, and is not refused as late.
         digest = hashlib.sha256(clean(signal.name + signal.body).encode()).hexdigest()
         id = f"{signal.number}-{digest[:12]}"
@@ -79,7 +79,7 @@ class Decisions:
                         return decisions.is_due(opened, event.event_time.ToDatetime(UTC))
         return False  # Carried here by continue-as-new, so a worker was there to see it in time.
 
-    async def _close(self, row: Row, sent: Attempted, id: str) -> Row:
+    async def _close(self, row: Row, sent: Sent, id: str) -> Row:
         body = sent.body
         fields: dict[str, Any] = {"by": body.by, "comment": body.comment}
         if sent.verb == "answer":
@@ -97,16 +97,16 @@ class Decisions:
         """Edited arguments pass all that the model's did, so an edit is no way around a rule."""
         opened = row.opened
         scope = self._host.scope(await self._host.store.read(runs.get, row.run), opened.path)
-        tools = await scope.agent.all_tools() if scope.agent else {}
+        tools = await scope.tools()
         still_open = "Nothing ran, and the request is still open."
         try:
             if (tool := tools.get(opened.tool)) is None:
                 raise InvalidArguments(f"there is no tool {opened.tool!r} any more")
             arguments = tool.parameters.validate(source)
             ctx = ToolContext(**scope.context, key=opened.key, approved_by=by)
-            policy = Policy(tool, ctx, arguments)
-            await policy.guard()
-            approvers, for_user = await policy.approvers()
+            rules = Rules(tool, ctx, arguments)
+            await rules.guard()
+            approvers, for_user = await rules.approvers()
         except InvalidArguments as error:
             message = f"The edit is invalid ({error}). It replaces all the arguments. {still_open}"
             raise RequestRefused("invalid_arguments", message) from None

@@ -61,7 +61,7 @@ def next_place(
     recoveries = [attempt for attempt in attempts if attempt.advanced_a_draft]
     has_draft = attempts and attempts[-1].kept + attempts[-1].added >= SHORTEST_DRAFT
     if (recoveries or has_draft) and (
-        len(recoveries) >= recovery.attempts
+        len(recoveries) >= recovery.continuations
         or sum(attempt.seconds for attempt in recoveries) >= recovery.seconds
         or sum(attempt.tokens for attempt in recoveries) >= recovery.tokens
     ):

@@ -17,8 +17,8 @@ from signoff.tools import Tool
 
 from .body import Body, Broke, Declined, Question, Returned
 from .host import Host, Scope, handed
-from .policy import Policy, RuleFailed, rebind
 from .record import CallRecord
+from .rules import RuleFailed, Rules, rebind
 from .step import TryAgain, current_run, step, uninterrupted
 
 
@@ -30,28 +30,27 @@ class ToolCalls:
     async def run_tool(self, call: Call) -> Finished | Paused | Delegated:
         backend = self._host.backend
         record = CallRecord(backend, await backend.store.read(calls.load, current_run(), call.key))
-        if settled := await record.already_settled():
-            return settled
+        if known := await record.known_outcome():
+            return known
         scope = self._host.scope(record.run, record.call.path)
-        tools = await scope.agent.all_tools() if scope.agent else {}
+        tools = await scope.tools()
         tool = tools.get(record.call.tool) if record.call.offered else None
         if (supplied := record.supplied_result) is not None:
             final = tool is not None and tool.return_directly
             return await record.finish(results.returned(supplied, final=final))
         # Before the guard, which might now say "already refunded".
         if record.doubt:
-            return await Gate(record, scope, tool).resume()
+            return await Gate(record, scope).resume(tool)
         if tool is None:
             others = [name for name in tools if name != record.call.tool]
             return await record.finish(results.unknown_tool(call.tool, others))
-        return await Gate(record, scope, tool).enter(tool)
+        return await Gate(record, scope).enter(tool)
 
 
 class Gate:
-    def __init__(self, record: CallRecord, scope: Scope, tool: Tool | None) -> None:
+    def __init__(self, record: CallRecord, scope: Scope) -> None:
         self._record = record
         self._scope = scope
-        self._tool = tool
 
     async def enter(self, tool: Tool) -> Finished | Paused | Delegated:
         """Validate, guard, check the approval, run."""
@@ -61,10 +60,10 @@ class Gate:
                 arguments, covered = tool.parameters.validate(record.call.source), False
             else:
                 arguments, covered = rebind(tool, record.call.source, approved)
-            policy = Policy(tool, self._context(), arguments)
-            await policy.guard()
-            if not covered and (approved is not None or await policy.needs_approval()):
-                return await record.pause(await policy.request())
+            rules = Rules(tool, self._context(), arguments)
+            await rules.guard()
+            if not covered and (approved is not None or await rules.needs_approval()):
+                return await record.pause(await rules.request())
         except InvalidArguments as error:
             return await record.finish(results.invalid_arguments(str(error)))
         except Blocked as blocked:
@@ -79,10 +78,12 @@ class Gate:
             return await self._delegate(tool, arguments)
         return await self._run(tool, arguments)
 
-    async def resume(self) -> Finished | Paused:
+    async def resume(self, tool: Tool | None) -> Finished | Paused:
         """An earlier start never finished. Run again only if that is safe, or a person said to."""
-        tool, record = self._tool, self._record
-        if tool and not isinstance(tool, SubAgent) and (record.rerun_approved or self._may_retry()):
+        record = self._record
+        if tool is None or isinstance(tool, SubAgent):  # A deploy has removed or replaced it.
+            return await self._give_up(None)
+        if record.rerun_approved or self._may_retry(tool):
             with suppress(InvalidArguments):
                 arguments, same = rebind(tool, record.call.source, record.arguments)
                 if same:
@@ -90,13 +91,12 @@ class Gate:
             record.doubt = (
                 "An earlier start never finished, and the tool's parameters have changed."
             )
-        return await self._give_up()
+        return await self._give_up(tool)
 
-    def _may_retry(self) -> bool:
-        tool, record = self._tool, self._record
+    def _may_retry(self, tool: Tool) -> bool:
+        record = self._record
         # What the tool declared at its first start counts too: that one may not have sent the key.
-        repeatable = tool is not None and tool.repeatable and record.effect != "once"
-        return tool is not None and repeatable and record.tries <= tool.retries
+        return tool.repeatable and record.effect != "once" and record.tries <= tool.retries
 
     async def _run(self, tool: Tool, arguments: Arguments) -> Finished | Paused:
         attempt = self._attempt(tool, arguments)
@@ -118,14 +118,13 @@ class Gate:
                 await record.broke(f"{earlier_doubt} A repeat then failed: {reason}")
             case Broke(reason):
                 await record.broke(reason, outcome.late)
-        if self._may_retry():
-            raise TryAgain(
-                f"{tool.name}: {record.doubt}", min(0.25 * 2 ** min(record.tries, 7), 30)
-            )
-        return await self._give_up()
+        if self._may_retry(tool):
+            backoff = 0.25 * 2 ** min(record.tries, 7)
+            raise TryAgain(f"{tool.name}: {record.doubt}", backoff)
+        return await self._give_up(tool)
 
-    async def _give_up(self) -> Finished | Paused:
-        record, tool = self._record, self._tool
+    async def _give_up(self, tool: Tool | None) -> Finished | Paused:
+        record = self._record
         if record.effect == "read":
             return await record.finish(results.failed(record.doubt or ""))
         # Never a plain error: the model would call again, under a new key.
@@ -133,7 +132,7 @@ class Gate:
         if tool and approvers is None:
             with suppress(InvalidArguments, RuleFailed, Blocked):
                 arguments, _ = rebind(tool, record.call.source, record.arguments)
-                named, for_user = await Policy(tool, self._context(), arguments).approvers()
+                named, for_user = await Rules(tool, self._context(), arguments).approvers()
                 approvers = None if for_user else named
         summary = (
             f"{record.call.tool} may or may not have happened. {record.doubt}\n"

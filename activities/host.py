@@ -4,11 +4,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from signoff.agent import Agent, SubAgent
+from signoff.agent import Agent, SubAgent, sub_agents_of, tools_of
 from signoff.backend import Backend
 from signoff.middleware import Middleware
 from signoff.store import Store
-from signoff.tools import Toolset
+from signoff.tools import Tool, Toolset
 
 from .step import TryAgain, log
 
@@ -22,6 +22,9 @@ class Scope:
     middleware: Sequence[Middleware]
     context: dict[str, Any]
     """The fields of its `RunContext`."""
+
+    async def tools(self) -> dict[str, Tool]:
+        return await tools_of(self.agent) if self.agent else {}
 
 
 @dataclass
@@ -44,7 +47,8 @@ class Host:
         agent: Agent | None = root
         values = run.given_values
         for name in path[1:]:
-            handle = next((s for s in _sub_agents(agent) if s.name == name), None)
+            handles = sub_agents_of(agent) if agent else []
+            handle = next((each for each in handles if each.name == name), None)
             agent = handle.agent if handle else None
             values = handed(values, handle) if handle else {}
         context = {"run": run.id, "path": tuple(path), "session": run.session, "user": run.user}
@@ -65,13 +69,9 @@ def handed(values: dict[str, Any], to: SubAgent) -> dict[str, Any]:
 def with_sub_agents(agents: Sequence[Agent]) -> Iterator[Agent]:
     for agent in agents:
         yield agent
-        yield from with_sub_agents([handle.agent for handle in _sub_agents(agent)])
+        yield from with_sub_agents([handle.agent for handle in sub_agents_of(agent)])
 
 
 def toolsets(agents: Sequence[Agent]) -> list[Toolset]:
     entries = (entry for agent in with_sub_agents(agents) for entry in agent.tools)
     return list({id(entry): entry for entry in entries if isinstance(entry, Toolset)}.values())
-
-
-def _sub_agents(agent: Agent | None) -> list[SubAgent]:
-    return [tool for tool in agent.declared_tools if isinstance(tool, SubAgent)] if agent else []

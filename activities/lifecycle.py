@@ -60,8 +60,8 @@ class Lifecycle:
         await self._after_run(finished)
         if error := finished.error:
             log.info("%s: %s", finished.status, error.code)
-            status = "cancelled" if finished.status == "cancelled" else "failed"
-            return Ended(status, code=error.code, message=error.message)  # type: ignore[arg-type]
+            status = "failed" if finished.status == "completed" else finished.status  # If erased.
+            return Ended(status, code=error.code, message=error.message)
         log.info("completed")
         output = finished.output
         text = output if isinstance(output, str) else to_json(output)
@@ -73,9 +73,8 @@ class Lifecycle:
         state = await self._host.store.read(calls.load, current_run(), end.key)
         if state.call.status:
             return calls.finished(state.call)
-        agent = self._host.scope(state.run, state.call.path).agent
-        tools = agent.declared_tools if agent else []
-        final = any(tool.return_directly for tool in tools if tool.name == state.call.tool)
+        tool = (await self._host.scope(state.run, state.call.path).tools()).get(state.call.tool)
+        final = tool is not None and tool.return_directly
 
         def record(tx: RunTx) -> Finished:
             if end.ending.status == "completed":
@@ -109,12 +108,10 @@ class Lifecycle:
     async def _after_run(self, finished: RunFinished) -> None:
         if (root := self._host.agents.get(finished.agent)) is None:
             return
-        for layer in hooks.overriding([*self._host.middleware, *root.middleware], "after_run")[
-            ::-1
-        ]:
-            scope = self._host.scope(
-                await self._host.store.read(runs.get, finished.run), finished.path
-            )
+        layers = hooks.overriding([*self._host.middleware, *root.middleware], "after_run")
+        for layer in reversed(layers):
+            run = await self._host.store.read(runs.get, finished.run)
+            scope = self._host.scope(run, finished.path)
             async with hooks.harmless(layer):
                 await layer.after_run(RunContext(**scope.context), finished)
 
@@ -126,7 +123,8 @@ class Lifecycle:
                 await self._host.backend.temporal.count_workflows(query, rpc_timeout=RPC_TIMEOUT)
                 self._searchable = True
             except RPCError as error:
-                self._searchable &= error.status != RPCStatusCode.INVALID_ARGUMENT
+                if error.status == RPCStatusCode.INVALID_ARGUMENT:
+                    self._searchable = False
             self._searchable_until = time.monotonic() + _RECHECK_ATTRIBUTES_SECONDS
         return self._searchable
 

@@ -1,22 +1,17 @@
 """The model call: one attempt each time the activity runs. Temporal does the retrying."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import replace
-from functools import partial
-from typing import Any, Literal
+from typing import Any
 
 from signoff.errors import SignoffError
-from signoff.middleware import ModelContext
-from signoff.model import Message, ModelRequest, Reply
-from signoff.models import Endpoints, ModelFault, Seam, continuation
+from signoff.models import Endpoints, ModelFault
 from signoff.payloads import Replied, Turn
-from signoff.store import Store, transcripts, turns
-from signoff.text import clean, fill
+from signoff.store import turns
 
-from . import attempt, hooks, output
-from .attempt import OpenAttempt
+from . import output
+from .exchange import Exchange
 from .host import Host
-from .step import current_run, handed_out_at, log, report_read, step
+from .step import current_run, handed_out_at, log, step
+from .turn import OpenAttempt, open_attempt, record_fault, record_reply
 
 
 class ModelCalls:
@@ -27,13 +22,13 @@ class ModelCalls:
     @step
     async def call_model(self, turn: Turn) -> Replied:
         run, write = current_run(), self._host.store.write
-        match open := await write(run, attempt.open_attempt, self._host, turn, handed_out_at()):
+        match open := await write(run, open_attempt, self._host, turn, handed_out_at()):
             case Replied():
                 return open
             case SignoffError():
                 raise open
 
-        exchange = _Exchange(open, self._endpoints, self._host.store)
+        exchange = Exchange(open, self._endpoints, self._host.store)
         try:
             reply = await open.draft.stored_during(
                 exchange.through_hooks(), lambda batch: write(run, turns.append, open.lease, batch)
@@ -43,14 +38,14 @@ class ModelCalls:
             log.warning(
                 "%s failed after %d new characters: %s", open.model.name, added, fault.reason
             )
-            raise await write(run, attempt.record_fault, open, fault) from None
+            raise await write(run, record_fault, open, fault) from None
         if kept := open.attempts[-1].kept:
             log.info(
                 "continued a draft of %d characters with %d more", kept, len(reply.text) - kept
             )
 
         answer = None if reply.calls else _answer(open, reply.text)
-        replied = await write(run, attempt.record_reply, open, reply, exchange.offered, answer)
+        replied = await write(run, record_reply, open, reply, exchange.offered, answer)
         if isinstance(replied, SignoffError):
             raise replied
         return replied
@@ -61,98 +56,3 @@ def _answer(open: OpenAttempt, text: str) -> Any:
         return output.read(open.agent.output, text) if open.agent.output else text
     except output.Unfit as unfit:
         return unfit
-
-
-class _Exchange:
-    """One request and its reply, with the middleware around them."""
-
-    def __init__(self, open: OpenAttempt, endpoints: Endpoints, store: Store) -> None:
-        self._open = open
-        self._kept = open.draft.text
-        self._middleware = open.scope.middleware
-        self._without = {a.drop for a in open.attempts if a.drop and a.model == open.model.name}
-        self._complete = partial(endpoints.complete, open.model, without=self._without)
-        self._write: Callable[..., Any] = partial(store.write, open.scope.context["run"])
-        self._ctx = ModelContext(
-            **open.scope.context,
-            model=open.model,
-            complete=self._ask_aside,
-            recall=partial(self._write, transcripts.recall, open.lease.turn.parent),
-            remember=partial(self._write, transcripts.remember, open.lease.turn.parent),
-        )
-        self.offered: set[str] = set()
-
-    async def through_hooks(self) -> Reply:
-        request = await self._request()
-        with hooks.failing_the_run():
-            for layer in self._middleware:
-                request = await layer.before_model(self._ctx, request)
-            self.offered = _names(request)
-            proceed: Any = self._stream
-            for layer in hooks.overriding(self._middleware, "around_model")[::-1]:
-                proceed = partial(_around, layer.around_model, self._ctx, proceed)
-            reply: Reply = await proceed(request)
-            for layer in self._middleware[::-1]:
-                reply = await layer.after_model(self._ctx, reply)
-            return replace(reply, text=clean(reply.text))
-
-    async def _request(self) -> ModelRequest:
-        agent = self._open.agent
-        parts = [fill(agent.instruction, self._ctx.values)]
-        parts += [output.instruction(agent.output)] if agent.output else []
-        instruction = "\n\n".join(filter(None, parts))
-        return ModelRequest(
-            [{"role": "system", "content": instruction}][: bool(instruction)]
-            + self._open.transcript,
-            [tool.offer for tool in (await agent.all_tools()).values()],
-            output.schema(agent.output) if agent.output else None,
-        )
-
-    async def _stream(self, request: ModelRequest) -> Reply:
-        draft, kept = self._open.draft, self._kept
-        self.offered = _names(request)
-        draft.become(kept)  # A hook may proceed more than once.
-        if kept:
-            request = ModelRequest(continuation(request.messages, kept), request.tools)
-        # What `after_model` would remove must not reach readers first.
-        live = not hooks.overriding(self._middleware, "after_model")
-        seam, restarted, read = Seam(kept), False, len(kept)
-
-        def add_text(text: str) -> None:
-            nonlocal restarted
-            if seam.restarted and not restarted:
-                restarted = True
-                draft.discard()
-            draft.add("text", text)
-
-        def on_delta(kind: Literal["text", "reasoning"], text: str) -> None:
-            nonlocal read
-            report_read(read := read + len(text))
-            if live and kind == "text":
-                add_text(seam.feed(text))
-            elif live:
-                draft.add(kind, text)
-
-        reply = await self._observed(request, on_delta, None if kept else draft.discard)
-        add_text(seam.flush())
-        return replace(reply, text=draft.text) if live else reply
-
-    async def _ask_aside(self, messages: Sequence[Message]) -> str:
-        reply = await self._observed(ModelRequest(messages), lambda kind, text: None, lambda: None)
-        await self._write(turns.spend, reply.usage)
-        return reply.text
-
-    async def _observed(self, request: ModelRequest, on_delta: Any, on_discard: Any) -> Reply:
-        ctx = self._ctx
-        async with hooks.observed(self._middleware, ctx, "model", ctx.model.name) as end:
-            reply = await self._complete(request, on_delta, on_discard=on_discard)
-            end["usage"] = reply.usage
-        return reply
-
-
-async def _around(hook: Any, ctx: ModelContext, proceed: Any, request: ModelRequest) -> Any:
-    return await hook(ctx, request, proceed)
-
-
-def _names(request: ModelRequest) -> set[str]:
-    return {offer["function"]["name"] for offer in request.tools}

@@ -82,7 +82,7 @@ class CallRecord:
         outcomes = self._state.of_kind("outcome")
         return outcomes[-1].closed.text if outcomes else None
 
-    async def already_settled(self) -> Finished | Paused | Delegated | None:
+    async def known_outcome(self) -> Finished | Paused | Delegated | None:
         """What the store says with no need for the tool: a result, a wait, or a person's word."""
         call, last = self.call, self._state.requests[-1] if self._state.requests else None
         if call.status:

@@ -41,7 +41,9 @@ def refundable(ctx: ToolContext, order_id: str, amount: Decimal) -> None:
 @tool(idempotent=True, guard=refundable, approval=Approval(summary="Refund {amount} on {order_id}"))
 async def refund(ctx: ToolContext, order_id: str, amount: Annotated[Decimal, Field(gt=0)]) -> str:
     """Pay back an order, in whole or in part."""
-    PAID.setdefault(ctx.key, (order_id, amount))
+    if ctx.key not in PAID:
+        refundable(ctx, order_id, amount)  # Again: a call beside this one may have paid since.
+        PAID[ctx.key] = (order_id, amount)
     return f"Refunded {amount} on {order_id}, approved by {ctx.approved_by}."
 
 

@@ -7,11 +7,11 @@ if TYPE_CHECKING:
     from signoff.agent import Agent, Recovery
     from signoff.approval import REQUESTER, Approval
     from signoff.client import Client, connect
+    from signoff.client.run import Run
     from signoff.context import ToolContext
     from signoff.errors import Blocked, RequestRefused, RunFailed, SignoffError, ToolError
     from signoff.model import Model
     from signoff.plugin import SignoffPlugin
-    from signoff.run import Run
     from signoff.tools import ask_user, tool
     from signoff.worker import Worker
 
@@ -41,11 +41,11 @@ _MODULES = {
     "agent": ("Agent", "Recovery"),
     "approval": ("REQUESTER", "Approval"),
     "client": ("Client", "connect"),
+    "client.run": ("Run",),
     "context": ("ToolContext",),
     "errors": ("Blocked", "RequestRefused", "RunFailed", "SignoffError", "ToolError"),
     "model": ("Model",),
     "plugin": ("SignoffPlugin",),
-    "run": ("Run",),
     "tools": ("ask_user", "tool"),
     "worker": ("Worker",),
 }

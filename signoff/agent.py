@@ -14,7 +14,7 @@ from signoff.middleware import Middleware
 from signoff.model import Model
 from signoff.schema import Signature
 from signoff.text import to_json
-from signoff.tools import ApprovalSetting, Tool, Toolset, check_name
+from signoff.tools import ApprovalSetting, Tool, Toolset, check_wire_name
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -22,12 +22,12 @@ class Recovery:
     """How far to go in continuing one reply whose stream keeps breaking.
 
     Args:
-        attempts: Continuations of the draft.
+        continuations: Requests for the rest of the draft that get further and break again.
         seconds: Time spent on them.
         tokens: Text added by them, estimated, since a broken stream reports no usage.
     """
 
-    attempts: int = 3
+    continuations: int = 3
     seconds: float = 600
     tokens: int = 16_000
 
@@ -67,7 +67,7 @@ class Agent:
     middleware: Sequence[Middleware] = ()
 
     def __post_init__(self) -> None:
-        check_name(self.name, "agent")
+        check_wire_name(self.name, "agent")
         object.__setattr__(self, "tools", tuple(self.tools))
         if self.max_iterations < 1:
             raise ValueError(f"{self.name}: max_iterations must be at least 1.")
@@ -82,7 +82,7 @@ class Agent:
         for layer in self.middleware:
             if not isinstance(layer, Middleware):
                 raise TypeError(f"{self.name}: {layer!r} is not an instance of Middleware.")
-        self._by_name(self.declared_tools)
+        _by_name(self, self._declared_tools)
 
     def as_tool(
         self,
@@ -107,38 +107,12 @@ class Agent:
         )
 
     @cached_property
-    def declared_tools(self) -> list[Tool]:
-        """The tools that are known without asking a toolset."""
+    def _declared_tools(self) -> list[Tool]:
         return [
             entry.as_tool() if isinstance(entry, Agent) else entry
             for entry in self.tools
             if not isinstance(entry, Toolset)
         ]
-
-    async def all_tools(self) -> dict[str, Tool]:
-        found = list(self.declared_tools)
-        for entry in self.tools:
-            if isinstance(entry, Toolset):
-                found += await entry.tools()
-        return self._by_name(found)
-
-    def models(self) -> list[Model]:
-        """The models to try, in failover order."""
-        given = settings.model_names() if self.model is None else self.model
-        listed = [given] if isinstance(given, str | Model) else given
-        if not listed:
-            raise SignoffError(
-                "no_model",
-                f"Agent {self.name!r} has no model. Set SIGNOFF_MODEL and OPENAI_API_KEY "
-                "(and OPENAI_BASE_URL for another provider), or pass Agent(model=...).",
-            )
-        return [Model(model) if isinstance(model, str) else model for model in listed]
-
-    def _by_name(self, tools: list[Tool]) -> dict[str, Tool]:
-        for name, count in Counter(tool.name for tool in tools).items():
-            if count > 1:
-                raise ValueError(f"{self.name}: {count} tools are named {name!r}. Rename one.")
-        return {tool.name: tool for tool in tools}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -147,6 +121,38 @@ class SubAgent(Tool):
 
     agent: Agent
     values: Collection[str] | None
+
+
+def sub_agents_of(agent: Agent) -> list[SubAgent]:
+    return [tool for tool in agent._declared_tools if isinstance(tool, SubAgent)]
+
+
+async def tools_of(agent: Agent) -> dict[str, Tool]:
+    found = list(agent._declared_tools)
+    for entry in agent.tools:
+        if isinstance(entry, Toolset):
+            found += await entry.tools()
+    return _by_name(agent, found)
+
+
+def models_of(agent: Agent) -> list[Model]:
+    """The models to try, in failover order."""
+    given = settings.model_names() if agent.model is None else agent.model
+    listed = [given] if isinstance(given, str | Model) else given
+    if not listed:
+        raise SignoffError(
+            "no_model",
+            f"Agent {agent.name!r} has no model. Set SIGNOFF_MODEL and OPENAI_API_KEY "
+            "(and OPENAI_BASE_URL for another provider), or pass Agent(model=...).",
+        )
+    return [Model(model) if isinstance(model, str) else model for model in listed]
+
+
+def _by_name(agent: Agent, tools: list[Tool]) -> dict[str, Tool]:
+    for name, count in Counter(tool.name for tool in tools).items():
+        if count > 1:
+            raise ValueError(f"{agent.name}: {count} tools are named {name!r}. Rename one.")
+    return {tool.name: tool for tool in tools}
 
 
 def _task_package(

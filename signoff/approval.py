@@ -38,9 +38,9 @@ class Approval:
     def __post_init__(self) -> None:
         if isinstance(self.approvers, Collection) and not self.approvers:
             raise ValueError("Approval: approvers is empty. Name someone, or leave it out.")
-        if self.seconds is not None and not 0 < self.seconds < 1e9:
+        if (seconds := seconds_of(self.timeout)) is not None and not 0 < seconds < 1e9:
             raise ValueError(f"Approval: timeout is {self.timeout}. Give seconds above 0, or None.")
 
-    @property
-    def seconds(self) -> float | None:
-        return self.timeout.total_seconds() if isinstance(self.timeout, timedelta) else self.timeout
+
+def seconds_of(timeout: float | timedelta | None) -> float | None:
+    return timeout.total_seconds() if isinstance(timeout, timedelta) else timeout

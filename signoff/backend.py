@@ -137,7 +137,7 @@ async def _connect() -> tuple[Client, str | None]:
         return await asyncio.wait_for(Client.connect(**config), RPC_TIMEOUT.total_seconds()), ui
     except (RuntimeError, ValueError, TimeoutError) as error:
         raise TemporalUnavailable(
-            "temporal_unreachable",
+            "temporal_unavailable",
             f"Cannot reach Temporal at {config['target_host']}. Start it, correct "
             "TEMPORAL_ADDRESS, or unset that to use the embedded server.",
         ) from error
@@ -149,7 +149,7 @@ def talking_to_temporal(temporal: Client) -> Iterator[None]:
         yield
     except RPCError as error:
         raise TemporalUnavailable(
-            "temporal_unreachable",
+            "temporal_unavailable",
             f"Temporal at {temporal.service_client.config.target_host} did not take the call: "
             f"{preview(error.message).rstrip('.')}. Check the server and the TEMPORAL_ variables.",
         ) from error

@@ -30,7 +30,7 @@ async def invoke_by_name(function: Callable[..., Any], available: Mapping[str, A
     )
 
 
-def check_names(function: Callable[..., Any], names: Collection[str], role: str) -> None:
+def check_parameters(function: Callable[..., Any], names: Collection[str], role: str) -> None:
     """Fail unless `invoke_by_name` can call `function` from `ctx` and `names`."""
     for name, parameter in inspect.signature(function).parameters.items():
         if name == "ctx" or name in names:

@@ -39,7 +39,7 @@ class SignalBody(BaseModel):
 
 
 @dataclass(frozen=True)
-class Attempted:
+class Sent:
     """A well-formed decision that has yet to be judged."""
 
     verb: Verb
@@ -50,7 +50,7 @@ def is_request_id(text: object) -> bool:
     return is_name(text, MAX_NAME_CHARACTERS + 20)
 
 
-def parse(name: str, payloads: str) -> Attempted:
+def parse(name: str, payloads: str) -> Sent:
     """Read a signal's payloads, given as a JSON array."""
     if (verb := next((verb for verb in get_args(Verb) if verb == name), None)) is None:
         raise _malformed(f"There is no signal {preview(name, 60)!r}. Use approve, deny or answer.")
@@ -68,12 +68,12 @@ def parse(name: str, payloads: str) -> Attempted:
         raise _malformed("`request`, `by` and `id` must each be one short line of printable text.")
     if name == "answer" and not (body.text or "").strip():
         raise _malformed("The answer is empty. Give it as `text`.")
-    return Attempted(verb, body.model_copy(update={"by": body.by.strip()}))
+    return Sent(verb, body.model_copy(update={"by": body.by.strip()}))
 
 
-def judge(attempted: Attempted, opened: RequestOpened, closed: RequestClosed | None) -> None:
+def judge(sent: Sent, opened: RequestOpened, closed: RequestClosed | None) -> None:
     """Raise `RequestRefused` unless this decision may close the request."""
-    verb, body = attempted.verb, attempted.body
+    verb, body = sent.verb, sent.body
     if closed:
         who = f" by {closed.by}" if closed.by else ""
         raise RequestRefused(

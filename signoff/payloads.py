@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from datetime import timedelta
 from typing import Any, Literal
 
+WORKFLOW_TYPE = "AgentWorkflow"
 LONGEST_STEP = timedelta(hours=24)
 HEARTBEAT_INTERVAL = timedelta(seconds=1)
 WORKFLOW_TASK_TIMEOUT = timedelta(seconds=8)

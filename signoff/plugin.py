@@ -9,7 +9,7 @@ from temporalio.worker import Worker, WorkerConfig, WorkflowRunner
 from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner
 
 from signoff import otel
-from signoff.activities.hosting import Hosting
+from signoff.activities.registry import Registry
 from signoff.agent import Agent
 from signoff.backend import open_backend
 from signoff.middleware import Middleware
@@ -28,12 +28,12 @@ class SignoffPlugin(SimplePlugin):
         middleware: Sequence[Middleware] = (),
         database_url: str | None = None,
     ) -> None:
-        self._hosting = Hosting(agents, deps, middleware)
+        self._registry = Registry(agents, deps, middleware)
         self._database_url = database_url
         super().__init__(
             "signoff",
             workflows=WORKFLOWS,
-            activities=self._hosting.activities,
+            activities=self._registry.activities,
             workflow_runner=_pass_signoff_through,
         )
 
@@ -42,13 +42,13 @@ class SignoffPlugin(SimplePlugin):
         config["max_heartbeat_throttle_interval"] = min(given, HEARTBEAT_INTERVAL)
         own = config.get("interceptors", [])
         present = [*config["client"].config(active_config=True)["interceptors"], *own]
-        config["interceptors"] = [*own, *otel.propagators(present), *self._hosting.tracing]
+        config["interceptors"] = [*own, *otel.propagators(present), *self._registry.tracing]
         return super().configure_worker(config)
 
     async def run_worker(self, worker: Worker, next: Callable[[Worker], Awaitable[None]]) -> None:
         async with (
             open_backend(worker.client, self._database_url, worker.task_queue) as backend,
-            self._hosting.open(backend),
+            self._registry.open(backend),
         ):
             await next(worker)
 

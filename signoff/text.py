@@ -7,6 +7,8 @@ from typing import Any, TypeVar
 
 T = TypeVar("T")
 
+BYTES_A_TOKEN = 3
+
 _PLACEHOLDER = re.compile(r"\{\{\w+\}\}|\{(\w+)\}")
 
 
@@ -50,3 +52,8 @@ def text_of(message: Mapping[str, Any]) -> str:
     if isinstance(content, str):
         return content
     return "\n".join(str(part["text"]) for part in content if "text" in part)
+
+
+def estimated_tokens(text: str) -> int:
+    """Three bytes a token is near enough, and on the safe side, in most languages."""
+    return -(-len(text.encode(errors="replace")) // BYTES_A_TOKEN)

@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import Any, Self, TypedDict, Unpack, overload
 
 from signoff.approval import Approval
-from signoff.callables import check_names
+from signoff.callables import check_parameters
 from signoff.context import ToolContext
 from signoff.payloads import LONGEST_STEP
 from signoff.schema import Parameters, Signature, defining_function
@@ -16,7 +16,7 @@ from signoff.schema import Parameters, Signature, defining_function
 ApprovalSetting = bool | Callable[..., Any] | Approval | None
 
 
-def check_name(name: str, kind: str) -> None:
+def check_wire_name(name: str, kind: str) -> None:
     if not re.fullmatch(r"[A-Za-z0-9_-]{1,64}", name):
         raise ValueError(
             f"Endpoints reject the {kind} name {name!r}. Use up to 64 of A-Z, a-z, 0-9, _ and -."
@@ -41,7 +41,7 @@ class Tool:
     retries: int = 3
 
     def __post_init__(self) -> None:
-        check_name(self.name, "tool")
+        check_wire_name(self.name, "tool")
         longest = LONGEST_STEP.total_seconds()
         if not 0 < self.timeout <= longest:
             raise ValueError(f"{self.name}: timeout must be above 0 and at most {longest:.0f} s.")
@@ -56,7 +56,7 @@ class Tool:
             "summary function": self.policy.summary,
         }.items():
             if callable(function):
-                check_names(function, self.parameters.names, f"{self.name}: the {role}")
+                check_parameters(function, self.parameters.names, f"{self.name}: the {role}")
 
     @cached_property
     def policy(self) -> Approval:

@@ -8,7 +8,7 @@ from typing import Any, Self
 import temporalio.client
 import temporalio.worker
 
-from signoff.activities.hosting import Hosting
+from signoff.activities.registry import Registry
 from signoff.agent import Agent
 from signoff.backend import open_backend
 from signoff.middleware import Middleware
@@ -45,7 +45,7 @@ class Worker:
         max_concurrent_steps: int = 200,
         drain_seconds: float = 10,
     ) -> None:
-        self._hosting = Hosting(agents, deps, middleware)
+        self._registry = Registry(agents, deps, middleware)
         self._where = (temporal, database_url, task_queue)
         self._max_concurrent_steps = max_concurrent_steps
         self._drain = timedelta(seconds=drain_seconds)
@@ -53,13 +53,13 @@ class Worker:
     async def __aenter__(self) -> Self:
         async with AsyncExitStack() as stack:
             backend = await stack.enter_async_context(open_backend(*self._where))
-            await stack.enter_async_context(self._hosting.open(backend))
+            await stack.enter_async_context(self._registry.open(backend))
             worker = temporalio.worker.Worker(
                 backend.temporal,
                 task_queue=backend.task_queue,
                 workflows=WORKFLOWS,
-                activities=self._hosting.activities,
-                interceptors=self._hosting.tracing,
+                activities=self._registry.activities,
+                interceptors=self._registry.tracing,
                 max_concurrent_activities=self._max_concurrent_steps,
                 graceful_shutdown_timeout=self._drain,
                 # The SDK would hold heartbeats back for seconds, and cancels come with them.

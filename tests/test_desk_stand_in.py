@@ -7,6 +7,7 @@ from decimal import Decimal
 import pytest
 
 from signoff import Approval, ToolError
+from signoff.agent import models_of
 from signoff.desk import SAMPLE_USER, ledger, open_desk, stand_in, tools
 from tests.support import events_of
 
@@ -193,4 +194,4 @@ async def test_it_claims_nothing_about_a_refund_in_doubt(kit, start):
 async def test_a_configured_model_takes_the_stand_ins_place(monkeypatch):
     monkeypatch.setenv("SIGNOFF_MODEL", "real")
     async with open_desk() as (agent, _):
-        assert [model.name for model in agent.models()] == ["real"]
+        assert [model.name for model in models_of(agent)] == ["real"]

@@ -14,9 +14,9 @@ LAYERS = [
     {"__main__", "cli"},
     {"web", "desk", "pytest_plugin"},
     {"__init__", "testing"},
-    {"client", "run", "signalling", "erasing", "worker", "plugin", "replay"},
+    {"client", "worker", "plugin", "replay"},
     {"activities", "workflows"},
-    {"backend", "status"},
+    {"backend"},
     {"store", "models", "embedded", "fetch"},
 ]
 PUBLIC = {*signoff.__all__, "mcp", "middleware", "testing", "workflows"}

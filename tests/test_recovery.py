@@ -6,8 +6,8 @@ from dataclasses import replace
 import pytest
 
 from signoff import Agent, Recovery, RunFailed, inputs
-from signoff.activities.attempt import open_attempt
 from signoff.activities.host import Host
+from signoff.activities.turn import open_attempt
 from signoff.payloads import Turn
 from signoff.store import Store, runs, turns
 from signoff.store.transaction import Superseded
@@ -84,8 +84,8 @@ async def test_a_partial_call_is_dropped_and_asked_for_again(kit):
 @pytest.mark.parametrize(
     ("recovery", "cuts"),
     [
-        (Recovery(attempts=0), 1),
-        (Recovery(attempts=2), 3),
+        (Recovery(continuations=0), 1),
+        (Recovery(continuations=2), 3),
         (Recovery(tokens=5), 2),
         (Recovery(seconds=0.0001), 2),
     ],

@@ -40,7 +40,7 @@ class AgentWorkflow:
         self._inbox = Inbox(carried)
         self._steps = Steps(self._inbox)
         self._display = Display()
-        self._settled: set[str] = set()
+        self._closed_requests: set[str] = set()
         self._rechecks = 0
         self._cancelled = False
 
@@ -85,21 +85,21 @@ class AgentWorkflow:
     async def _settle(self, call: Call) -> Finished:
         """Take a call through the gate until it has its result."""
         while True:
-            doubts = self._doubts()
+            mark = self._wake_mark()
             match outcome := await self._steps.run_tool(call):
                 case Finished():
                     return outcome
                 case Paused():
                     with self._display.waiting_for(call, outcome):
-                        await self._wait_for(outcome, doubts)
+                        await self._wait_for(outcome, mark)
                 case Delegated(turn):
                     return await self._steps.end_sub_agent(call, await self._loop(turn))
                 case _:
                     assert_never(outcome)
 
-    async def _wait_for(self, paused: Paused, doubts: tuple[int, int]) -> None:
+    async def _wait_for(self, paused: Paused, mark: tuple[int, int]) -> None:
         def woken() -> bool:
-            return paused.request in self._settled or self._doubts() != doubts
+            return paused.request in self._closed_requests or self._wake_mark() != mark
 
         timeout = paused.expires_at and max(paused.expires_at - workflow.time(), 0.001)
         try:
@@ -110,7 +110,7 @@ class AgentWorkflow:
             if not woken():
                 await self._steps.expire(paused.request)
 
-    def _doubts(self) -> tuple[int, int]:
+    def _wake_mark(self) -> tuple[int, int]:
         """Changes when the store may know more than this history: a late result, or a reset."""
         return self._rechecks, workflow.random_seed()
 
@@ -120,7 +120,7 @@ class AgentWorkflow:
             signal = await self._inbox.peek()
             with suppress(ActivityError):  # No signal may end or wedge the run.
                 if settled := (await self._steps.decide(signal)).settled:
-                    self._settled.add(settled)
+                    self._closed_requests.add(settled)
             self._inbox.pop()
             self._steps.note_progress()
 
@@ -131,7 +131,7 @@ class AgentWorkflow:
             refusal = failure(error)
             return Ended(refusal.status, code=refusal.code, message=refusal.message)
         self._display.begin(begun)
-        self._clerk = asyncio.create_task(self._hear_signals())
+        self._hearing = asyncio.create_task(self._hear_signals())  # Kept, or it could be collected.
         if self._cancelled:
             return await self._end(CANCELLED)
         loop = asyncio.create_task(self._loop(begun.turn))

@@ -17,7 +17,7 @@ from temporalio.exceptions import (
 )
 from temporalio.workflow import ParentClosePolicy
 
-from signoff.payloads import OUTPUT_IN_HISTORY, WORKFLOW_TASK_TIMEOUT, code_span
+from signoff.payloads import OUTPUT_IN_HISTORY, WORKFLOW_TASK_TIMEOUT, WORKFLOW_TYPE, code_span
 
 T = TypeVar("T")
 Input = str | Sequence[Mapping[str, Any]]
@@ -94,7 +94,7 @@ async def _start_or_attach(id: str, given: dict[str, Any], task_queue: str | Non
     while True:
         try:
             return await workflow.execute_child_workflow(
-                "AgentWorkflow",
+                WORKFLOW_TYPE,
                 given,
                 id=id,
                 task_queue=task_queue,

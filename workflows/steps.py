@@ -59,7 +59,7 @@ def failure(error: ActivityError) -> Ending:
 class Steps:
     def __init__(self, inbox: Inbox) -> None:
         self._inbox = inbox
-        self._in_flight: dict[ActivityHandle[Any], str] = {}
+        self._in_flight: dict[ActivityHandle[Any], tuple[str, str]] = {}
         self._halted = False
         self._history_full = False
 
@@ -95,7 +95,7 @@ class Steps:
     async def halt(self) -> None:
         """Start no more of the loop's steps, and stop those in flight. A write still finishes."""
         self._halted = True
-        stopping = [h for h, label in self._in_flight.items() if not label.startswith("decide")]
+        stopping = [handle for handle, (name, _) in self._in_flight.items() if name != "decide"]
         for handle in stopping:
             handle.cancel()
         await workflow.wait_condition(lambda: all(handle.done() for handle in stopping))
@@ -112,7 +112,7 @@ class Steps:
         return self._continuing() and not self._in_flight
 
     def in_flight(self) -> list[str]:
-        return list(self._in_flight.values())
+        return [f"{name}: {label}" for name, label in self._in_flight.values()]
 
     def _continuing(self) -> bool:
         return self._history_full and self._inbox.can_be_carried()
@@ -140,7 +140,7 @@ class Steps:
             if finishes
             else OnCancel.TRY_CANCEL,
         )
-        self._in_flight[handle] = f"{name}: {label}"
+        self._in_flight[handle] = name, label
         try:
             return await handle
         finally:

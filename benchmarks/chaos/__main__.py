@@ -119,7 +119,7 @@ async def patiently(operation):
         except RequestRefused:
             return None
         except SignoffError as error:
-            if error.code not in ("store_unavailable", "temporal_unreachable"):
+            if error.code not in ("store_unavailable", "temporal_unavailable"):
                 raise
             await asyncio.sleep(0.5)
 

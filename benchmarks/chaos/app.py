@@ -32,13 +32,13 @@ agent = Agent("payer", "", tools=[refund, wire])
 def take_out_the_gate():
     """Every call goes straight to its body, however often it has started."""
     from signoff.activities.gate import Gate
-    from signoff.activities.policy import Policy
+    from signoff.activities.rules import Rules
 
-    async def never(policy):
+    async def never(rules):
         return False
 
-    Policy.needs_approval = never
-    Gate._may_retry = lambda gate: True
+    Rules.needs_approval = never
+    Gate._may_retry = lambda gate, tool: True
 
 
 def take_out_the_fence():

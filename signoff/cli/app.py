@@ -60,9 +60,9 @@ def worker(
     ] = None,
 ) -> None:
     """Host agents, until Ctrl-C or SIGTERM."""
-    from signoff.cli import hosting
+    from signoff.cli.worker import host
 
-    hosting.host(agents or [], lifespan)
+    host(agents or [], lifespan)
 
 
 @app.command()

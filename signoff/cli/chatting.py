@@ -17,7 +17,7 @@ from signoff.cli.running import announce, leaving_the_run_going, prompt_at_a_ter
 from signoff.cli.terminal import interactive, say
 from signoff.cli.view import View
 from signoff.client import Client
-from signoff.run import Run
+from signoff.client.run import Run
 
 
 @connected

@@ -7,7 +7,7 @@ from signoff.cli import options
 from signoff.cli.connection import connected
 from signoff.cli.terminal import say
 from signoff.client import Client
-from signoff.signalling import Receipt
+from signoff.client.signalling import Receipt
 
 QUEUED = "The decision is queued: no worker has confirmed it yet, and the next one will judge it."
 

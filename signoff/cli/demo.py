@@ -15,7 +15,7 @@ from signoff.cli.deciding import Answer, Approve, Decision
 from signoff.cli.following import follow
 from signoff.cli.running import announce
 from signoff.cli.stage import Stage, open_stage
-from signoff.cli.terminal import complain, count, draw, interactive, say, text
+from signoff.cli.terminal import STAND_IN_NOTICE, complain, count, draw, interactive, say, text
 from signoff.cli.view import View
 from signoff.client import Client, connect
 from signoff.errors import RequestRefused
@@ -31,7 +31,7 @@ def tell_the_story() -> None:
     if models := settings.model_names():
         say((f"The model is {models[0]}.", "dim"))
     else:
-        say(("No SIGNOFF_MODEL is set, so a scripted stand-in plays the model.", "dim"))
+        say((STAND_IN_NOTICE, "dim"))
     with open_stage() as stage:
         embedded.binary()
         story = _Story(stage)

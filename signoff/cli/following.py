@@ -7,9 +7,9 @@ from contextlib import aclosing, suppress
 from signoff import settings
 from signoff.cli.terminal import emit
 from signoff.cli.view import View
+from signoff.client.run import Run
 from signoff.errors import SignoffError
 from signoff.events import Event, RequestOpened
-from signoff.run import Run
 
 Prompt = Callable[[RequestOpened], Awaitable[None]]
 

@@ -6,7 +6,7 @@ from signoff.cli.connection import connected
 from signoff.cli.panels import show_request
 from signoff.cli.terminal import emit, moment, note, out, say, text
 from signoff.client import Client
-from signoff.status import RunSummary
+from signoff.client.status import RunSummary
 
 _PAGE = 100
 _STYLES = {"running": "cyan", "waiting": "yellow", "completed": "green", "failed": "red"}

@@ -14,8 +14,8 @@ from signoff.cli.options import Caller
 from signoff.cli.terminal import command, emit, interactive, note, say
 from signoff.cli.view import View
 from signoff.client import Client
+from signoff.client.run import Run
 from signoff.errors import RunFailed
-from signoff.run import Run
 
 _CANCEL_SECONDS = 4
 

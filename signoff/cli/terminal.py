@@ -10,6 +10,8 @@ from typing import Any
 from rich.console import Console, RenderableType
 from rich.text import Text
 
+STAND_IN_NOTICE = "No SIGNOFF_MODEL is set, so a scripted stand-in plays the model."
+
 # What a terminal would obey instead of showing: controls, line separators and changes of direction.
 _ACTIVE = re.compile(r"[\0-\b\v-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 

@@ -10,7 +10,7 @@ from signoff import desk, embedded, settings
 from signoff.backend import open_backend
 from signoff.cli import options
 from signoff.cli.stage import Stage, open_stage
-from signoff.cli.terminal import say
+from signoff.cli.terminal import STAND_IN_NOTICE, say
 from signoff.store import tokens
 from signoff.web.gateway import Gateway
 from signoff.web.server import serving
@@ -34,7 +34,7 @@ async def _serve(host: str, port: int) -> None:
 
 def demo() -> None:
     if not settings.model_names():
-        say(("No SIGNOFF_MODEL is set, so a scripted stand-in plays the model.", "dim"))
+        say((STAND_IN_NOTICE, "dim"))
     with suppress(KeyboardInterrupt), open_stage() as stage:
         embedded.ensure(stage.home)
         stage.start("worker")

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Final
 if TYPE_CHECKING:
     from signoff.desk.app import desk, ledger, lifespan, open_desk
 
-__all__ = ["SAMPLE_USER", "SAMPLE_VALUES", "desk", "ledger", "lifespan", "open_desk"]
+__all__ = ["desk", "ledger", "lifespan", "open_desk"]
 
 SAMPLE_USER: Final = "zhangsan"
 SAMPLE_VALUES: Final = {"user_name": "张三"}

@@ -4,17 +4,15 @@ from collections.abc import Sequence
 from typing import Any
 
 from signoff.model import Message
-from signoff.text import text_of, to_json
+from signoff.text import BYTES_A_TOKEN, estimated_tokens, text_of, to_json
 
 # No tokenizer fits every endpoint. Three bytes a token is near enough in most languages.
-_BYTES_A_TOKEN = 3
 _TOKENS_AN_ATTACHMENT = 1000
 
 
 def tokens(value: Any) -> int:
     """An estimate for text, or for any JSON value."""
-    text = value if isinstance(value, str) else to_json(value)
-    return -(-len(text.encode(errors="replace")) // _BYTES_A_TOKEN)
+    return estimated_tokens(value if isinstance(value, str) else to_json(value))
 
 
 def size(messages: Sequence[Message]) -> int:
@@ -26,7 +24,7 @@ def shorten(text: str, max_tokens: int) -> str:
     if tokens(text) <= max_tokens:
         return text
     gap = f"\n[… shortened from {len(text):,} characters …]\n"
-    half = max(max_tokens - tokens(gap), 0) * _BYTES_A_TOKEN // 2
+    half = max(max_tokens - tokens(gap), 0) * BYTES_A_TOKEN // 2
     data = text.encode(errors="replace")
     start, end = (part.decode(errors="ignore") for part in (data[:half], data[len(data) - half :]))
     return start + gap + end

@@ -5,7 +5,7 @@ from typing import Any
 
 import sqlalchemy as sql
 
-from signoff.decisions import Attempted
+from signoff.decisions import Sent
 from signoff.errors import RequestRefused
 from signoff.store.tables import events, notes
 from signoff.store.transaction import Db, Row, RunTx
@@ -15,7 +15,7 @@ Entry = dict[str, Any]
 
 
 def note_refusal(
-    tx: RunTx, signal_id: str, name: str, signal: Attempted | str, refusal: RequestRefused
+    tx: RunTx, signal_id: str, name: str, signal: Sent | str, refusal: RequestRefused
 ) -> None:
     """`signal` is the decision, or the raw payloads if they did not make one."""
     if isinstance(signal, str):

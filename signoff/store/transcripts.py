@@ -55,6 +55,11 @@ def of_agent(tx: RunTx, parent: str) -> list[Message]:
     return _parse(tx.execute(_SUB_AGENT, {"run": tx.run.id, "parent": parent}))
 
 
+def public(message: Message) -> Message:
+    """Without the fields that are kept only for the model that sent them."""
+    return {name: value for name, value in message.items() if name != "_extra"}
+
+
 def recall(tx: RunTx, parent: str, name: str) -> Any:
     row = tx.find(memos, conversation=parent or tx.run.conversation, name=name)
     return row.value if row else None

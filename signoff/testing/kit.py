@@ -10,10 +10,10 @@ import temporalio.client
 
 from signoff.agent import Agent, SubAgent
 from signoff.client import Client, connect
+from signoff.client.run import Run
 from signoff.context import ToolContext
 from signoff.events import RequestOpened
 from signoff.middleware import Middleware, ModelContext, ModelRequest, Reply
-from signoff.run import Run
 from signoff.testing.scripted import Line, ScriptedModel
 from signoff.tools import Tool, Toolset
 from signoff.worker import Worker
@@ -29,6 +29,8 @@ class Kit:
         self._where = where
         self._worker = AsyncExitStack()
         self._hosted: list[Agent] = []
+        self._deps: Any = None
+        self._middleware: Sequence[Middleware] = ()
         self._scripts: dict[str | None, ScriptedModel] = {}
         self._crashes = _Crashes()
         self._seen: set[str] = set()
@@ -71,7 +73,7 @@ class Kit:
             **self._where,
         )
         await self._worker.enter_async_context(worker)
-        self._hosted = list(agents)
+        self._hosted, self._deps, self._middleware = list(agents), deps, middleware
 
     async def stop_worker(self) -> None:
         await self._worker.aclose()
@@ -86,8 +88,10 @@ class Kit:
         **options: Any,
     ) -> Run:
         """Start a run, hosting its agent first if need be. `options` go to `client.start`."""
-        if agent not in self._hosted:
-            await self.host(*self._hosted, agent, deps=deps)
+        deps = self._deps if deps is None else deps
+        if agent not in self._hosted or deps is not self._deps:
+            others = [hosted for hosted in self._hosted if hosted.name != agent.name]
+            await self.host(*others, agent, deps=deps, middleware=self._middleware)
         return await self.client.start(agent, input, **options)
 
     async def request(self, run: Run) -> RequestOpened:

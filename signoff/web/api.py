@@ -8,10 +8,10 @@ from fastapi import APIRouter, Depends, Header, Query, Response
 from fastapi.security import HTTPBearer
 from pydantic import AfterValidator
 
+from signoff.client.status import RunSummary
 from signoff.errors import SignoffError
 from signoff.events import RequestOpened
 from signoff.model import Message
-from signoff.status import RunSummary
 from signoff.text import to_json
 from signoff.web import access, queries, shapes
 from signoff.web.gateway import GuardedRoute, TheCaller, TheGateway

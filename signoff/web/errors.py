@@ -25,7 +25,7 @@ _CODES = {
 _STATUS = {code: status for status, codes in _CODES.items() for code in codes}
 _OUTAGES = {
     "store_unavailable": "The store is out of reach. Try again shortly.",
-    "temporal_unreachable": "Temporal is out of reach. Try again shortly.",
+    "temporal_unavailable": "Temporal is out of reach. Try again shortly.",
 }
 _HTTP_CODES = {404: "not_found", 405: "method_not_allowed", 413: "body_too_large"}
 _SEE_THE_LOG = "The gateway could not do that. Its log says why."

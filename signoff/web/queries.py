@@ -2,9 +2,9 @@
 
 import sqlalchemy as sql
 
-from signoff import status
+from signoff.client import status
 from signoff.model import Message
-from signoff.store import Db, Row, runs, tables
+from signoff.store import Db, Row, runs, tables, transcripts
 from signoff.web.shapes import Session
 
 
@@ -44,8 +44,7 @@ def leading_to(db: Db, request: Row) -> list[Message]:
         .order_by(*place)
     )
     return [
-        {name: value for name, value in message.items() if name != "_extra"}
-        | ({"model": attempts[-1]["model"]} if attempts else {})
+        transcripts.public(message) | ({"model": attempts[-1]["model"]} if attempts else {})
         for message, attempts in db.execute(query)
     ]
 

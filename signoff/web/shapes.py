@@ -5,9 +5,9 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, JsonValue, model_validator
 
+from signoff.client.signalling import Receipt
+from signoff.client.status import RunStatus
 from signoff.events import RequestClosed, RequestOpened, RunError
-from signoff.signalling import Receipt
-from signoff.status import RunStatus
 
 
 class _Body(BaseModel):

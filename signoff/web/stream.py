@@ -8,8 +8,8 @@ from functools import partial
 from fastapi import Response
 from starlette.types import Receive, Scope, Send
 
+from signoff.client.run import Run
 from signoff.events import Event
-from signoff.run import Run
 from signoff.store import tokens
 from signoff.store.database import through_outages
 from signoff.web.access import Caller

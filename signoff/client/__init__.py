@@ -10,7 +10,7 @@ import temporalio.client
 from temporalio.common import WorkflowIDReusePolicy
 from temporalio.exceptions import WorkflowAlreadyStartedError
 
-from signoff import decisions, inputs, status
+from signoff import decisions, inputs
 from signoff.agent import Agent
 from signoff.backend import (
     RPC_TIMEOUT,
@@ -18,16 +18,17 @@ from signoff.backend import (
     open_backend,
     talking_to_temporal,
 )
+from signoff.client import status
+from signoff.client.erasing import erase_user
+from signoff.client.run import Run
+from signoff.client.signalling import Receipt, send_decision
+from signoff.client.status import RunSummary
 from signoff.decisions import is_due
-from signoff.erasing import erase_user
 from signoff.errors import SignoffError
 from signoff.events import RequestOpened
 from signoff.inputs import RunInput
 from signoff.model import Message
-from signoff.payloads import WORKFLOW_TASK_TIMEOUT, code_span
-from signoff.run import Run
-from signoff.signalling import Receipt, send_decision
-from signoff.status import RunSummary
+from signoff.payloads import WORKFLOW_TASK_TIMEOUT, WORKFLOW_TYPE, code_span
 from signoff.store import Row, runs, transcripts
 from signoff.store import requests as stored_requests
 from signoff.text import to_json
@@ -128,7 +129,7 @@ class Client:
         _check_names(session=session)
         conversation = runs.session_conversation(session)
         stored = await self._store.read(transcripts.of_conversation, conversation)
-        return [{k: v for k, v in message.items() if k != "_extra"} for message in stored]
+        return [transcripts.public(message) for message in stored]
 
     async def pending(
         self, *, user: str | None = None, after: str | None = None, limit: int | None = None
@@ -186,7 +187,7 @@ class Client:
         temporal = self._backend.temporal
         with talking_to_temporal(temporal), suppress(WorkflowAlreadyStartedError):
             await temporal.start_workflow(
-                "AgentWorkflow",
+                WORKFLOW_TYPE,
                 {name: value for name, value in given.items() if value},
                 id=row.id,
                 task_queue=self._backend.task_queue,

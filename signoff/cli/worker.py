@@ -12,7 +12,7 @@ from temporalio.runtime import LogForwardingConfig, LoggingConfig, Runtime, Tele
 from signoff import desk, settings
 from signoff.agent import Agent
 from signoff.cli.loading import enter_lifespan, load_agent
-from signoff.cli.terminal import inert
+from signoff.cli.terminal import STAND_IN_NOTICE, inert
 from signoff.errors import SignoffError
 from signoff.worker import Worker
 
@@ -36,7 +36,7 @@ async def _serve(agents: list[Agent], lifespan: str | None) -> None:
             agent, deps = await stack.enter_async_context(desk.open_desk())
             agents = [agent]
             if not settings.model_names():
-                log.info("No SIGNOFF_MODEL is set, so a scripted stand-in plays the model.")
+                log.info(STAND_IN_NOTICE)
         stop = _stop_on_signal()
         await stack.enter_async_context(Worker(agents, deps))
         names = ", ".join(agent.name for agent in agents)

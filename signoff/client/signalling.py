@@ -11,7 +11,7 @@ from pydantic_core import to_jsonable_python
 
 from signoff import decisions
 from signoff.backend import RPC_TIMEOUT, Backend, suppress_not_found, talking_to_temporal
-from signoff.decisions import Attempted, Verb
+from signoff.decisions import Sent, Verb
 from signoff.errors import RequestRefused, StoreUnavailable
 from signoff.store import Db, Row, audit, requests
 from signoff.text import describe
@@ -34,43 +34,43 @@ async def send_decision(
     except ValueError as error:
         raise RequestRefused("malformed", f"The decision is not JSON: {describe(error)}") from None
     body = {"request": request, **given, "id": signal_id}
-    attempted = decisions.parse(verb, json.dumps([body], ensure_ascii=False))
+    sent = decisions.parse(verb, json.dumps([body], ensure_ascii=False))
     try:
-        _judge_early(attempted, row)
+        _judge_early(sent, row)
     except RequestRefused as refusal:
-        await store.write(row.run, audit.note_refusal, signal_id, verb, attempted, refusal)
+        await store.write(row.run, audit.note_refusal, signal_id, verb, sent, refusal)
         raise
 
-    sent = False
+    delivered = False
     with talking_to_temporal(temporal), suppress_not_found():
         await temporal.get_workflow_handle(row.run).signal(verb, body, rpc_timeout=RPC_TIMEOUT)
-        sent = True
-    if not sent:
+        delivered = True
+    if not delivered:
         await backend.reconcile(row.run)
 
     deadline = time.monotonic() + _VERDICT_SECONDS
     while time.monotonic() < deadline:
         with suppress(StoreUnavailable):  # The signal is sent, so this is no failure.
-            if await store.read(_accepted, attempted, signal_id):
+            if await store.read(_accepted, sent, signal_id):
                 return "accepted"
         await asyncio.sleep(0.025)
     return "queued"
 
 
-def _judge_early(attempted: Attempted, row: Row) -> None:
+def _judge_early(sent: Sent, row: Row) -> None:
     """The worker's verdict is the one that counts. This one also works when there is no worker."""
-    decisions.judge(attempted, row.opened, row.closed)
+    decisions.judge(sent, row.opened, row.closed)
     if decisions.is_due(row.opened):
         raise decisions.too_late(row.opened)
 
 
-def _accepted(db: Db, attempted: Attempted, signal_id: str) -> bool:
-    row = requests.find(db, attempted.body.request)
+def _accepted(db: Db, sent: Sent, signal_id: str) -> bool:
+    row = requests.find(db, sent.body.request)
     if row is None:
-        raise decisions.unknown_request(attempted.body.request)
+        raise decisions.unknown_request(sent.body.request)
     if row.signal == signal_id:
         return True
-    decisions.judge(attempted, row.opened, row.closed)
+    decisions.judge(sent, row.opened, row.closed)
     if refusal := audit.refusal(db, row.run, signal_id):
         raise refusal
     return False

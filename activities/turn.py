@@ -5,7 +5,7 @@ from collections.abc import Collection
 from dataclasses import dataclass, replace
 from typing import Any
 
-from signoff.agent import Agent
+from signoff.agent import Agent, models_of
 from signoff.errors import SignoffError
 from signoff.events import ModelRetry
 from signoff.model import Message, Model, Reply
@@ -14,6 +14,7 @@ from signoff.payloads import Replied, Turn
 from signoff.store import RunTx, transcripts, turns
 from signoff.store.transaction import Superseded, require_wanted
 from signoff.store.turns import Lease
+from signoff.text import estimated_tokens
 
 from . import failover, hooks, limits, output
 from .draft import Draft
@@ -68,7 +69,7 @@ def open_attempt(
         lease = turns.lease(tx, turn, row, _dump(attempts))
         turns.append(tx, lease, draft.take())
         return place
-    model = agent.models()[place]
+    model = models_of(agent)[place]
     attempts.append(
         Attempt(model.name, place, time.time(), len(draft.text), handed_out_at=handed_out_at)
     )
@@ -127,14 +128,14 @@ def record_reply(
 
 def _next_place(tx: RunTx, agent: Agent, attempts: list[Attempt]) -> int | SignoffError:
     first = tx.run.models.get(agent.name, 0)
-    return failover.next_place(agent.models(), first, attempts, agent.recovery)
+    return failover.next_place(models_of(agent), first, attempts, agent.recovery)
 
 
 def _closed(attempts: list[Attempt], draft: Draft, **fields: Any) -> list[Attempt]:
     last = attempts[-1]
     added = draft.text[last.kept :]
-    # A broken stream reports no usage. Three bytes a token is near enough in most languages.
-    measured = replace(last, added=len(added), tokens=len(added.encode()) // 3)
+    # Estimated, since a broken stream reports no usage.
+    measured = replace(last, added=len(added), tokens=estimated_tokens(added))
     fields.setdefault("seconds", round(time.time() - last.at, 3))
     return [*attempts[:-1], replace(measured, **fields)]
 

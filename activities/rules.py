@@ -6,7 +6,7 @@ from contextlib import suppress
 from copy import deepcopy
 from typing import Any
 
-from signoff.approval import REQUESTER
+from signoff.approval import REQUESTER, seconds_of
 from signoff.callables import invoke_by_name
 from signoff.context import ToolContext
 from signoff.errors import Blocked
@@ -34,10 +34,10 @@ def rebind(tool: Tool, source: str, bound: dict[str, Any]) -> tuple[Arguments, b
             found.append(tool.parameters.validate(text))
             if found[-1].shown == bound:
                 return found[-1], True
-    return found[0] if found else tool.parameters.validate(source), False
+    return (found[0] if found else tool.parameters.validate(source)), False
 
 
-class Policy:
+class Rules:
     def __init__(self, tool: Tool, ctx: ToolContext, arguments: Arguments) -> None:
         self._tool = tool
         self._ctx = ctx
@@ -77,7 +77,7 @@ class Policy:
         elif given:
             with suppress(RuleFailed, Blocked):
                 summary = str(await self._consult("summary function", given))
-        seconds = self._tool.policy.seconds
+        seconds = seconds_of(self._tool.policy.timeout)
         return NewRequest("approval", shown, summary, None, approvers, for_user, seconds)
 
     async def _consult(self, role: str, rule: Callable[..., Any]) -> Any:

@@ -12,7 +12,6 @@ from temporalio.api.enums.v1 import PendingActivityState, PendingWorkflowTaskSta
 from temporalio.client import WorkflowExecutionDescription, WorkflowHistoryEventFilterType
 from temporalio.service import RPCError
 
-from signoff import status
 from signoff.backend import (
     RPC_TIMEOUT,
     Backend,
@@ -20,11 +19,12 @@ from signoff.backend import (
     suppress_not_found,
     talking_to_temporal,
 )
+from signoff.client import status
+from signoff.client.status import RunStatus
 from signoff.errors import RunFailed, SignoffError, StoreUnavailable, TemporalUnavailable
 from signoff.events import Event
 from signoff.inputs import is_name
-from signoff.payloads import CANCELLED
-from signoff.status import RunStatus
+from signoff.payloads import CANCELLED, WORKFLOW_TYPE
 from signoff.store import Row, audit, runs
 from signoff.store.database import through_outages
 from signoff.store.transaction import unknown_run
@@ -121,7 +121,9 @@ class Run:
         await self._store.write(self.id, runs.acknowledge, seq)
 
     @asynccontextmanager
-    async def _following(self, end_only: bool = False) -> AsyncIterator[Callable[[], Awaitable[None]]]:
+    async def _following(
+        self, end_only: bool = False
+    ) -> AsyncIterator[Callable[[], Awaitable[None]]]:
         """Gives a function that waits until the run may have changed since it last returned."""
 
         async def next_change() -> None:
@@ -148,7 +150,7 @@ class Run:
         if row := await self._store.read(runs.find, self.id):
             return row
         workflow = await self._backend.describe(self.id)
-        if workflow and is_running(workflow) and workflow.workflow_type == "AgentWorkflow":
+        if workflow and is_running(workflow) and workflow.workflow_type == WORKFLOW_TYPE:
             return None
         return await self._store.read(runs.get, self.id)
 

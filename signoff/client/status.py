@@ -41,7 +41,7 @@ class Positions(BaseModel):
     reader_acknowledged: int
 
 
-class Recovered(BaseModel):
+class Continuation(BaseModel):
     """One continuation of a cut reply: why, when, and the characters it began with and added."""
 
     reason: str
@@ -57,7 +57,7 @@ class RunStatus(RunSummary):
     error: RunError | None = None
     requests: list[RequestOpened]
     positions: Positions
-    recoveries: list[Recovered]
+    recoveries: list[Continuation]
     needs_worker: bool
 
 
@@ -94,11 +94,11 @@ def status(db: Db, run: str, model_read: int, needs_worker: bool) -> RunStatus:
     )
 
 
-def _recoveries(turn: Row) -> list[Recovered]:
+def _recoveries(turn: Row) -> list[Continuation]:
     """Each attempt that began with a draft recovers from the one before it."""
     attempts = turn.attempts
     return [
-        Recovered(
+        Continuation(
             reason=attempts[place - 1]["reason"] if place else "An earlier run left a draft.",
             at=_time(attempt["at"]),
             kept=attempt["kept"],

@@ -6,7 +6,7 @@ from contextlib import AsyncExitStack, aclosing, asynccontextmanager
 from typing import TYPE_CHECKING, Any
 
 from signoff import otel
-from signoff.agent import Agent
+from signoff.agent import Agent, models_of, tools_of
 from signoff.backend import Backend
 from signoff.errors import SignoffError
 from signoff.middleware import Middleware
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from .tracing import Tracing
 
 
-class Hosting:
+class Registry:
     """The activities exist before `open`, because a Temporal worker wants them when it is built."""
 
     def __init__(
@@ -33,6 +33,7 @@ class Hosting:
         _check(self._agents)
         self._host = Host({agent.name: agent for agent in self._agents}, deps, middleware)
         self.tracing = _tracing(self._host)
+        self._host.middleware = [*middleware, *(tracing.calls for tracing in self.tracing)]
         self._endpoints = Endpoints()
         lifecycle, decisions = Lifecycle(self._host), Decisions(self._host)
         self.activities: list[Callable[..., Any]] = [
@@ -55,7 +56,7 @@ class Hosting:
             for toolset in toolsets(self._agents):
                 await stack.enter_async_context(toolset)
             for agent in with_sub_agents(self._agents):
-                await agent.all_tools()  # Fails now if a toolset repeats a tool's name.
+                await tools_of(agent)  # Fails now if a toolset repeats a tool's name.
             yield
 
 
@@ -65,9 +66,7 @@ def _tracing(host: Host) -> list["Tracing"]:
         return []
     from .tracing import Tracing
 
-    tracing = Tracing(choice, host)
-    host.middleware = [*host.middleware, tracing.calls]
-    return [tracing]
+    return [Tracing(choice, host)]
 
 
 def _check(agents: list[Agent]) -> None:
@@ -77,4 +76,4 @@ def _check(agents: list[Agent]) -> None:
         if count > 1:
             raise SignoffError("invalid_agents", f"{count} agents are named {name!r}. Rename one.")
     for agent in with_sub_agents(agents):
-        agent.models()  # Fails now, and not in the first run, if it has none.
+        models_of(agent)  # Fails now, and not in the first run, if it has none.
