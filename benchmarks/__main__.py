@@ -20,10 +20,12 @@ from benchmarks.stage import ROOT, Stage
 
 MEASURES: dict[str, Callable[[Stage, Sizes, Report], Awaitable[None]]] = {
     "latency": compared.latency,
+    "profile": alone.profile,
     "throughput": compared.throughput,
     "history": compared.history,
     "steps": alone.steps,
     "live": alone.live,
+    "takeover": alone.takeover,
     "parked": alone.parked,
     "long": alone.long,
 }

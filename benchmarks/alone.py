@@ -4,6 +4,7 @@ import asyncio
 import json
 import subprocess
 import time
+from collections import defaultdict
 from contextlib import aclosing
 from itertools import pairwise
 
@@ -178,3 +179,42 @@ def _first_line(ours: Signoff) -> float:
         process.kill()
     RequestOpened.model_validate_json(line)
     return 1000 * (ended - started)
+
+
+async def takeover(stage: Stage, sizes: Sizes, report: Report) -> None:
+    ours, seconds = await stage.signoff(), []
+    name, worker = "signoff", ours.worker
+    for kill in range(sizes.kills):
+        run = await ours.client.start(
+            "stuck", jobs.prompt(jobs.new(1)), values={"first": worker.pid}
+        )
+        async for event in run.events():
+            if event.type == "tool_started":
+                await asyncio.sleep(1.1)  # Just after a heartbeat, which is the worst moment.
+                stage.kill(name)
+                killed = time.monotonic()
+                worker = stage.worker(name := f"after-{kill}", ours.env)
+        await run.result()
+        seconds.append(time.monotonic() - killed)
+    measure = "From SIGKILL in mid-tool to the run's end on a new worker"
+    report.figure(measure, "signoff", "s", seconds)
+    report.verdict(measure, "within 15 s", f"{number(max(seconds))} s at most", max(seconds) < 15)
+
+
+async def profile(stage: Stage, sizes: Sizes, report: Report) -> None:
+    """Where a 10-step run's time goes. Its steps are sequential, so the parts add up."""
+    ours = await stage.signoff(["benchmarks.contenders.profiled:plain"])
+    await ours.run(jobs.new(10))
+    parts = defaultdict(list)
+    with ours.store.with_name("profile").open() as log:
+        for _ in range(sizes.latency_rounds):
+            log.read()
+            rest, timed = await ours.run(jobs.new(10)), defaultdict(list)
+            for seconds, _, part in (line.strip().partition(" ") for line in log.readlines()):
+                timed[part].append(float(seconds))
+            for part, each in timed.items():
+                parts[f"{len(each)} {part}"].append(1000 * sum(each))
+                rest -= sum(each)
+            parts["Temporal, its SDK and the rest"].append(1000 * rest)
+    for part, samples in parts.items():
+        report.figure("Where a run of 10 tool steps goes", part, "ms", samples)

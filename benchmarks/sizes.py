@@ -15,6 +15,7 @@ class Sizes:
     long_steps: int = 1000
     streams: int = 5
     approvals: int = 40
+    kills: int = 3
     parked: int = 10_000
     idle_seconds: float = 10
 
@@ -29,6 +30,7 @@ QUICK = Sizes(
     long_steps=60,
     streams=2,
     approvals=5,
+    kills=1,
     parked=120,
     idle_seconds=2,
 )

@@ -7,7 +7,7 @@ import socket
 import subprocess
 import sys
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, closing, suppress
 from dataclasses import dataclass
 from functools import cache, partial
@@ -28,7 +28,9 @@ ROOT = Path(__file__).parent.parent
 SIGNOFF = [sys.executable, "-m", "signoff"]
 UV = shutil.which("uv") or ROOT / ".tools/bin/uv"
 
-_AGENTS = [f"benchmarks.contenders.signoff:{name}" for name in ("plain", "windowed", "gated")]
+_AGENTS = [
+    f"benchmarks.contenders.signoff:{name}" for name in ("plain", "windowed", "gated", "stuck")
+]
 _OWN_SETTINGS = ("SIGNOFF_", "TEMPORAL_", "OPENAI_", "LANGCHAIN_", "LANGSMITH_", "OTEL_")
 _START_SECONDS = 120
 
@@ -107,7 +109,7 @@ class Stage:
             yield self
             watcher.cancel()
 
-    async def signoff(self) -> Signoff:
+    async def signoff(self, agents: Sequence[str] = _AGENTS) -> Signoff:
         temporal, env = await self._server("signoff")
         home = self._folder / "signoff"
         store = home / "signoff.db"
@@ -115,11 +117,19 @@ class Stage:
         client = await self._stack.enter_async_context(
             signoff.connect(temporal, database_url=f"sqlite:///{store}", task_queue=jobs.TASK_QUEUE)
         )
-        worker = self._spawn("signoff", [*SIGNOFF, "worker", *_AGENTS], env)
+        worker = self.worker("signoff", env, agents)
         ask = partial(_ask_signoff, client, temporal, "plain")
         contender = Signoff("signoff", worker, ask, temporal, client, store, env)
         await contender.run(jobs.new(1))
         return contender
+
+    def worker(
+        self, name: str, env: dict[str, str], agents: Sequence[str] = _AGENTS
+    ) -> psutil.Process:
+        return self._spawn(name, [*SIGNOFF, "worker", *agents], env)
+
+    def kill(self, name: str) -> None:
+        self._processes.pop(name).kill()
 
     async def on_temporal(self, name: str, module: str, *flags: str) -> OnTemporal:
         python = sys.executable if module == "floor" else peer_python(module)

@@ -1,10 +1,11 @@
 """The agents that `signoff worker` hosts."""
 
+import os
 import time
 from dataclasses import replace
 
 from benchmarks import job
-from signoff import Agent, tool
+from signoff import Agent, ToolContext, tool
 from signoff.middleware import Middleware, ModelContext
 from signoff.model import ModelRequest
 
@@ -22,6 +23,14 @@ async def lookup(job: str, step: int) -> str:
     return str(time.monotonic())
 
 
+@tool(name="lookup", idempotent=True, timeout=3600)
+def hang_once(ctx: ToolContext, job: str, step: int) -> str:
+    """Hang on the worker that was there first."""
+    if os.getpid() == ctx.values["first"]:
+        time.sleep(3600)
+    return f"@@ {job} {step} 1 "
+
+
 plain = Agent(
     "plain",
     job.INSTRUCTION,
@@ -30,4 +39,5 @@ plain = Agent(
     max_iterations=job.MOST_TURNS,
 )
 windowed = replace(plain, name="windowed", middleware=[Window()])
+stuck = replace(plain, name="stuck", tools=[hang_once])
 gated = replace(plain, name="gated", tools=[lookup])
