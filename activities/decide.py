@@ -53,7 +53,7 @@ class Decisions:
             if row.signal != id:  # The run ended, or a late result came, since it was read.
                 decisions.judge(sent, row.opened, row.closed)
         except RequestRefused as refusal:
-            log.info("refused a signal: %s", refusal.code)
+            log.info("refused a signal: %s. `signoff audit` has the details.", refusal.code)
             await self._host.store.write(run, audit.note_refusal, id, signal.name, sent, refusal)
             return Verdict(f"refused: {refusal}", row.id if row and not row.is_open else None)
         return await self._settled(row)

@@ -58,7 +58,8 @@ class Host:
     def not_hosted(self, name: str) -> str:
         return (
             f"There is no agent {name!r} on this worker, which hosts {', '.join(self.agents)}. "
-            "Name one of those, or start: signoff worker MODULE:AGENT"
+            "Name one of those. Or else host it on every worker of this task queue (signoff worker "
+            "MODULE:AGENT …), or give its worker a SIGNOFF_TASK_QUEUE of its own."
         )
 
 

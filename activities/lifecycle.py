@@ -22,7 +22,7 @@ from signoff.payloads import (
     Turn,
 )
 from signoff.store import Row, RunTx, calls, runs, transcripts, turns
-from signoff.text import cut, to_json
+from signoff.text import cut, to_json, unfilled
 
 from . import hooks
 from .host import Host
@@ -92,6 +92,8 @@ class Lifecycle:
             if run.agent not in self._host.agents:
                 raise SignoffError("unknown_agent", self._host.not_hosted(run.agent))
             scope = self._host.scope(run, [run.agent])
+            for name in unfilled(scope.root.instruction, run.given_values):
+                log.warning("no value was given for {%s}, so the instruction keeps it", name)
             for layer in hooks.overriding(scope.middleware, "before_run"):
                 started = await self._host.store.read(runs.first_event, run.id)
                 with hooks.failing_the_run():

@@ -24,7 +24,7 @@ class Approval:
     Args:
         when: Whether this call needs approval. If it raises, the call does.
         approvers: Who may decide: names, `REQUESTER`, or a callable that returns either.
-            By default anyone but the run's own user.
+            By default anyone. Only with `REQUESTER` can the run's own user approve.
         timeout: Seconds until the request expires, which counts as a denial.
         summary: One line for the approver, with `{parameter}` filled in, or a callable.
     """
@@ -38,7 +38,8 @@ class Approval:
     def __post_init__(self) -> None:
         if isinstance(self.approvers, Collection) and not self.approvers:
             raise ValueError("Approval: approvers is empty. Name someone, or leave it out.")
-        if (seconds := seconds_of(self.timeout)) is not None and not 0 < seconds < 1e9:
+        seconds = seconds_of(self.timeout)
+        if seconds is not None and not (isinstance(seconds, int | float) and 0 < seconds < 1e9):
             raise ValueError(f"Approval: timeout is {self.timeout}. Give seconds above 0, or None.")
 
 

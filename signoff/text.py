@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any, TypeVar
 
 T = TypeVar("T")
@@ -44,6 +44,11 @@ def describe(error: BaseException) -> str:
 def fill(template: str, values: Mapping[str, Any]) -> str:
     """Replace each `{name}` that `values` has. All other braces stay as written."""
     return _PLACEHOLDER.sub(lambda m: str(values[m[1]]) if m[1] in values else m[0], template)
+
+
+def unfilled(template: str, names: Collection[str]) -> list[str]:
+    """The placeholders that `fill` would leave as written."""
+    return [name for name in _PLACEHOLDER.findall(template) if name and name not in names]
 
 
 def text_of(message: Mapping[str, Any]) -> str:

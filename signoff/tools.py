@@ -12,6 +12,7 @@ from signoff.callables import check_parameters
 from signoff.context import ToolContext
 from signoff.payloads import LONGEST_STEP
 from signoff.schema import Parameters, Signature, defining_function
+from signoff.text import unfilled
 
 ApprovalSetting = bool | Callable[..., Any] | Approval | None
 
@@ -43,12 +44,17 @@ class Tool:
     def __post_init__(self) -> None:
         check_wire_name(self.name, "tool")
         longest = LONGEST_STEP.total_seconds()
-        if not 0 < self.timeout <= longest:
-            raise ValueError(f"{self.name}: timeout must be above 0 and at most {longest:.0f} s.")
+        if not isinstance(self.timeout, int | float) or not 0 < self.timeout <= longest:
+            raise ValueError(
+                f"{self.name}: timeout must be seconds, above 0 and up to {longest:.0f}."
+            )
         if not 0 <= self.retries <= 1000:
             raise ValueError(f"{self.name}: retries must be from 0 to 1000.")
         if not isinstance(self.policy.when, bool) and not callable(self.policy.when):
             raise TypeError(f"{self.name}: approval must be True, a predicate or an Approval.")
+        summary = self.policy.summary if isinstance(self.policy.summary, str) else ""
+        for name in unfilled(summary, self.parameters.names):
+            raise TypeError(f"{self.name}: the summary has {{{name}}}, which is no parameter.")
         for role, function in {
             "guard": self.guard,
             "approval predicate": self.policy.when,

@@ -13,6 +13,8 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
+import psycopg
+
 from benchmarks.chaos.judge import judge
 from benchmarks.chaos.world import Bank, Model, plan
 from signoff import RequestRefused, SignoffError, connect, embedded
@@ -138,8 +140,11 @@ async def exercise(options, site, postgres, temporal_home):
             finished.set()
             await trouble
             await asyncio.sleep(3)  # For a worker that has just woken to do its worst.
-            runs = [client.run(f"chaos-{number}") for number in range(options.runs)]
-            last_seqs = [(await patiently(r.status)).positions.store_committed for r in runs]
+    with psycopg.connect(site.env["SIGNOFF_DATABASE_URL"]) as store:
+        logs = dict(
+            store.execute("SELECT run, max(seq) FROM signoff_events GROUP BY run").fetchall()
+        )
+    last_seqs = [logs[f"chaos-{number}"] for number in range(options.runs)]
 
     print(f"{options.runs} runs with seed {seed} in {time.monotonic() - began:.0f} s")
     print("faults:", dict(faults.done), f"and {model.cuts} cut streams")

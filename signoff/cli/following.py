@@ -124,9 +124,17 @@ async def _look_out_for_a_worker(run: Run, view: View) -> None:
             if missing and not warned:
                 view.warn(
                     f"No worker is polling task queue {settings.task_queue()!r}, so the run is "
-                    "waiting. Start one with: signoff worker"
+                    f"waiting. Start one with: signoff worker{await _hosting(run)}"
                 )
             warned = missing
+
+
+async def _hosting(run: Run) -> str:
+    """A bare `signoff worker` hosts only the desk, and would fail another agent's run."""
+    with suppress(SignoffError):
+        if (agent := (await run.status()).agent) != "desk":
+            return f" MODULE:AGENT, for agent {agent!r}"
+    return ""
 
 
 async def needs_worker(run: Run) -> bool:

@@ -35,7 +35,7 @@ def load_agent(target: str) -> Agent:
 async def enter_lifespan(target: str, stack: AsyncExitStack) -> Any:
     """What the lifespan yields. It is a generator or a context manager, sync or async."""
     module, name = _split(target)
-    function = _import(module, name).get(name)
+    function = _import(module, name).get(name) if name else None
     if inspect.isasyncgenfunction(function):
         function = asynccontextmanager(function)
     elif inspect.isgeneratorfunction(function):

@@ -5,7 +5,7 @@ from rich.panel import Panel
 from rich.table import Column, Table
 
 from signoff.cli.terminal import command, draw, literal, moment, out, say, speaker, text
-from signoff.decisions import VERBS
+from signoff.decisions import VERBS, barred
 from signoff.events import RequestOpened
 
 _WIDEST = 88
@@ -20,10 +20,11 @@ def show_request(request: RequestOpened) -> None:
     if request.kind != "question" and request.arguments:
         body += ["", _grid({name: literal(value) for name, value in request.arguments.items()})]
     restricted = request.approvers is not None and not request.for_user
+    allowed = ", ".join(_approvers(request)) or "nobody, as a run's own user cannot approve"
     facts = [
         f"{request.tool}, called by {speaker(request.path, request.model)}",
         request.user and f"for {request.user}",
-        restricted and f"open to {', '.join(request.approvers or ['nobody'])}",
+        restricted and f"open to {allowed}",
         request.expires_at and f"expires {moment(request.expires_at)}",
     ]
     body += ["", text((" · ".join(fact for fact in facts if fact), "dim"))]
@@ -46,8 +47,13 @@ def _grid(rows: dict[str, str]) -> Table:
     return grid
 
 
+def _approvers(request: RequestOpened) -> list[str]:
+    return [name for name in request.approvers or () if not barred(request, name, "approve")]
+
+
 def _commands(request: RequestOpened) -> list[str]:
-    by = ["--by", *request.approvers] if request.approvers and len(request.approvers) == 1 else []
+    names = _approvers(request)
+    by = ["--by", names[0] if len(names) == 1 else "NAME"] if names else []
     return [
         command(verb, request.request, *by) + (" TEXT" if verb == "answer" else "")
         for verb in VERBS[request.kind]

@@ -55,6 +55,9 @@ async def settle(client: Client, by: str | None, request: RequestOpened) -> None
             complain(refusal.message)
             if refusal.code == "request_closed":
                 return
+            if refusal.code == "not_allowed":
+                say(("To decide as someone else, add --by NAME to the command.", "dim"))
+                break
     say(("Left waiting. Ctrl-C stops watching, and the run stays as it is.", "dim"))
 
 

@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from functools import partial
 
 import typer
@@ -33,9 +34,12 @@ class Following:
 async def start(
     client: Client, caller: Caller, text: str, id: str | None, session: str | None, how: Following
 ) -> None:
+    asked_at = datetime.now(UTC)
     run = await client.start(
         caller.agent, text, id=id, session=session, user=caller.user, values=caller.values
     )
+    if id and (await run.status()).started_at < asked_at:
+        note((f"Run {id} exists already, so this attaches to it and sends no message.", "yellow"))
     await _attend(client, run, how)
 
 

@@ -182,11 +182,18 @@ class View:
 
     def _finish(self, event: events.RunFinished) -> None:
         self.clear()
-        if event.status == "completed" and event.output != self._last_words:
+        if event.status == "completed" and not _spells(self._last_words, event.output):
             output = event.output if isinstance(event.output, str) else literal(event.output)
             say(("output: ", "bold green"), output)
         elif event.error:
             complain(f"{event.error.message} [{event.error.code}]")
+
+
+def _spells(words: str | None, output: object) -> bool:
+    try:
+        return words == output or json.loads(words or "") == output
+    except (ValueError, RecursionError):
+        return False
 
 
 def _closing(event: events.RequestClosed) -> list[Part]:

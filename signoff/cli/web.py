@@ -28,6 +28,7 @@ async def _serve(host: str, port: int) -> None:
         for number in (signal.SIGINT, signal.SIGTERM):
             asyncio.get_running_loop().add_signal_handler(number, gateway.stopping.set)
         say("Serving on ", (url, "cyan"))
+        say((f"The chat talks to the desk. For your own agent: {url}/?agent=NAME", "dim"))
         say(("Log in with a token from `signoff token NAME`. Ctrl-C stops.", "dim"))
         await gateway.stopping.wait()
 

@@ -69,6 +69,20 @@ class _Formatter(logging.Formatter):
         return inert(super().format(record))
 
 
+class _OneLineAnOutage(logging.Filter):
+    """The SDK reports every failed poll, at length."""
+
+    _said_at = float("-inf")
+
+    def filter(self, record: logging.LogRecord) -> bool:
+        if "tcp connect error" not in record.getMessage():
+            return True
+        if record.created - self._said_at > 60:
+            self._said_at = record.created
+            log.warning("Cannot reach Temporal. This worker goes on once it is back.")
+        return False
+
+
 def _log_to_stderr() -> None:
     """Unless the user's module has set up logging as it wants it."""
     handler = logging.StreamHandler()
@@ -77,7 +91,9 @@ def _log_to_stderr() -> None:
     for chatty in ("alembic", "httpx", "httpx2", "mcp", "temporalio.worker"):
         logging.getLogger(chatty).setLevel(logging.WARNING)
     log.setLevel(logging.INFO)
-    forwarding = LogForwardingConfig(logging.getLogger("temporalio.core"))
+    core_log = logging.getLogger("temporalio.core")
+    core_log.addFilter(_OneLineAnOutage())
+    forwarding = LogForwardingConfig(core_log)
     core = LoggingConfig(LoggingConfig.default.filter, forwarding)
     with suppress(RuntimeError):  # The user's module has set a runtime.
         Runtime.set_default(Runtime(telemetry=TelemetryConfig(logging=core)))

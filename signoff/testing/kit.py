@@ -1,5 +1,6 @@
 """A worker, a client and a scripted model in one object, on a real Temporal server."""
 
+import logging
 import secrets
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from contextlib import AsyncExitStack, aclosing, asynccontextmanager
@@ -7,6 +8,7 @@ from dataclasses import replace
 from typing import Any
 
 import temporalio.client
+from temporalio import activity
 
 from signoff.agent import Agent, SubAgent
 from signoff.client import Client, connect
@@ -127,6 +129,7 @@ class Kit:
         """
         if (before is None) == (after is None):
             raise TypeError("crash() takes either before= or after=.")
+        activity.logger.base_logger.addFilter(_is_no_planned_crash)
         self._crashes.planned += [("before", before) if before else ("after", str(after))] * times
 
     def _scripted(self, agent: Agent) -> Agent:
@@ -142,6 +145,10 @@ class Kit:
 
 class _Crash(BaseException):
     """Not an `Exception`, so signoff records nothing about it, and Temporal runs the step again."""
+
+
+def _is_no_planned_crash(record: logging.LogRecord) -> bool:
+    return not (record.exc_info and isinstance(record.exc_info[1], _Crash))
 
 
 class _Crashes(Middleware):

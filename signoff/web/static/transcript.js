@@ -147,7 +147,9 @@ function draw(draft) {
   draft.frame = null;
   draft.reasoning.hidden = !draft.reasoning_delta;
   fill(draft.thoughts, draft.reasoning_delta);
-  fill(draft.words, markdown(draft.text_delta));
+  // Typed output is JSON, which Markdown would strip of its backslashes.
+  const json = /^\s*\{\s*"/.test(draft.text_delta);
+  fill(draft.words, json ? h("pre", h("code", draft.text_delta)) : markdown(draft.text_delta));
 }
 
 /** A tool call on one line, which opens to its arguments and result. */
