@@ -30,12 +30,19 @@ MEASURES: dict[str, Callable[[Stage, Sizes, Report], Awaitable[None]]] = {
     "long": alone.long,
 }
 _MOST_SECONDS = 1800
+_RAM_DISK = Path("/dev/shm")
+
+
+def scratch(name: str) -> Path:
+    """Parking 10,000 runs makes the dev server write 24 GB, to keep 2% of it. Spare the disk."""
+    in_ram = name == "parked" and _RAM_DISK.is_dir() and shutil.disk_usage(_RAM_DISK).free > 1e9
+    return Path(tempfile.mkdtemp(prefix=f"bench-{name}-", dir=_RAM_DISK if in_ram else None))
 
 
 async def take(name: str, sizes: Sizes, report: Report) -> bool:
     """Take one measure. One that fails keeps its logs and costs the others nothing."""
     print(f"{name} ... ", end="", file=sys.stderr, flush=True)
-    folder, started = Path(tempfile.mkdtemp(prefix=f"bench-{name}-")), time.monotonic()
+    folder, started = scratch(name), time.monotonic()
     try:
         async with asyncio.timeout(_MOST_SECONDS), Stage(folder).open() as stage:
             await MEASURES[name](stage, sizes, report)
