@@ -67,14 +67,15 @@ class Case:
         return {"sse": stream()}
 
     async def host(self, fatal):
-        first = await self.start_worker(fatal)
+        first = self.start_worker(fatal)
         if fatal:
             await until(lambda: first.exitcode == -signal.SIGKILL, 200)
-            await self.start_worker(None)
+            self.start_worker(None)
 
-    async def start_worker(self, fatal):
+    def start_worker(self, fatal):
         worker = processes.Process(target=doomed.main, args=(self.folder, self.env, fatal))
-        await asyncio.to_thread(worker.start)
+        # Not in a thread: this polls every child, and two polls at once can lose an exit code.
+        worker.start()
         self.workers.append(worker)
         return worker
 
@@ -115,7 +116,11 @@ async def test_every_crash_point_ends_in_the_same_transcript_and_one_effect(
 
     async def check(number, point):
         async with at_once:
-            assert await case(number).play(point) == (transcript, 1), point
+            try:
+                assert await case(number).play(point) == (transcript, 1)
+            except Exception as error:
+                error.add_note(f"Case {number}, to be killed {point}")
+                raise
 
     async with asyncio.TaskGroup() as cases:
         for number, point in enumerate(points):
