@@ -5,7 +5,7 @@ UV := $(or $(shell command -v uv),.tools/bin/uv)
 SYNC := $(UV) sync --frozen --inexact --compile-bytecode --quiet
 BIN := .venv/bin
 
-.PHONY: demo test test-llama lint install bench
+.PHONY: demo test test-llama lint install bench chaos
 
 demo: $(UV)
 	$(SYNC) --no-dev
@@ -38,7 +38,6 @@ lint: install
 	.tools/bin/python -m pip install --quiet --disable-pip-version-check uv
 
 # The last two take the gate and then the fence out, and pass only if the judge objects.
-.PHONY: chaos
 chaos: install
 	$(BIN)/python -m benchmarks.chaos
 	$(BIN)/python -m benchmarks.chaos --runs 60 --without gate

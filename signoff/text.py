@@ -60,5 +60,5 @@ def text_of(message: Mapping[str, Any]) -> str:
 
 
 def estimated_tokens(text: str) -> int:
-    """Three bytes a token is near enough, and on the safe side, in most languages."""
+    """No tokenizer fits every endpoint. This is near enough, and safe, in most languages."""
     return -(-len(text.encode(errors="replace")) // BYTES_A_TOKEN)

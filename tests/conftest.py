@@ -6,6 +6,7 @@ import pytest
 import temporalio.client
 
 from signoff import connect
+from tests.gateways import Web
 from tests.postgres import Postgres
 from tests.processes import Site
 
@@ -37,6 +38,12 @@ def signoff_database_url(request, signoff_database_url):
 @pytest.fixture
 async def temporal(signoff_temporal_address):
     return await temporalio.client.Client.connect(signoff_temporal_address)
+
+
+@pytest.fixture
+async def web(kit, temporal, signoff_database_url):
+    async with Web.open(kit, temporal, signoff_database_url) as web:
+        yield web
 
 
 @pytest.fixture

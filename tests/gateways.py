@@ -31,7 +31,7 @@ class Web:
     @classmethod
     @asynccontextmanager
     async def open(cls, kit, temporal, database_url):
-        async with open_backend(temporal, database_url, kit.client._backend.task_queue) as backend:
+        async with open_backend(temporal, database_url, kit.task_queue) as backend:
             web = cls(backend)
             async with web._clients, web._serving:
                 await web.start()

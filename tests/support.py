@@ -10,6 +10,7 @@ import pytest
 on_both_stores = pytest.mark.parametrize(
     "signoff_database_url", ["sqlite", "postgresql"], indirect=True
 )
+on_postgresql = pytest.mark.parametrize("signoff_database_url", ["postgresql"], indirect=True)
 
 
 async def until(condition, seconds=60):

@@ -14,9 +14,9 @@ from signoff.store import Store, tokens
 from signoff.testing import ScriptedModel, call
 from tests.gateways import FIRST_HALF, WHOLE, Halting, events_in, first_request, http, start, url_of
 from tests.postgres import free_port
-from tests.support import events_of, until
+from tests.support import events_of, on_postgresql, until
 
-pytestmark = pytest.mark.parametrize("signoff_database_url", ["postgresql"], indirect=True)
+pytestmark = on_postgresql
 
 
 @tool(approval=True)

@@ -10,7 +10,7 @@ from signoff import REQUESTER, Agent, Approval, ask_user, tool
 from signoff.store import tables, tokens
 from signoff.testing import call
 from signoff.web.gateway import MAX_BODY_BYTES
-from tests.gateways import Web, failure, first_request, http, read, start
+from tests.gateways import failure, first_request, http, read, start
 from tests.support import on_both_stores
 
 
@@ -29,12 +29,6 @@ def subscribe() -> str:
 
 
 AGENT = Agent("a", "Help.", tools=[pay, subscribe, ask_user])
-
-
-@pytest.fixture
-async def web(kit, temporal, signoff_database_url):
-    async with Web.open(kit, temporal, signoff_database_url) as web:
-        yield web
 
 
 async def host(kit, *script):

@@ -9,21 +9,13 @@ from signoff import Agent, tool
 from signoff.store import tokens
 from signoff.testing import call
 from signoff.web import stream
-from tests.gateways import Web, events_in, failure, read, start
-from tests.support import chunk, until
-
-on_postgresql = pytest.mark.parametrize("signoff_database_url", ["postgresql"], indirect=True)
+from tests.gateways import events_in, failure, read, start
+from tests.support import chunk, on_postgresql, until
 
 
 @tool(approval=True)
 def pay() -> str:
     return "paid"
-
-
-@pytest.fixture
-async def web(kit, temporal, signoff_database_url):
-    async with Web.open(kit, temporal, signoff_database_url) as web:
-        yield web
 
 
 @pytest.fixture

@@ -13,8 +13,8 @@ from temporalio.exceptions import CancelledError
 from temporalio.worker import Replayer, Worker
 
 from signoff import Agent, SignoffPlugin, connect, tool
+from signoff.payloads import OUTPUT_IN_HISTORY
 from signoff.testing import ScriptedModel, call
-from signoff.workflows.child import OUTPUT_IN_HISTORY
 from tests.flows import Invoice, Named, Race, Steps, Typed
 from tests.flows_passed_through import PassedThrough
 from tests.support import events_of, until

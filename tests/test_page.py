@@ -13,7 +13,7 @@ from playwright.async_api import async_playwright, expect
 from signoff import REQUESTER, Agent, Approval, Blocked, ask_user, tool
 from signoff.store import tokens
 from signoff.testing import call
-from tests.gateways import FIRST_HALF, WHOLE, WORDS, Halting, Web
+from tests.gateways import FIRST_HALF, WHOLE, WORDS, Halting
 from tests.support import chunk, events_of, until
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
@@ -53,11 +53,9 @@ def echo(text: str) -> str:
 AGENT = Agent("a", "Help.", tools=[pay, subscribe, wire, echo, ask_user])
 
 
-@pytest.fixture
-async def web(kit, temporal, signoff_database_url, monkeypatch):
+@pytest.fixture(autouse=True)
+def temporal_ui(isolated_environment, monkeypatch):
     monkeypatch.setenv("SIGNOFF_TEMPORAL_UI", "http://127.0.0.1:9")
-    async with Web.open(kit, temporal, signoff_database_url) as web:
-        yield web
 
 
 @asynccontextmanager

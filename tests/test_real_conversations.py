@@ -8,7 +8,7 @@ import pytest
 from signoff.testing import ScriptedModel
 from tests.airline import CONVERSATIONS, WRITES, recorded_result
 from tests.crash_app import lines
-from tests.support import until
+from tests.support import on_postgresql, until
 
 pytestmark = pytest.mark.skipif(not CONVERSATIONS, reason="the τ-bench data is not beside the repo")
 
@@ -38,7 +38,7 @@ class Recording:
 
 
 @pytest.mark.timeout(540)
-@pytest.mark.parametrize("signoff_database_url", ["postgresql"], indirect=True)
+@on_postgresql
 async def test_each_request_holds_the_recording_and_each_call_has_its_own_key(site):
     recording, keys = Recording(), []
 

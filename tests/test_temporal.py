@@ -72,7 +72,7 @@ async def failure_of(run):
 
 
 def start_again(kit, temporal, id, **input):
-    queue = kit.client._backend.task_queue
+    queue = kit.task_queue
     input = {"agent": "desk", "input": "hi"} | input
     return temporal.start_workflow("AgentWorkflow", input, id=id, task_queue=queue)
 

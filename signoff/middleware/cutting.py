@@ -6,7 +6,6 @@ from typing import Any
 from signoff.model import Message
 from signoff.text import BYTES_A_TOKEN, estimated_tokens, text_of, to_json
 
-# No tokenizer fits every endpoint. Three bytes a token is near enough in most languages.
 _TOKENS_AN_ATTACHMENT = 1000
 
 
