@@ -1,4 +1,4 @@
-"""The `signoff` command line. `app.py` lists its commands."""
+"""The `signoff` command line. `usage/` declares its commands."""
 
 import io
 import sys

@@ -1,0 +1,49 @@
+"""Commands for whoever looks after an installation."""
+
+from typing import Annotated
+
+import typer
+from typer import Argument, BadParameter, Option
+
+from signoff.cli.shared_flags import (
+    Tenant,
+)
+from signoff.cli.terminal import say
+
+app = typer.Typer()
+
+
+@app.command()
+def replay(
+    run: Annotated[str, Argument(metavar="RUN", help="A run's id, or a history's JSON file.")],
+) -> None:
+    """Check a run's history against today's workflow code."""
+    from signoff.cli.commands import upkeep
+
+    upkeep.replay(run)
+
+
+@app.command()
+def erase(
+    user: Annotated[str | None, Option(metavar="NAME", help="Whose content.")] = None,
+    run: Annotated[str | None, Option("--run", metavar="RUN", help="Or only this run's.")] = None,
+    tenant: Tenant = None,
+) -> None:
+    """Remove a person's content, or one run's, everywhere and for good."""
+    from signoff.cli.commands import upkeep
+
+    if (user is None) == (run is None):
+        raise BadParameter("Give either --user NAME or --run RUN.")
+    upkeep.erase(user, run, tenant)
+
+
+@app.command()
+def down() -> None:
+    """Stop the embedded Temporal server. Nothing is lost."""
+    from signoff import settings
+    from signoff.temporal import embedded
+
+    if embedded.stop(settings.home()):
+        say("Stopped the embedded Temporal server. Its runs go on when it next starts.")
+    else:
+        say("The embedded Temporal server is not running.")
