@@ -23,7 +23,7 @@ from signoff.payloads import (
 from signoff.step import crashes, hooks
 from signoff.step.activity import current_run, log, step
 from signoff.step.host import Host
-from signoff.store import RunTx, calls, direct, queued, runs, transcripts, turns
+from signoff.store import RunTx, call_ends, calls, direct, queued, runs, transcripts, turns
 from signoff.store.tables import (
     RunRow,
 )
@@ -104,7 +104,7 @@ class Lifecycle:
     async def end_sub_agent(self, end: EndSubAgent) -> CallEnd:
         stored = await self._host.store.read(calls.load, current_run(), end.key)
         if stored.call.status:
-            return calls.end_of(stored.call)
+            return call_ends.end_of(stored.call)
         tool = (await self._host.scope(stored.run, stored.call.path).tools()).get(stored.call.tool)
         final = tool is not None and tool.return_directly
 
@@ -113,8 +113,8 @@ class Lifecycle:
                 result = results.returned(runs.output(tx, end.key, end.ending), final=final)
             else:
                 reason = f"{end.ending.code}: {end.ending.message}"
-                result = results.sub_agent_failed(reason, calls.actions_below(tx, end.key))
-            return calls.finish(tx, stored.call, result)
+                result = results.sub_agent_failed(reason, call_ends.actions_below(tx, end.key))
+            return call_ends.finish(tx, stored.call, result)
 
         return await self._host.store.write(stored.run.id, record)
 

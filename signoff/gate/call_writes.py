@@ -16,7 +16,7 @@ from signoff.gate.results import Result
 from signoff.gate.state import Declaration, Duplicate, Finding, Outcome, Returned
 from signoff.payloads import Announcement, AwaitingResult, CallEnd, Delegated, Paused, Turn
 from signoff.step.activity import handed_out_at, log, now
-from signoff.store import RunTx, calls, requests, turns
+from signoff.store import RunTx, call_ends, calls, requests, turns
 from signoff.store.calls import StoredCall
 from signoff.store.database import through_outages
 from signoff.store.requests import NewRequest
@@ -88,11 +88,11 @@ class CallRecord:
         """The stored result. If it came late, its call still has a request to close."""
         last = self._stored.requests[-1] if self._stored.requests else None
         if last and last.is_open:
-            comment = calls.RESULT_ARRIVED
+            comment = call_ends.RESULT_ARRIVED
             last = await self._write(requests.close, last.id, "cancelled", comment=comment)
         if last and last.announced:
             await self._services.announce(Announcement(last.id, "request_closed"))
-        return calls.end_of(self.call)
+        return call_ends.end_of(self.call)
 
     async def wait(self, opened: RequestOpened) -> Paused:
         return await self._paused(opened, self._stored.requests[-1].announced)
@@ -137,11 +137,11 @@ class CallRecord:
         return Delegated(await read(turns.latest, call.run, [*call.path, call.tool], call.key))
 
     async def finish(self, result: Result) -> CallEnd:
-        return await self._write(calls.finish, self.call, result)
+        return await self._write(call_ends.finish, self.call, result)
 
     async def returned(self, result: Result) -> CallEnd:
         end, request_open = await self._write(
-            calls.record_return, self.call.key, self._start, result
+            call_ends.record_return, self.call.key, self._start, result
         )
         if request_open:
             await self._services.recheck(self.run.id)
@@ -161,7 +161,7 @@ class CallRecord:
     async def park(self, seconds: float) -> CallEnd | AwaitingResult:
         until = now().timestamp() + seconds
         self.call = await self._write(calls.park, self.call, until)
-        return calls.end_of(self.call) if self.call.status else AwaitingResult(until)
+        return call_ends.end_of(self.call) if self.call.status else AwaitingResult(until)
 
     async def ask_user(self, question: str, earlier_doubt: str | None) -> Paused:
         user = Policy.needing([Need(requester=True)], self.run.user)

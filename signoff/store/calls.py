@@ -1,4 +1,4 @@
-"""A tool call, from its proposal to its one result."""
+"""A tool call, from its proposal until it ends, which is in `call_ends`."""
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
@@ -8,10 +8,9 @@ from typing import Any
 import sqlalchemy as sql
 
 from signoff.define.model import ToolCall
-from signoff.events import RequestKind, ToolFinished, ToolPending, ToolReconciled, ToolStarted
-from signoff.gate import results
+from signoff.events import RequestKind, ToolPending, ToolReconciled, ToolStarted
 from signoff.gate.moves import Outstanding
-from signoff.gate.results import HolderState, Result
+from signoff.gate.results import HolderState
 from signoff.gate.state import (
     CallState,
     Crashed,
@@ -30,23 +29,15 @@ from signoff.gate.state import (
     Returned,
     Supplied,
     Waiting,
-    frees_its_name,
     riskiest,
 )
-from signoff.payloads import Call, CallEnd, Turn
-from signoff.store import audit, claims, files, queued, transcripts
-from signoff.store.tables import (
-    CallRow,
-    ClaimRow,
-    RequestRow,
-    RunRow,
-)
+from signoff.payloads import Call, Turn
+from signoff.store import audit, claims, queued, transcripts
+from signoff.store.tables import CallRow, ClaimRow, RequestRow, RunRow
 from signoff.store.transaction import Db, RunTx, Superseded, Values, require_wanted, unknown_run
-from signoff.text import cut, preview, to_json
+from signoff.text import preview
 
-_RESULT_IN_EVENTS = 4000
 _WORKER_STOPPED = "The worker stopped while the tool was running."
-RESULT_ARRIVED = "The tool's result arrived."
 _FINDINGS = {
     Returned: "happened",
     Declined: "did_not_happen",
@@ -160,10 +151,10 @@ def load(db: Db, run: str, call_key: str) -> StoredCall:
     require_wanted(row)
     # The call is read before its requests, so its version can only be too old, never too new.
     call = db.one(CallRow, {CallRow.key: call_key})
-    return StoredCall(row, call, _requests(db, call))
+    return StoredCall(row, call, requests_of(db, call))
 
 
-def _requests(db: Db, call: CallRow) -> list[RequestRow]:
+def requests_of(db: Db, call: CallRow) -> list[RequestRow]:
     return db.all(RequestRow, {RequestRow.call: call.key}) if call.version else []
 
 
@@ -180,11 +171,6 @@ def signers_of(requests: Sequence[RequestRow]) -> list[str]:
     if not approvals or not (last := approvals[-1]) or last.decision != "approved":
         return []
     return last.signers or [last.by or ""]  # The first release kept only `by`.
-
-
-def end_of(call: CallRow) -> CallEnd:
-    """What the workflow hears of a call that has its result."""
-    return CallEnd(call.status or "", call.preview or "", call.final, once=preview(call.once or ""))
 
 
 def change(tx: RunTx, call: CallRow, changes: Values) -> CallRow:
@@ -208,7 +194,7 @@ def _holder_state(tx: RunTx, held: ClaimRow) -> HolderState:
     holder = None if held.ended else find(tx, held.holder)
     if holder is None or holder.status:
         return "done" if (holder.status if holder else held.ended) == "ok" else "unknown"
-    asked = [request.opened.kind for request in _requests(tx, holder) if request.is_open]
+    asked = [request.opened.kind for request in requests_of(tx, holder) if request.is_open]
     failed = holder.doubt not in (None, _WORKER_STOPPED) and not holder.parked_until
     if failed or "outcome" in asked:
         return "in_doubt"
@@ -243,7 +229,7 @@ def start(
     started = change(tx, call, changes)
     if call.effect is None:
         fields = {"key": call.key, "tool": call.tool, "once": call.once}
-        signers = signers_of(_requests(tx, call))
+        signers = signers_of(requests_of(tx, call))
         approval = "given" if signers else "not_needed"
         tx.emit(
             ToolStarted, call, **fields, arguments=arguments, approval=approval, signers=signers
@@ -292,63 +278,6 @@ def take_back_start(tx: RunTx, call: CallRow, earlier_doubt: str | None) -> Call
     return change(tx, call, {CallRow.tries: call.tries - 1, CallRow.doubt: earlier_doubt})
 
 
-def finish(tx: RunTx, call: CallRow, result: Result, returned_by: int | None = None) -> CallEnd:
-    """Give the call its result, which tells the model of any edit to its arguments."""
-    closed = [request.closed for request in _requests(tx, call) if request.closed]
-    if edits := [each for each in closed if each.arguments is not None]:
-        result = results.edited(result, edits[-1])
-    changes: Values = {
-        CallRow.status: result.status,
-        CallRow.preview: preview(result.text) + (f" (from {result.by})" if result.by else ""),
-        CallRow.final: result.final,
-        CallRow.output: result.output,
-        CallRow.text: None if call.turn else result.text,
-        CallRow.returned_by: returned_by,
-    }
-    call = change(tx, call, changes)
-    if call.once and frees_its_name(call.effect, result):
-        claims.free(tx, call.key)
-    elif call.once:
-        claims.keep(tx, call.key, result.status)
-    if call.undoes and call.effect != "read":  # As a read, it found the call undone already.
-        _reversal_ended(tx, call, call.undoes)
-    if call.turn:
-        queued.add_result(tx, call, result.text, result.files)
-    shown = cut(result.text, _RESULT_IN_EVENTS)
-    kept = files.add(tx, result.files, attached=False)
-    tx.emit(
-        ToolFinished,
-        call,
-        key=call.key,
-        tool=call.tool,
-        status=result.status,
-        result=shown,
-        by=result.by,
-        files=kept,
-    )
-    return end_of(call)
-
-
-def _reversal_ended(tx: RunTx, reversal: CallRow, key: str) -> None:
-    if reversal.status == "ok":
-        claims.free(tx, key)
-    if original := find(tx, key):
-        audit.note_undo(tx, "undo_finished", original, reversal.key, status=reversal.status)
-
-
-def record_return(tx: RunTx, call_key: str, start: int, result: Result) -> tuple[CallEnd, bool]:
-    """Record what a body returned, however late. Also returns whether a request is left open."""
-    call = find(tx, call_key)
-    if call is None:  # Erased while the tool ran.
-        return CallEnd(result.status, ""), False
-    if call.status is None:
-        done = finish(tx, call, result, start)
-        return done, call.version > 1 and any(request.is_open for request in _requests(tx, call))
-    if call.effect != "read" and call.returned_by != start:
-        audit.note_late_result(tx, call, start, cut(result.text, _RESULT_IN_EVENTS))
-    return end_of(call), False
-
-
 def is_writing(db: Db, run: str) -> bool:
     """Whether a write's body may be running now. It is not if a person has been asked about it."""
     return any(
@@ -356,35 +285,6 @@ def is_writing(db: Db, run: str) -> bool:
         and call.effect in ("idempotent", "write")
         and call.doubt == _WORKER_STOPPED
         and not call.parked_until
-        and all(request.tries != call.tries for request in _requests(db, call))
+        and all(request.tries != call.tries for request in requests_of(db, call))
         for call in of_run(db, run)
     )
-
-
-def abandon_all(tx: RunTx) -> None:
-    """Give every unanswered call a result, so that the session's next request is valid."""
-    query = CallRow.table.select().where(CallRow.run == tx.run.id, CallRow.status.is_(None))
-    unanswered = tx.rows(CallRow, query)
-    # Sub-agents' calls go first: their results are part of their parents'.
-    for call in sorted(unanswered, key=lambda call: (-len(call.path), call.position)):
-        if call.effect == "agent":
-            result = results.sub_agent_failed("The run ended.", actions_below(tx, call.key))
-        elif call.doubt and call.effect != "read":
-            result = results.unknown("The run ended before this call's result was known.")
-        else:
-            result = results.abandoned(started=call.effect == "idempotent")
-        finish(tx, call, result)
-
-
-def actions_below(tx: RunTx, call_key: str) -> list[str]:
-    """The writes that a sub-agent, and those below it, made or may have made."""
-    query = CallRow.table.select().where(
-        CallRow.run == tx.run.id,
-        CallRow.key.startswith(f"{call_key}-", autoescape=True),
-        CallRow.effect.in_(["idempotent", "write"]),
-        CallRow.status.in_(["ok", "unknown"]),
-    )
-    return [
-        f"{call.tool}({preview(to_json(call.arguments))}): {call.status}, {call.preview}"
-        for call in tx.rows(CallRow, query.order_by(CallRow.key))
-    ]

@@ -9,7 +9,7 @@ from signoff.errors import SignoffError
 from signoff.gate import moves
 from signoff.gate.next_move import next_move
 from signoff.gate.state import Attempted, Declined, Returned
-from signoff.store import audit, calls, claims, requests
+from signoff.store import audit, call_ends, calls, claims, requests
 from signoff.store.tables import CallRow, ClaimRow, RunRow
 from signoff.store.transaction import Db, RunTx
 from signoff.text import preview
@@ -44,7 +44,7 @@ def complete(tx: RunTx, key: str, outcome: Returned | Declined, by: str) -> Comp
         case moves.Record(result) | moves.Finish(result):
             _close_request(tx, call)
             final = call.final and result.status == "ok"
-            calls.finish(tx, call, replace(result, final=final, by=by))
+            call_ends.finish(tx, call, replace(result, final=final, by=by))
         case moves.NoteDoubt(reason):
             calls.note_doubt(tx, call, reason, "job")
     return "accepted"
@@ -53,7 +53,7 @@ def complete(tx: RunTx, key: str, outcome: Returned | Declined, by: str) -> Comp
 def _close_request(tx: RunTx, call: CallRow) -> None:
     for opened in requests.open_in(tx, call.run):
         if opened.key == call.key:
-            requests.close(tx, opened.request, "cancelled", comment=calls.RESULT_ARRIVED)
+            requests.close(tx, opened.request, "cancelled", comment=call_ends.RESULT_ARRIVED)
 
 
 def release(tx: RunTx, key: str, by: str, comment: str | None) -> None:

@@ -13,7 +13,18 @@ from signoff.define.model import Usage
 from signoff.errors import SignoffError
 from signoff.events import Event, RunError, RunFinished, RunStarted
 from signoff.payloads import LoopEnd
-from signoff.store import calls, claims, direct, files, queued, requests, search, transcripts, undos
+from signoff.store import (
+    call_ends,
+    calls,
+    claims,
+    direct,
+    files,
+    queued,
+    requests,
+    search,
+    transcripts,
+    undos,
+)
 from signoff.store.rows import metadata
 from signoff.store.tables import (
     CallRow,
@@ -202,7 +213,7 @@ def finish(tx: RunTx, ending: LoopEnd) -> RunFinished:
     if ending.status == "completed":
         queued.require_all_read(tx, ending.turn)
     _close_requests(tx)
-    calls.abandon_all(tx)
+    call_ends.abandon_all(tx)
     queued.close(tx)
     if tx.run.kind != "agent":
         ending = direct.ending(tx, ending)

@@ -13,7 +13,7 @@ from signoff.define.tools import Tool
 from signoff.gate import results
 from signoff.gate.results import Result
 from signoff.payloads import Turn
-from signoff.store import RunTx, calls, requests
+from signoff.store import RunTx, call_ends, calls, requests
 from signoff.store.tables import CallRow
 from signoff.text import to_json
 
@@ -103,7 +103,7 @@ def carry_out(tx: RunTx, turn: Turn, plan: Plan) -> None:
     def finish(position: int, result: Result) -> None:
         call = calls.find(tx, calls.key(tx.run.id, turn, position))
         if call and not call.status:
-            calls.finish(tx, call, result)
+            call_ends.finish(tx, call, result)
 
     for position, key in plan.withdrawals.items():
         finish(position, _withdraw(tx, key))
@@ -146,7 +146,7 @@ def _take_back(tx: RunTx, call: CallRow) -> bool:
     for opened in requests.open_in(tx, call.run):
         if opened.key == call.key:
             requests.close(tx, opened.request, "cancelled", comment=_COMMENT)
-    calls.finish(tx, calls.find(tx, call.key) or call, results.withdrawn())
+    call_ends.finish(tx, calls.find(tx, call.key) or call, results.withdrawn())
     return True
 
 

@@ -20,7 +20,18 @@ from hypothesis.stateful import (
 from signoff.define import inputs
 from signoff.gate import moves, results, state
 from signoff.gate.next_move import next_move
-from signoff.store import Db, RunTx, calls, claims, engine, outside, requests, runs, upgrade
+from signoff.store import (
+    Db,
+    RunTx,
+    call_ends,
+    calls,
+    claims,
+    engine,
+    outside,
+    requests,
+    runs,
+    upgrade,
+)
 from signoff.store.requests import NewRequest
 from signoff.store.transaction import Superseded
 
@@ -165,9 +176,9 @@ class Life(RuleBasedStateMachine):
             case moves.AskUser(_, earlier_doubt):
                 self.ask(self.write(calls.take_back_start, row, earlier_doubt), "question")
             case moves.Record(result):
-                self.write(calls.record_return, self.key, row.version, result)
+                self.write(call_ends.record_return, self.key, row.version, result)
             case moves.Finish(result):
-                self.write(calls.finish, row, result)
+                self.write(call_ends.finish, row, result)
 
     def ask(self, row, kind):
         self.write(requests.open, row, NewRequest(kind, {}, ""), False)
