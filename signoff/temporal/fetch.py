@@ -21,6 +21,7 @@ def program(name: str, package: str, version: str = "*") -> Path:
     prefix = cache.absolute() / package
     # An interrupted fetch can leave the program there without its libraries.
     complete = prefix / "complete"
+    spec = package if version == "*" else f"{package} =={version}"
     try:
         prefix.mkdir(parents=True, exist_ok=True)
         with FileLock(cache / f"{package}.lock"):
@@ -29,7 +30,7 @@ def program(name: str, package: str, version: str = "*") -> Path:
                 print(f"Fetching {name} into {prefix} (only this once)...", file=sys.stderr)
                 # On a thread of its own, because the caller's may be running an event loop.
                 with ThreadPoolExecutor(1) as thread:
-                    thread.submit(asyncio.run, _install(f"{package} {version}", prefix)).result()
+                    thread.submit(asyncio.run, _install(spec, prefix)).result()
                 complete.touch()
     except Exception as error:  # rattler's errors have no common base
         raise SignoffError(
