@@ -16,7 +16,7 @@ from pathlib import Path
 from benchmarks import alone, compared, lists
 from benchmarks.report import Report, setting
 from benchmarks.sizes import QUICK, Sizes
-from benchmarks.stage import ROOT, Stage
+from benchmarks.stage import NAMES, ROOT, Stage
 
 MEASURES: dict[str, Callable[[Stage, Sizes, Report], Awaitable[None]]] = {
     "latency": compared.latency,
@@ -58,11 +58,24 @@ async def take(name: str, sizes: Sizes, report: Report) -> bool:
     return True
 
 
+def _size(given: str) -> tuple[str, int]:
+    name, _, count = given.partition("=")
+    known = [name for name, value in asdict(QUICK).items() if isinstance(value, int)]
+    if name not in known or not count.isdecimal() or not int(count):
+        raise argparse.ArgumentTypeError(f"give a count above 0 for one of {', '.join(known)}")
+    return name, int(count)
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("measures", nargs="*", help=f"any of {', '.join(MEASURES)}; default: all")
     parser.add_argument("--quick", action="store_true", help="small sizes, to see that it works")
-    parser.add_argument("--no-peers", action="store_true", help="only signoff and the floor")
+    parser.add_argument(
+        "--against", nargs="*", choices=NAMES, default=NAMES, help="only these rivals, or none"
+    )
+    parser.add_argument(
+        "--set", nargs="+", type=_size, default=[], metavar="SIZE=N", help="as named in sizes.py"
+    )
     parser.add_argument("--json", type=Path, default=ROOT / "build/bench.json", help="every sample")
     given = parser.parse_args()
     for name in set(given.measures) - set(MEASURES):
@@ -71,8 +84,10 @@ def main() -> int:
     signal.signal(signal.SIGINT, signal.default_int_handler)  # Background jobs ignore it.
     signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
 
-    sizes = replace(QUICK if given.quick else Sizes(), peers=not given.no_peers)
-    report = Report(setting(sizes.peers))
+    sizes = replace(
+        QUICK if given.quick else Sizes(), against=tuple(given.against), **dict(given.set)
+    )
+    report = Report(setting(sizes.against))
     if given.quick:
         report.setting["Sizes"] = "`--quick`, so the verdicts say nothing about the targets"
     taken = [asyncio.run(take(name, sizes, report)) for name in given.measures or MEASURES]

@@ -3,7 +3,7 @@
 import math
 import platform
 import statistics
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from importlib.metadata import version
 
@@ -28,7 +28,7 @@ class Figure:
 
 @dataclass(frozen=True)
 class Verdict:
-    """`met` is None when a contender that the target needs was left out."""
+    """`met` is None when the measure failed to run."""
 
     measure: str
     target: str
@@ -46,6 +46,12 @@ class Report:
         """Record samples, and return their median."""
         self.figures.append(Figure(measure, of, unit, list(samples)))
         return statistics.median(self.figures[-1].samples)
+
+    def each(
+        self, measure: str, unit: str, samples: Mapping[str, Iterable[float]]
+    ) -> dict[str, float]:
+        """The same for each contender."""
+        return {name: self.figure(measure, name, unit, own) for name, own in samples.items()}
 
     def verdict(self, measure: str, target: str, result: str, met: bool | None) -> None:
         self.verdicts.append(Verdict(measure, target, result, met))
@@ -70,7 +76,7 @@ def number(value: float) -> str:
     return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
 
 
-def setting(peers: bool) -> dict[str, str]:
+def setting(peers: Collection[str]) -> dict[str, str]:
     """The machine and the versions."""
     memory = psutil.virtual_memory().total / 2**30
     found = {
@@ -79,7 +85,9 @@ def setting(peers: bool) -> dict[str, str]:
         "Python": platform.python_version(),
         "signoff": ", ".join(f"{p} {version(p)}" for p in ("signoff", "openai", "temporalio")),
     }
-    for peer, packages in _PEER_PACKAGES.items() if peers else ():
+    for peer, packages in _PEER_PACKAGES.items():
+        if peer not in peers:
+            continue
         pinned = dict(line.split()[0].split("==") for line in pins(peer).read_text().splitlines())
         found[peer] = ", ".join(f"{package} {pinned[package]}" for package in packages)
     return found

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Sizes:
-    peers: bool = True
+    against: tuple[str, ...] = ()
     latency_rounds: int = 11
     throughput_rounds: int = 3
     at_a_time: int = 50
@@ -18,7 +18,11 @@ class Sizes:
     kills: int = 3
     parked: int = 10_000
     stored_runs: int = 100_000
-    idle_seconds: float = 10
+    idle_seconds: int = 10
+
+    def among(self, *rivals: str) -> list[str]:
+        """Those of a measure's rivals that were asked for."""
+        return [rival for rival in rivals if rival in self.against]
 
 
 QUICK = Sizes(

@@ -12,7 +12,7 @@ from contextlib import AsyncExitStack, asynccontextmanager, closing, suppress
 from dataclasses import dataclass
 from functools import cache, partial
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import httpx2
 import psutil
@@ -27,6 +27,13 @@ from signoff.temporal import embedded
 ROOT = Path(__file__).parent.parent
 SIGNOFF = [sys.executable, "-m", "signoff"]
 UV = shutil.which("uv") or ROOT / ".tools/bin/uv"
+NAMES = {
+    "pydantic_ai": "Pydantic AI",
+    "openai_agents": "OpenAI Agents SDK",
+    "langgraph": "LangGraph",
+    "openai_local": "OpenAI Agents SDK, local model activities",
+    "floor": "Empty activities",
+}
 
 _AGENTS = [
     f"benchmarks.contenders.signoff:{name}" for name in ("plain", "windowed", "gated", "stuck")
@@ -131,15 +138,25 @@ class Stage:
     def kill(self, name: str) -> None:
         self._processes.pop(name).kill()
 
-    async def on_temporal(self, name: str, module: str, *flags: str) -> OnTemporal:
+    async def contenders(self, rivals: Sequence[str]) -> list[Any]:
+        """signoff, and then these."""
+        async with asyncio.TaskGroup() as tasks:
+            starting = [self.signoff(), *map(self._rival, rivals)]
+            started = [tasks.create_task(each) for each in starting]
+        return [task.result() for task in started]
+
+    async def _rival(self, rival: str) -> Contender:
+        if rival == "langgraph":
+            return await self._langgraph(NAMES[rival])
+        module, *flags = ("openai_agents", "--local") if rival == "openai_local" else (rival,)
         python = sys.executable if module == "floor" else peer_python(module)
-        temporal, env = await self._server(name)
-        worker = self._spawn(name, [python, "-m", f"benchmarks.contenders.{module}", *flags], env)
-        contender = OnTemporal(name, worker, partial(_ask_workflow, temporal), temporal)
+        temporal, env = await self._server(rival)
+        worker = self._spawn(rival, [python, "-m", f"benchmarks.contenders.{module}", *flags], env)
+        contender = OnTemporal(NAMES[rival], worker, partial(_ask_workflow, temporal), temporal)
         await contender.run(jobs.new(1))
         return contender
 
-    async def langgraph(self, name: str) -> Contender:
+    async def _langgraph(self, name: str) -> Contender:
         port, database = _free_port(), self.folder / "checkpoints.db"
         command = [peer_python("langgraph"), "-m", "benchmarks.contenders.langgraph"]
         worker = self._spawn(name, [*command, str(port), str(database)], self._env)

@@ -1,4 +1,4 @@
-"""A bare workflow: one activity a step, which does nothing but count."""
+"""A bare workflow: an activity for each model call and each tool call, which only counts."""
 
 import asyncio
 from datetime import timedelta
@@ -20,11 +20,11 @@ class Job:
     @workflow.run
     async def run(self, prompt: str) -> str:
         job, count = prompt.split()[1], 0
-        for _ in range(jobs.steps(job)):
+        for _ in range(2 * jobs.steps(job) + 1):
             count = await workflow.execute_activity(
                 tick, job, start_to_close_timeout=timedelta(seconds=60)
             )
-        return jobs.answer(job, count)
+        return jobs.answer(job, count // 2)
 
 
 if __name__ == "__main__":
