@@ -155,6 +155,10 @@ configs:
     content: |
       system.enableActivityEagerExecution:
         - value: true
+      matching.enableFairness:
+        - value: true
+      matching.enableMigration:
+        - value: true
 
 volumes:
   postgres:

@@ -21,6 +21,7 @@ from temporalio.workflow import ParentClosePolicy
 from signoff.payloads import ANSWER, OUTPUT_IN_HISTORY
 from signoff.schemas.output import restored
 from signoff.temporal.constants import WORKFLOW_TASK_TIMEOUT, WORKFLOW_TYPE
+from signoff.temporal.fairness import share_of
 from signoff.text import code_span
 from signoff.workflows.child_input import fitted
 
@@ -136,7 +137,9 @@ async def _run(
 async def _start_or_attach(
     id: str, given: dict[str, Any], label: str, task_queue: str | None, memo: Any
 ) -> Any:
-    pause = 0.5
+    pause, priority = 0.5, workflow.info().priority
+    if not priority.fairness_key:  # A parent that has a key knows better.
+        priority = share_of(given.get("tenant"), given.get("user"))
     while True:
         try:
             return await workflow.execute_child_workflow(
@@ -145,6 +148,7 @@ async def _start_or_attach(
                 id=id,
                 task_queue=task_queue,
                 memo=memo,
+                priority=priority,
                 task_timeout=WORKFLOW_TASK_TIMEOUT,
                 # Terminating it with its parent would cut a write short.
                 parent_close_policy=ParentClosePolicy.REQUEST_CANCEL,

@@ -14,6 +14,7 @@ from signoff.errors import SignoffError
 from signoff.store import runs
 from signoff.store.tables import RunRow
 from signoff.temporal.constants import STORE_MEMO, WORKFLOW_TASK_TIMEOUT, WORKFLOW_TYPE
+from signoff.temporal.fairness import share_of
 from signoff.temporal.rpc import RPC_TIMEOUT, store_of, talking_to_temporal
 from signoff.temporal.services import Services, other_store
 from signoff.text import code_span, to_json
@@ -64,6 +65,7 @@ async def _start_workflow(services: Services, row: RunRow, new: RunInput) -> Non
                 task_queue=services.task_queue,
                 id_reuse_policy=reuse,
                 task_timeout=WORKFLOW_TASK_TIMEOUT,
+                priority=share_of(row.tenant, row.user),
                 memo={STORE_MEMO: services.store.id},
                 static_summary=code_span(f"{row.agent}: {row.title}"),
                 rpc_timeout=RPC_TIMEOUT,

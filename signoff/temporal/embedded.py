@@ -70,6 +70,9 @@ def arguments(database: Path, port: int, ui_port: int, *, durable: bool = True) 
         f"--search-attribute={AGENT_ATTRIBUTE}=Keyword",
         f"--search-attribute={WAITING_ATTRIBUTE}=Bool",
         "--dynamic-config-value=system.enableActivityEagerExecution=true",
+        "--dynamic-config-value=matching.enableFairness=true",
+        # Without this, steps that were queued before fairness was on would never be handed out.
+        "--dynamic-config-value=matching.enableMigration=true",
         "--dynamic-config-value=history.transferProcessorMaxPollRPS=1000",
         # Deleting a history waits for this, and `signoff erase` should not take minutes.
         '--dynamic-config-value=history.transferProcessorUpdateAckInterval="2s"',
