@@ -16,7 +16,7 @@ from signoff.client.run import Run
 from signoff.client.status import RunStatus
 from signoff.define.files import File
 from signoff.mcp import arguments
-from signoff.store import Db, direct, files, joins, runs
+from signoff.store import Db, direct, files, joins, pace, runs
 from signoff.temporal.services import Services
 from signoff.text import to_json
 
@@ -68,7 +68,7 @@ class Door:
         plain = await asyncio.to_thread(arguments.checked, agent, tool, given)
         same = [self.services.task_queue, self.services.tenant, self.user, self.agent, tool, plain]
         digest = hashlib.sha256(to_json(same).encode()).hexdigest()
-        id = await self.services.store.transact(joins.claim, digest, f"run-{secrets.token_hex(10)}")
+        id = await self.services.store.transact(self._claim, digest)
         # Also when joining, since whoever claimed the id may have died before starting the run.
         # Shielded, since a start that is cut short takes back a run that others may have joined.
         with anyio.CancelScope(shield=True):
@@ -76,6 +76,12 @@ class Door:
                 self.agent, tool, given, id=id, user=self.user, values=self.values
             )
         return run
+
+    def _claim(self, db: Db, digest: str) -> str:
+        id = joins.claim(db, digest, new := f"run-{secrets.token_hex(10)}")
+        if id == new and (most := self.services.runs_per_minute):  # A refusal leaves no claim.
+            pace.require_room(db, self.services.tenant or "", self.user, most)
+        return id
 
     async def find(self, id: str) -> Run | None:
         """One of this person's own direct calls to this agent."""

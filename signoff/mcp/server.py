@@ -20,6 +20,13 @@ from signoff.mcp.door import Door, failure, standing, still_waiting
 PROGRESS_SECONDS = 5.0
 
 _VERSION = version("signoff")
+_TOLD_AS_A_RESULT = (
+    "invalid_arguments",
+    "invalid_input",
+    "input_too_large",
+    "unauthorized",
+    "too_many_runs",
+)
 
 log = logging.getLogger("signoff.mcp")
 
@@ -59,7 +66,7 @@ async def _call(door: Door, ctx: Context, params: types.CallToolRequestParams) -
     except SignoffError as error:
         if error.code == "unknown_tool":
             raise MCPError(types.INVALID_PARAMS, error.message) from None
-        if error.code in ("invalid_arguments", "invalid_input", "input_too_large", "unauthorized"):
+        if error.code in _TOLD_AS_A_RESULT:
             return failure("error", error.message, kind=error.code)
         raise
 

@@ -19,6 +19,7 @@ from signoff.store import (
     claims,
     direct,
     files,
+    pace,
     queued,
     requests,
     search,
@@ -69,15 +70,24 @@ def session_conversation(tenant: str, session: str) -> str:
 
 
 def create(
-    db: Db, id: str, namespace: str, new: RunInput, continues: RunRow | None = None
+    db: Db,
+    id: str,
+    namespace: str,
+    new: RunInput,
+    continues: RunRow | None = None,
+    per_minute: int | None = None,
 ) -> RunRow:
     """Store a new run. If the id exists, or `continues` was continued, return that run."""
     tenant = new.tenant or ""
+    if per_minute:
+        pace.lock(db, tenant, new.user)
     session = _lock_session(db, tenant, new.session, new.user) if new.session else None
     same: Values = {RunRow.continues: continues.id} if continues else {RunRow.id: id}
     if not db.find(RunRow, same):
         if session:
             _join_session(db, session, id, continues)
+        if per_minute and not new.undo:
+            pace.require_room(db, tenant, new.user, per_minute)
         own = session_conversation(tenant, new.session) if new.session else f"run {id}"
         row = RunRow(
             id=id,

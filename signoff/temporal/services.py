@@ -8,7 +8,7 @@ from functools import cached_property
 from pathlib import Path
 
 from temporalio.client import Client, WorkflowExecutionDescription
-from temporalio.common import WorkflowIDReusePolicy
+from temporalio.common import Priority, WorkflowIDReusePolicy
 from temporalio.exceptions import WorkflowAlreadyStartedError
 from temporalio.service import RPCError
 
@@ -23,6 +23,7 @@ from signoff.store.tables import (
 from signoff.store.transaction import unknown_run
 from signoff.temporal.clock import Clock
 from signoff.temporal.constants import STORE_MEMO
+from signoff.temporal.fairness import share_of
 from signoff.temporal.rpc import (
     RPC_TIMEOUT,
     is_running,
@@ -47,6 +48,8 @@ class Services:
     """The only tenant that a client sees, where "" is having none. With None it sees all."""
     embedded_home: Path | None = None
     """Set if Temporal is the embedded server."""
+    runs_per_minute: int | None = None
+    """A gateway's limit for each user."""
 
     def sees(self, tenant: str) -> bool:
         return self.tenant in (None, tenant)
@@ -74,12 +77,13 @@ class Services:
 
     async def admit(self, id: str, new: RunInput, continues: RunRow | None = None) -> RunRow:
         """Store a new run, or return the existing one that it stands for."""
+        run = (id, self.namespace_id, new, continues, self.runs_per_minute)
         try:
-            return await self.store.transact(runs.create, id, self.namespace_id, new, continues)
+            return await self.store.transact(runs.create, *run)
         except runs.SessionBusy as busy:
             if await self.check_alive(busy.run) and not await self._end_if_cancelled(busy.run):
                 raise
-        return await self.store.transact(runs.create, id, self.namespace_id, new, continues)
+        return await self.store.transact(runs.create, *run)
 
     async def _end_if_cancelled(self, run: str) -> bool:
         """Free a cancelled run's session without waiting for a worker. A write finishes first."""
@@ -156,12 +160,15 @@ class Services:
 
     async def announce(self, announcement: Announcement, id: str | None = None) -> None:
         """Deliver it once, from a workflow of its own, so that its retries hold up no run."""
+        about = await self.store.read(requests.find, announcement.request)
+        priority = share_of(about.tenant, about.opened.user) if about else Priority.default
         with talking_to_temporal(self.temporal), suppress(WorkflowAlreadyStartedError):
             await self.temporal.start_workflow(
                 "SignoffAnnouncement",
                 announcement,
                 id=id or announcement.id,
                 task_queue=self.task_queue,
+                priority=priority,
                 memo={STORE_MEMO: self.store.id},
                 id_reuse_policy=WorkflowIDReusePolicy.REJECT_DUPLICATE,
                 rpc_timeout=RPC_TIMEOUT,

@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection
 from contextlib import asynccontextmanager
+from dataclasses import replace
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -68,6 +69,7 @@ def create_app(
     auth: Auth | None = None,
     *,
     expose: Collection[str] = (),
+    runs_per_minute: int | None = None,
     temporal: temporalio.client.Client | None = None,
     database_url: str | None = None,
     task_queue: str | None = None,
@@ -80,7 +82,12 @@ def create_app(
         auth: Takes the HTTP request and returns a `Person`, or None. It may be async. Whoever
             brings a token from `signoff token` is known by that instead.
         expose: The agents whose tools may be called directly, over plain HTTP and MCP.
+        runs_per_minute: The most that one caller may start, through all gateways together.
     """
+    if runs_per_minute is not None and not (
+        isinstance(runs_per_minute, int) and 0 < runs_per_minute <= 1_000_000
+    ):
+        raise ValueError("runs_per_minute is a whole number from 1 to 1,000,000, or None.")
     names = exposed.checked(expose)
 
     async def no_values(agent: str, user: str) -> dict[str, Any]:
@@ -89,6 +96,7 @@ def create_app(
     @asynccontextmanager
     async def open_gateway() -> AsyncIterator[Gateway]:
         async with open_services(temporal, database_url, task_queue) as services:
+            services = replace(services, runs_per_minute=runs_per_minute)
             yield Gateway(services, no_values, auth=auth, exposed=names)
 
     return build_app(OnDemand(open_gateway))

@@ -10,6 +10,7 @@ from fastapi.responses import JSONResponse
 from starlette.exceptions import HTTPException
 
 from signoff.errors import SignoffError
+from signoff.store.pace import TooManyRuns
 from signoff.text import clean, preview
 
 log = logging.getLogger("signoff.gateway")
@@ -40,7 +41,7 @@ _CODES = {
         "cannot_undo",
         "run_exists",
     ],
-    429: ["too_many_messages"],
+    429: ["too_many_messages", "too_many_runs"],
     413: ["input_too_large", "values_too_large", "file_too_large"],
     422: [
         "invalid_input",
@@ -87,6 +88,8 @@ def for_the_caller(error: SignoffError) -> tuple[int, str]:
 
 async def _ours(request: Request, error: SignoffError) -> JSONResponse:
     status, message = for_the_caller(error)
+    if isinstance(error, TooManyRuns):
+        return _failure(status, error.code, message, {"Retry-After": str(error.seconds)})
     return _failure(status, error.code, message, _HEADERS.get(status))
 
 

@@ -5,6 +5,7 @@ import logging
 import signal
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -40,15 +41,30 @@ def provider_at(
     return Provider(issuer, client_id, claims, secret=secret, audience=audience, scope=scope)
 
 
-def serve(host: str, port: int, provider: "Provider | None", expose: list[str]) -> None:
+def serve(
+    host: str,
+    port: int,
+    provider: "Provider | None",
+    expose: list[str],
+    runs_per_minute: int | None,
+) -> None:
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", datefmt="%F %T")
-    asyncio.run(_serve(host, port, provider, exposed.checked(expose)))
+    asyncio.run(_serve(host, port, provider, exposed.checked(expose), runs_per_minute))
 
 
-async def _serve(host: str, port: int, provider: "Provider | None", expose: frozenset[str]) -> None:
+async def _serve(
+    host: str,
+    port: int,
+    provider: "Provider | None",
+    expose: frozenset[str],
+    runs_per_minute: int | None,
+) -> None:
     if provider:
         await provider.discover()
-    async with _open_gateway(provider, expose) as gateway, serving(gateway, host, port) as url:
+    async with (
+        _open_gateway(provider, expose, runs_per_minute) as gateway,
+        serving(gateway, host, port) as url,
+    ):
         for number in (signal.SIGINT, signal.SIGTERM):
             asyncio.get_running_loop().add_signal_handler(number, gateway.stopping.set)
         say("Serving on ", (url, "cyan"))
@@ -82,7 +98,10 @@ async def _demo(stage: Stage) -> None:
 
 @asynccontextmanager
 async def _open_gateway(
-    provider: "Provider | None" = None, expose: frozenset[str] = frozenset()
+    provider: "Provider | None" = None,
+    expose: frozenset[str] = frozenset(),
+    runs_per_minute: int | None = None,
 ) -> AsyncIterator[Gateway]:
     async with open_services(None, None, None) as services:
+        services = replace(services, runs_per_minute=runs_per_minute)
         yield Gateway(services, partial(desk_values, services), provider=provider, exposed=expose)

@@ -56,15 +56,18 @@ def serve(
         list[str] | None,
         Option(metavar="AGENT", help="Take direct calls and MCP for it. May be repeated."),
     ] = None,
+    runs_per_minute: Annotated[
+        int | None,
+        Option(metavar="N", min=1, max=1_000_000, help="For each caller. Default: no limit."),
+    ] = None,
 ) -> None:
     """Serve the HTTP API and the page, until Ctrl-C or SIGTERM."""
     from signoff.cli.commands import serve
     from signoff.web.jwt_claims import Claims
 
     claims = Claims(name_claim, tenant_claim, groups_claim, approvers or (), auditors or ())
-    serve.serve(
-        host, port, serve.provider_at(issuer, client_id, claims, audience, scope), expose or []
-    )
+    provider = serve.provider_at(issuer, client_id, claims, audience, scope)
+    serve.serve(host, port, provider, expose or [], runs_per_minute)
 
 
 @app.command()
