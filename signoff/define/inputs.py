@@ -22,6 +22,10 @@ MAX_NAME_CHARACTERS = 200
 LATE_RESULT = "[Not from the user: the result of a call that was waiting.]\n"
 
 
+def is_late_result(message: Message) -> bool:
+    return message["role"] == "user" and text_of(message).startswith(LATE_RESULT)
+
+
 def is_name(text: object, limit: int = MAX_NAME_CHARACTERS) -> bool:
     """Whether `text` is fit to be an id or a person's name."""
     return (

@@ -1,8 +1,8 @@
 """Saving context on tool results, with no model call."""
 
 from dataclasses import dataclass, replace
-from typing import Any
 
+from signoff.define.inputs import LATE_RESULT, is_late_result
 from signoff.define.model import Message, ModelRequest
 from signoff.middleware.base import Middleware, ModelContext
 from signoff.middleware.cutting import shorten, tokens
@@ -33,15 +33,21 @@ class ShortenToolResults(Middleware):
         age = 0
         for message in reversed(request.messages):
             limit = self.recent_tokens if age < self.recent_turns else self.old_tokens
-            if message["role"] == "tool" and tokens(text := text_of(message)) > limit:
-                message = {**message, "content": _with_text(message, shorten(text, limit))}
+            if message["role"] == "tool":
+                message = _shortened(message, limit)
+            elif is_late_result(message):
+                message = _shortened(message, limit, LATE_RESULT)
             age += message["role"] == "assistant"
             newest_first.append(message)
         return replace(request, messages=newest_first[::-1])
 
 
-def _with_text(message: Message, text: str) -> Any:
-    """The message's content with other words, and the same images."""
+def _shortened(message: Message, limit: int, mark: str = "") -> Message:
+    """With the same images, and with the whole of its `mark`, which says whose words these are."""
+    if tokens(text := text_of(message).removeprefix(mark)) <= limit:
+        return message
+    text = mark + shorten(text, limit)
     if isinstance(message["content"], str):
-        return text
-    return [{"type": "text", "text": text}, *(p for p in message["content"] if "text" not in p)]
+        return {**message, "content": text}
+    images = [part for part in message["content"] if "text" not in part]
+    return {**message, "content": [{"type": "text", "text": text}, *images]}

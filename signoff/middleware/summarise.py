@@ -4,6 +4,7 @@ import hashlib
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 
+from signoff.define.inputs import is_late_result
 from signoff.define.model import Message, ModelRequest
 from signoff.middleware.base import Middleware, ModelContext
 from signoff.middleware.cutting import can_cut, cut_to_fit, instructions, shorten, size, tokens
@@ -42,7 +43,7 @@ class _Summary:
 class SummariseHistory(Middleware):
     """Sends the model a summary in place of old turns. The store keeps them whole.
 
-    The instruction and the user's latest request are always sent as they are.
+    The instruction and the message that began the run are always sent as they are.
 
     Args:
         max_tokens: The size, as an estimate, that no request should pass. Leave room for the reply.
@@ -101,8 +102,8 @@ async def _recall(ctx: ModelContext, history: Sequence[Message]) -> _Summary:
     if summary.covers and summary.digest != _digest(history[: summary.covers]):
         summary = _Summary()
     if summary.run != ctx.run:
-        # Noted at the run's start: a later message in the user's role only asks for a repair.
-        asked = [index for index, message in enumerate(history) if message["role"] == "user"]
+        # Noted at the run's start: a later message in the user's role may only ask for a repair.
+        asked = [n for n, m in enumerate(history) if m["role"] == "user" and not is_late_result(m)]
         summary = replace(summary, run=ctx.run, request=max(asked, default=0))
         await ctx.remember(_MEMO, asdict(summary))
     return summary

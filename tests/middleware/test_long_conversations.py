@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from pydantic import BaseModel
 
 from signoff import Agent, Model, tool
+from signoff.define.inputs import LATE_RESULT
 from signoff.middleware import ModelContext, ModelRequest, ShortenToolResults, SummariseHistory
 from signoff.middleware.cutting import shorten, size, tokens
 from signoff.testing import call
@@ -179,6 +180,19 @@ async def test_old_results_are_shortened_for_the_model_only(kit):
 async def test_even_the_newest_result_has_a_limit():
     sent = await Conversation(ShortenToolResults()).send([user("Go."), *turn("a", "x" * 3_000_000)])
     assert 19_000 < tokens(sent[-1]["content"]) <= 20_000
+
+
+async def test_a_late_result_is_shortened_too_and_stays_marked_but_a_users_words_are_not():
+    said, late = user("x" * 9000), user(LATE_RESULT + "y" * 9000)
+    sent = await Conversation(ShortenToolResults(recent_tokens=20)).send([said, late])
+    assert sent[0] == said and sent[1]["content"].startswith(LATE_RESULT)
+    assert tokens(sent[1]["content"].removeprefix(LATE_RESULT)) <= 20
+
+
+async def test_a_late_result_does_not_take_the_place_of_the_request():
+    """As in a run that continues one whose last message was such a result."""
+    transcript = [user("Go."), *turn("a", "x" * 9000), user(LATE_RESULT + "Paid.")]
+    assert (await Conversation(SummariseHistory(1000)).send(transcript))[0] == user("Go.")
 
 
 @on_both_stores
