@@ -46,6 +46,13 @@ def preview(text: str, limit: int = 200) -> str:
     return line if len(line) <= limit and len(text) <= limit * 2 else f"{line[:limit]}…"
 
 
+def call_text(tool: str, arguments: Any) -> str:
+    """A call on one line, as in `pay(amount=680)`. A model's arguments may be no object."""
+    if not isinstance(arguments, Mapping):
+        return f"{tool}({to_json(arguments)})"
+    return f"{tool}({', '.join(f'{name}={to_json(value)}' for name, value in arguments.items())})"
+
+
 def describe(error: BaseException) -> str:
     return cut(clean(f"{type(error).__name__}: {error}".removesuffix(": ")), 2000)
 

@@ -4,7 +4,6 @@ import json
 import shlex
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
 
 from rich.live import Live
 from rich.spinner import Spinner
@@ -24,7 +23,7 @@ from signoff.cli.terminal import (
     speaker,
     text,
 )
-from signoff.text import preview, text_of
+from signoff.text import call_text, preview, text_of
 
 _MARKS = {
     "ok": ("✓", "green"),
@@ -40,12 +39,6 @@ FINDINGS = {
     "pending": "reconcile= found that it is still under way.",
     "unknown": "reconcile= could not tell what happened.",
 }
-
-
-def signature(tool: str, arguments: Any) -> str:
-    if not isinstance(arguments, dict):
-        return f"{tool}({literal(arguments)})"
-    return f"{tool}({', '.join(f'{name}={literal(value)}' for name, value in arguments.items())})"
 
 
 class View:
@@ -139,7 +132,7 @@ class View:
                 self._running[event.key] = event.tool
                 self.clear()
                 once = f" as {preview(event.once)}" if event.once else ""
-                glimpse((f"→ {preview(signature(event.tool, event.arguments))}{once}", "dim"))
+                glimpse((f"→ {preview(call_text(event.tool, event.arguments))}{once}", "dim"))
             case events.ToolPending():
                 self._running[event.key] = event.tool
                 until, key = moment(event.expires_at), shlex.quote(event.key)

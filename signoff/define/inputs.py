@@ -12,7 +12,7 @@ from signoff.define.files import File, with_files
 from signoff.define.model import Message
 from signoff.define.parameters import explain
 from signoff.errors import SignoffError
-from signoff.text import clean_json, preview, text_of, to_json
+from signoff.text import call_text, clean_json, preview, text_of, to_json
 
 MAX_INPUT_CHARACTERS = 10_000_000
 MAX_VALUES_CHARACTERS = 100_000
@@ -52,8 +52,7 @@ class DirectCall(BaseModel):
 
     def __str__(self) -> str:
         # Sorted, so that the same call always reads the same.
-        listed = (f"{name}={to_json(value)}" for name, value in sorted(self.arguments.items()))
-        return f"{self.tool}({', '.join(listed)})"
+        return call_text(self.tool, dict(sorted(self.arguments.items())))
 
 
 class Undo(BaseModel):

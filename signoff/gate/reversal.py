@@ -13,11 +13,11 @@ from signoff.define.parameters import Arguments, InvalidArguments, annotation_of
 from signoff.define.tools import Tool
 from signoff.errors import Blocked
 from signoff.events import Need
-from signoff.gate.user_rules import rebind, signature
+from signoff.gate.user_rules import rebind
 from signoff.store import Store, undos
 from signoff.store.tables import CallRow
 from signoff.store.undos import Original, reversal_name
-from signoff.text import to_json
+from signoff.text import call_text, cut, to_json
 
 
 async def find_tool(store: Store, tools: Mapping[str, Tool], call: CallRow) -> Tool | None:
@@ -32,7 +32,7 @@ async def find_tool(store: Store, tools: Mapping[str, Tool], call: CallRow) -> T
 
 def reversal(forward: Tool, original: Original) -> Tool:
     call, undo = original.call, forward.undo
-    shown = signature(call.tool, call.arguments or {})
+    shown = cut(call_text(call.tool, call.arguments or {}), 500)
     plain = Tool(
         name=reversal_name(call.tool),
         description=f"Undo {call.tool}.",

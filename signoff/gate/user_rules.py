@@ -21,7 +21,7 @@ from signoff.step import crashes
 from signoff.step.activity import deadline, log, now
 from signoff.step.crashes import KeepsCrashing
 from signoff.store.requests import NewRequest
-from signoff.text import clean, cut, describe, fill, to_json
+from signoff.text import call_text, clean, cut, describe, fill, to_json
 
 
 class RuleFailed(Exception):
@@ -116,7 +116,7 @@ class Rules:
         except (RuleFailed, Blocked) as error:
             if policy.fresh:
                 raise Blocked(str(error)) from None
-        return signature(self._tool.name, shown)
+        return cut(call_text(self._tool.name, shown), 500)
 
     async def request(self) -> NewRequest:
         shown = self._arguments.shown
@@ -156,8 +156,3 @@ def followed_up(new: NewRequest, approval: Approval) -> NewRequest:
         [to], after = needs_of(escalate.to), timedelta(seconds=seconds_of(escalate.after) or 0)
         new = replace(new, escalation=Escalation(to=to, at=now() + after))
     return replace(new, reread=callable(approval.approvers))
-
-
-def signature(tool: str, arguments: dict[str, Any]) -> str:
-    listed = ", ".join(f"{name}={to_json(value)}" for name, value in arguments.items())
-    return cut(f"{tool}({listed})", 500)

@@ -6,9 +6,9 @@ from typing import Any
 
 from signoff.cli.connection import connected
 from signoff.cli.terminal import emit, literal, moment, say, speaker
-from signoff.cli.view import FINDINGS, signature
+from signoff.cli.view import FINDINGS
 from signoff.client import Client
-from signoff.text import text_of
+from signoff.text import call_text, text_of
 
 _STYLES = {
     **dict.fromkeys(["approved", "signed", "answered", "ok", "completed"], "green"),
@@ -49,11 +49,11 @@ def _lines(entry: dict[str, Any]) -> Iterator[tuple[str, str]]:
             if text.strip():
                 yield "said", f"{who}: {text}"
             for call in calls:
-                yield "proposed", f"{who}: {signature(call['tool'], call['arguments'])}"
+                yield "proposed", f"{who}: {call_text(call['tool'], call['arguments'])}"
         case {"type": "model_retry", "model": model, "reason": reason}:
             yield "retry", f"{model}: {reason}"
         case {"type": "request_opened", "request": request, "kind": kind, "tool": tool}:
-            call = signature(tool, entry["arguments"])
+            call = call_text(tool, entry["arguments"])
             asked = f"{kind} {request}{_details(entry, 'replaces')}"
             yield "waiting", f"{asked}: {entry['question'] or entry['summary']} [{call}]"
         case {"type": "request_closed", "request": request, "decision": decision}:
@@ -69,7 +69,7 @@ def _lines(entry: dict[str, Any]) -> Iterator[tuple[str, str]]:
             yield "refused", f"{signal}{_details(entry, 'by', 'request', 'payload')}: {reason}"
         case {"type": "tool_started", "tool": tool, "arguments": arguments}:
             approval = " (needed no approval)" if entry["approval"] == "not_needed" else ""
-            yield "ran", signature(tool, arguments) + _details(entry, "once") + approval
+            yield "ran", call_text(tool, arguments) + _details(entry, "once") + approval
         case {"type": "tool_pending", "tool": tool, "key": key, "expires_at": until}:
             yield "pending", f"{tool}: awaits the result of {key} until {_time(until)}"
         case {"type": "tool_reconciled", "tool": tool, "reason": reason, "finding": finding}:

@@ -8,13 +8,12 @@ from rich.cells import cell_len, set_cell_size
 from signoff.cli.connection import connected
 from signoff.cli.panels import show_request
 from signoff.cli.terminal import emit, moment, note, out, say, text
-from signoff.cli.view import signature
 from signoff.client import Client
 from signoff.client.export import as_csv
 from signoff.client.search import DecisionRecord, decision_pages, search_for
 from signoff.client.status import RunSummary
 from signoff.errors import SignoffError
-from signoff.text import inert, parse_values, preview
+from signoff.text import call_text, inert, parse_values, preview
 
 _PAGE = 100
 _STYLES = {"running": "cyan", "waiting": "yellow", "completed": "green", "failed": "red"}
@@ -82,7 +81,7 @@ async def decisions(
 
 def _show_decision(record: DecisionRecord) -> None:
     what = record.decision + (f" by {record.by}" if record.by else "")
-    call = signature(record.tool, record.arguments or {})
+    call = call_text(record.tool, record.arguments or {})
     style = "red" if record.decision in ("denied", "expired") else "green"
     say(
         (f"{moment(record.at)}  ", "dim"),
