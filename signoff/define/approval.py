@@ -4,7 +4,7 @@ import enum
 from collections.abc import Callable, Collection
 from dataclasses import KW_ONLY, dataclass
 from datetime import timedelta
-from typing import Any, Final
+from typing import Any, Final, overload
 
 from signoff.define.inputs import is_name
 from signoff.events import Need
@@ -58,7 +58,7 @@ class Escalate:
     to: Collection[str | Group] | Group
 
     def __post_init__(self) -> None:
-        _check_seconds("Escalate: after", self.after)
+        check_seconds("Escalate: after", self.after)
         match needs_of(self.to):
             case [Need(count=1, requester=False) as to] if to.names or to.groups:
                 return
@@ -100,7 +100,7 @@ class Approval:
             needs_of(self.approvers)
         for name in ("timeout", "remind"):
             if (given := getattr(self, name)) is not None:
-                _check_seconds(f"Approval: {name}", given)
+                check_seconds(f"Approval: {name}", given)
         if not isinstance(self.escalate, Escalate | None):
             raise TypeError("Approval: escalate takes Escalate(after=…, to=…).")
 
@@ -123,11 +123,15 @@ def needs_of(given: object) -> list[Need]:
     return [Need(names=names, groups=sorted(each.name for each in groups), requester=requester)]
 
 
-def _check_seconds(what: str, given: float | timedelta) -> None:
+def check_seconds(what: str, given: float | timedelta) -> None:
     seconds = seconds_of(given)
     if not (isinstance(seconds, int | float) and 0 < seconds < 1e9):
         raise ValueError(f"{what} is {given}. Give seconds above 0, or a timedelta.")
 
 
+@overload
+def seconds_of(timeout: float | timedelta) -> float: ...
+@overload
+def seconds_of(timeout: None) -> None: ...
 def seconds_of(timeout: float | timedelta | None) -> float | None:
     return timeout.total_seconds() if isinstance(timeout, timedelta) else timeout

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from datetime import timedelta
 
-from signoff.define.approval import seconds_of
+from signoff.define.approval import check_seconds
 
 
 @dataclass(frozen=True)
@@ -19,10 +19,4 @@ class Pending:
     timeout: float | timedelta
 
     def __post_init__(self) -> None:
-        seconds = seconds_of(self.timeout)
-        if not (isinstance(seconds, int | float) and 0 < seconds < 1e9):
-            raise ValueError(f"Pending: timeout is {self.timeout!r}. Give seconds above 0.")
-
-    @property
-    def seconds(self) -> float:
-        return seconds_of(self.timeout) or 0
+        check_seconds("Pending: timeout", self.timeout)

@@ -8,6 +8,7 @@ from copy import deepcopy
 from functools import partial
 from typing import Any
 
+from signoff.define.approval import seconds_of
 from signoff.define.callables import invoke
 from signoff.define.context import Asked, ToolContext
 from signoff.define.parameters import Arguments
@@ -63,7 +64,7 @@ class Body:
     async def run(self) -> Outcome:
         outcome = await self._within_timeout()
         if self._reading and isinstance(pending := self._reading.returned, Pending):
-            return Deferred(pending.seconds)  # The job is out, whatever a hook made of that.
+            return Deferred(seconds_of(pending.timeout))  # Whatever a hook made of that.
         if self.late and self.late.cancelling() and self._may_have_acted:
             await asyncio.wait([self.late], timeout=_SECONDS_TO_STOP)
         if isinstance(outcome, Crashed) and is_under_way(self._ctx.key):
@@ -148,7 +149,7 @@ class Body:
     def _result(self, reading: Reading) -> Outcome:
         tool = self._tool
         if isinstance(reading.returned, Pending):
-            return Deferred(reading.returned.seconds)
+            return Deferred(seconds_of(reading.returned.timeout))
         if reading.problem:
             log.warning("%s returned, but %s", tool.name, reading.problem)
         return Returned(

@@ -4,6 +4,7 @@ import asyncio
 from copy import deepcopy
 from dataclasses import replace
 
+from signoff.define.approval import seconds_of
 from signoff.define.callables import invoke_by_name
 from signoff.define.context import ToolContext
 from signoff.define.parameters import Arguments
@@ -38,7 +39,7 @@ async def _ask(tool: Tool, ctx: ToolContext, arguments: Arguments) -> Finding:
         log.warning("the reconcile= function of %s raised", tool.name, exc_info=True)
         return Crashed(f"reconcile= raised {describe(error).rstrip('.')}.")
     if isinstance(found, Pending):
-        return Deferred(found.seconds)
+        return Deferred(seconds_of(found.timeout))
     # `key in ledger` gives False, and a slip gives the error that it meant to raise.
     if found is None or found is False or isinstance(found, BaseException):
         return Crashed("reconcile= could not tell.")

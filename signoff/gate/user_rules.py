@@ -153,6 +153,6 @@ def followed_up(new: NewRequest, approval: Approval) -> NewRequest:
     if every := seconds_of(approval.remind):
         new = replace(new, reminder=Reminder(every=every, at=now() + timedelta(seconds=every)))
     if escalate := approval.escalate:
-        [to], after = needs_of(escalate.to), timedelta(seconds=seconds_of(escalate.after) or 0)
+        [to], after = needs_of(escalate.to), timedelta(seconds=seconds_of(escalate.after))
         new = replace(new, escalation=Escalation(to=to, at=now() + after))
     return replace(new, reread=callable(approval.approvers))

@@ -11,7 +11,7 @@ from pydantic import BaseModel
 
 from signoff import events, pytest_plugin
 from signoff.cli.app import app
-from signoff.client import status
+from signoff.client import search, status
 from signoff.define import tools
 from signoff.web import api, decisions, exposed
 from signoff.web.ag_ui import route as ag_ui
@@ -20,7 +20,7 @@ from signoff.workflows import AgentWorkflow
 
 MODULES = ["", ".desk", ".mcp", ".middleware", ".otel", ".testing", ".web", ".workflows"]
 NOT_BUILT_BY_USERS = ("Client", "Run", "Kit", "ModelContext", "Middleware", "Blocked")
-CALLED_BY_THE_RUNTIME = ("tools", "configure_worker", "run_worker", "unknown_signal")
+CALLED_BY_THE_RUNTIME = ("tools", "instruction", "configure_worker", "run_worker", "unknown_signal")
 
 
 def describe():
@@ -71,7 +71,8 @@ def _parameters(path, function):
 
 def _events():
     kinds = typing.get_args(typing.get_args(events.Event)[0])
-    parts = [events.ProposedCall, events.RunError]
+    parts = [events.ProposedCall, events.RunError, events.FileInfo, events.Need]
+    parts += [events.Escalation, events.Reminder, events.SentDecision, search.DecisionRecord]
     for model in [*kinds, *parts, *filter(_is_model, vars(status).values())]:
         yield from (f"{model.__name__}.{field}" for field in model.model_fields)
     yield from (f"event {kind.model_fields['type'].default}" for kind in kinds)
