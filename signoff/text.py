@@ -68,7 +68,7 @@ def parse_values(pairs: Iterable[str]) -> dict[str, str]:
     for pair in pairs:
         name, equals, value = pair.partition("=")
         if not (name.strip() and equals):
-            message = f"--value takes K=V, such as city=Paris, but got {preview(pair)!r}."
+            message = f"A value is written K=V, such as city=Paris, but got {preview(pair)!r}."
             raise SignoffError("invalid_input", message)
         values[name.strip()] = value
     return values

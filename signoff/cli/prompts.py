@@ -10,7 +10,7 @@ from prompt_toolkit.output import create_output
 from prompt_toolkit.output.vt100 import Vt100_Output
 
 from signoff.cli import shared_flags
-from signoff.cli.commands.decisions import QUEUED, Answer, Approve, Decision, Deny
+from signoff.cli.commands.decide import QUEUED, Answer, Approve, Decision, Deny
 from signoff.cli.terminal import complain, literal, say
 from signoff.client import Client
 from signoff.client.signals import behind, queued_ahead

@@ -19,7 +19,7 @@ from signoff.store.tables import DecisionRow
 from signoff.temporal.services import Services
 from signoff.text import preview
 
-Decided = Literal["signed", "approved", "denied", "answered", "expired"]
+RecordedDecision = Literal["signed", "approved", "denied", "answered", "expired"]
 
 _PAGE = 1000
 
@@ -37,7 +37,7 @@ class DecisionRecord(BaseModel):
 
     at: datetime
     by: str | None
-    decision: Decided
+    decision: RecordedDecision
     request: str
     run: str
     tool: str
@@ -89,7 +89,7 @@ async def decision_pages(
     services: Services, wanted: Search, before: int | None, limit: int | None, **equal: str | None
 ) -> AsyncIterator[list[DecisionRecord]]:
     check_names(**equal)
-    _check_choice("decision", equal.get("decision"), Decided)
+    _check_choice("decision", equal.get("decision"), RecordedDecision)
     while limit is None or limit > 0:
         size = min(limit or _PAGE, _PAGE)
         rows = await services.store.read(search.decisions, wanted, before, size, **equal)

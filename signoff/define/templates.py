@@ -15,7 +15,7 @@ _PLACEHOLDER = re.compile(r"\{(\w+(?:\.\w+)*)\}")
 _FIELD = re.compile(r"(?<!\{)\{(\w+(?:\.\w+)+)\}")
 
 
-def check_name(template: str, types: Mapping[str, Any], role: str) -> None:
+def check_once(template: str, types: Mapping[str, Any], role: str) -> None:
     """Fail unless all is filled in. A typo left as text would give every call the same name."""
     if not template.strip():
         raise ValueError(f'{role} is empty. Name the action, as in "invoice:{{invoice}}".')

@@ -94,7 +94,7 @@ class Tool:
         types = dict.fromkeys(self.parameters.names, Any) | self.parameters.types
         templates.check_fields(summary, types, f"{self.name}: the summary")
         if isinstance(self.once, str):
-            templates.check_name(self.once, types, f"{self.name}: once=")
+            templates.check_once(self.once, types, f"{self.name}: once=")
         elif self.once is not None and not callable(self.once):
             raise TypeError(f'{self.name}: once= takes a function, or text such as "order:{{id}}".')
         if self.reconcile is not None and not callable(self.reconcile):

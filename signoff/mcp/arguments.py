@@ -11,7 +11,7 @@ from typing import Any
 from signoff.define.parameters import InvalidArguments
 from signoff.errors import SignoffError
 from signoff.mcp.schema import JsonSchema
-from signoff.schemas.near_misses import Misfit, Schema, alternatives
+from signoff.schemas.near_misses import Schema, alternatives
 from signoff.store.agents import HostedAgent, HostedTool
 from signoff.text import preview, to_json
 
@@ -31,7 +31,7 @@ def checked(agent: HostedAgent, tool: str, arguments: dict[str, Any]) -> str:
         raise SignoffError("unknown_tool", message)
     try:
         valid = JsonSchema(schema).validate(text := to_json(arguments)).shown
-    except (InvalidArguments, Misfit) as error:
+    except InvalidArguments as error:
         message = f"Nothing was started, since the arguments don't fit {tool}. {error}"
         raise SignoffError("invalid_arguments", message) from None
     # A number that came as text has been read as a float, in which two amounts may look alike.

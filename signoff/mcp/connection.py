@@ -14,7 +14,7 @@ from mcp import Client, StdioServerParameters, types
 from mcp.client.streamable_http import streamable_http_client
 
 from signoff.errors import SignoffError, ToolError
-from signoff.mcp.messages import MIDDLEWARE
+from signoff.mcp.sdk_middleware import MIDDLEWARE
 from signoff.text import describe
 
 START_SECONDS = 60

@@ -20,8 +20,8 @@ from signoff.define.tools import ApprovalSetting, Tool, Toolset, is_wire_name
 from signoff.errors import ToolError
 from signoff.mcp.connection import START_SECONDS, link_to
 from signoff.mcp.content import parts_of
-from signoff.mcp.messages import UNUSABLE
 from signoff.mcp.schema import AS_SENT, JsonSchema
+from signoff.mcp.sdk_middleware import UNUSABLE
 from signoff.schemas.describe import joined
 from signoff.text import clean, preview
 

@@ -9,7 +9,7 @@ from fastapi.responses import StreamingResponse
 
 from signoff.client.dates import period
 from signoff.client.export import as_csv
-from signoff.client.search import Decided, DecisionRecord, check_names, decision_pages
+from signoff.client.search import DecisionRecord, RecordedDecision, check_names, decision_pages
 from signoff.store.search import Search
 from signoff.text import parse_values
 from signoff.web.gateway import TheCaller, TheGateway, guarded_router
@@ -42,7 +42,7 @@ async def list_decisions(
     filters: Filters,
     by: str | None = None,
     tool: str | None = None,
-    decision: Decided | None = None,
+    decision: RecordedDecision | None = None,
     run: str | None = None,
     before: Annotated[int | None, Query(ge=0, lt=2**63)] = None,
     format: Literal["json", "csv"] = "json",

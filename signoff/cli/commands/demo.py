@@ -10,10 +10,10 @@ from rich.table import Column, Table
 
 from signoff import desk, settings
 from signoff.cli import prompts
-from signoff.cli.commands.decisions import Answer, Approve, Decision
+from signoff.cli.commands.decide import Answer, Approve, Decision
 from signoff.cli.commands.runs import announce
 from signoff.cli.connection import silence_the_sdk
-from signoff.cli.demo_site import Stage, open_stage
+from signoff.cli.demo_stage import Stage, open_stage
 from signoff.cli.follow import follow
 from signoff.cli.terminal import STAND_IN_NOTICE, complain, count, draw, interactive, say, text
 from signoff.cli.view import View

@@ -1,4 +1,4 @@
-"""`run`, `call`, `undo`, `continue`, `watch` and `cancel`."""
+"""`run`, `call`, `undo`, `continue`, `watch`, `send` and `cancel`."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Iterator

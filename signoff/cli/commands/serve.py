@@ -10,7 +10,7 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from signoff import desk, settings
-from signoff.cli.demo_site import Stage, open_stage
+from signoff.cli.demo_stage import Stage, open_stage
 from signoff.cli.sample_user import desk_values
 from signoff.cli.terminal import STAND_IN_NOTICE, say
 from signoff.errors import SignoffError

@@ -44,20 +44,20 @@ def approve(
     ] = None,
 ) -> None:
     """Let a call run, or several."""
-    from signoff.cli.commands import decisions
+    from signoff.cli.commands import decide
 
     if arguments is not None and len(requests) > 1:
         raise typer.BadParameter("--arguments edits one call. Give one request with it.")
     edited = None if arguments is None else shared_flags.json_object(arguments)
-    decisions.decide(requests, decisions.Approve(comment, edited), by)
+    decide.send(requests, decide.Approve(comment, edited), by)
 
 
 @app.command()
 def deny(requests: RequestIds, by: By = None, comment: Comment = None) -> None:
     """Refuse a call, or several."""
-    from signoff.cli.commands import decisions
+    from signoff.cli.commands import decide
 
-    decisions.decide(requests, decisions.Deny(comment), by)
+    decide.send(requests, decide.Deny(comment), by)
 
 
 @app.command()
@@ -67,9 +67,9 @@ def answer(
     by: By = None,
 ) -> None:
     """Answer a question, or give the result of a call in doubt."""
-    from signoff.cli.commands import decisions
+    from signoff.cli.commands import decide
 
-    decisions.decide([request], decisions.Answer(text), by)
+    decide.send([request], decide.Answer(text), by)
 
 
 @app.command()

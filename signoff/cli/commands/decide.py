@@ -48,7 +48,7 @@ Decision = Approve | Deny | Answer
 
 
 @connected
-async def decide(client: Client, ids: list[str], decision: Decision, by: str | None) -> None:
+async def send(client: Client, ids: list[str], decision: Decision, by: str | None) -> None:
     name, several = shared_flags.decider(by), len(ids) > 1
     verdicts = await send_all((id, partial(decision.send, client, id, name)) for id in ids)
     for verdict in verdicts:
