@@ -1,17 +1,22 @@
 """The `signoff` command line. `usage/` declares its commands."""
 
+import atexit
+import gc
 import io
 import sys
 from collections.abc import Sequence
 
-from signoff.cli.app import app
-from signoff.cli.terminal import complain
 from signoff.errors import SignoffError
 
 _WRONG_USAGE = {"empty_input", "invalid_input"}
+_OBJECTS_AT_START = 400_000
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
+    _put_off_collecting()
+    from signoff.cli.app import app
+    from signoff.cli.terminal import complain
+
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
@@ -19,6 +24,20 @@ def main(arguments: Sequence[str] | None = None) -> None:
     except SignoffError as error:
         complain(error.message)
         sys.exit(2 if error.code in _WRONG_USAGE else 1)
+
+
+def _put_off_collecting() -> None:
+    """Imports make many objects and little garbage. Searching it takes a third of a start."""
+    usual = gc.get_threshold()
+
+    def restore(phase: str, _: object) -> None:
+        gc.callbacks.remove(restore)
+        if gc.get_threshold()[0] == _OBJECTS_AT_START:  # Or a command has set its own.
+            gc.set_threshold(*usual)
+
+    gc.set_threshold(_OBJECTS_AT_START)
+    gc.callbacks.append(restore)
+    atexit.register(gc.freeze)  # Python would search everything again as it exits.
 
 
 def _decoded(arguments: Sequence[str]) -> list[str]:

@@ -1,7 +1,6 @@
 """How a command gets its client."""
 
 import asyncio
-import gc
 from collections.abc import Awaitable, Callable
 from functools import wraps
 from typing import Concatenate, ParamSpec
@@ -28,7 +27,6 @@ def connected(body: Callable[Concatenate[Client, P], Awaitable[None]]) -> Callab
                 await body(client, *args, **kwargs)
 
         silence_the_sdk()
-        gc.freeze()  # Or Python spends a third of a short command collecting its imports at exit.
         asyncio.run(with_client())
 
     return command

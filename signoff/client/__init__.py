@@ -6,7 +6,7 @@ from contextlib import asynccontextmanager
 from dataclasses import replace
 from functools import partial
 from os import PathLike
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import temporalio.client
 from pydantic import BaseModel
@@ -22,7 +22,6 @@ from signoff.client.several import Decided, send_all
 from signoff.client.signals import Receipt, send_decision
 from signoff.client.status import RunSummary
 from signoff.define import inputs
-from signoff.define.agent import Agent
 from signoff.define.files import File, attachments
 from signoff.define.inputs import RunInput
 from signoff.define.model import Message
@@ -35,6 +34,9 @@ from signoff.store import people, runs, transcripts, undos
 from signoff.store.outside import Completion
 from signoff.temporal.connect import open_services
 from signoff.temporal.services import Services
+
+if TYPE_CHECKING:
+    from signoff.define.agent import Agent
 
 _PAGE = 100
 
@@ -68,7 +70,7 @@ class Client:
 
     async def start(
         self,
-        agent: str | Agent,
+        agent: "str | Agent",
         input: str | Sequence[Mapping[str, Any]],
         *,
         id: str | None = None,
@@ -94,7 +96,7 @@ class Client:
 
     async def call(
         self,
-        agent: str | Agent,
+        agent: "str | Agent",
         tool: str,
         arguments: Mapping[str, Any] | None = None,
         *,

@@ -3,10 +3,10 @@
 from collections.abc import Mapping
 from datetime import UTC, datetime
 from functools import cache
+from importlib import import_module
 from typing import Any, TypeVar
 
 import sqlalchemy as sql
-from sqlalchemy.dialects import postgresql, sqlite
 
 from signoff.errors import SignoffError
 from signoff.events import Event
@@ -142,8 +142,9 @@ def _insert(table: sql.Table) -> sql.Insert:
 
 @cache
 def _insert_first(table: sql.Table, dialect: str) -> sql.Executable:
-    statement = postgresql.insert(table) if dialect == "postgresql" else sqlite.insert(table)
-    return statement.on_conflict_do_nothing().returning(*table.primary_key)
+    insert = import_module(f"sqlalchemy.dialects.{dialect}").insert  # The other is slow to load.
+    statement: sql.Executable = insert(table).on_conflict_do_nothing().returning(*table.primary_key)
+    return statement
 
 
 @cache

@@ -4,7 +4,6 @@ import threading
 from pathlib import Path
 
 import sqlalchemy as sql
-from filelock import FileLock
 
 from signoff.errors import SignoffError
 from signoff.store.tables import RunRow
@@ -27,6 +26,8 @@ def upgrade(engine: sql.Engine) -> None:
             connection.exec_driver_sql("SELECT pg_advisory_xact_lock(hashtext('signoff'))")
             _migrate(connection)
         return
+    from filelock import FileLock
+
     # The switch to WAL fails at once if another process is making it, whatever the busy timeout.
     with FileLock(f"{engine.url.database}.lock"), engine.begin() as connection:
         connection.exec_driver_sql("PRAGMA journal_mode = WAL")

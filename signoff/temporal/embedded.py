@@ -8,16 +8,14 @@ import sqlite3
 import subprocess
 import threading
 import time
-from contextlib import closing, suppress
+from contextlib import AbstractContextManager, closing, suppress
 from dataclasses import asdict, dataclass
 from datetime import timedelta
 from pathlib import Path
 
 import psutil
-from filelock import FileLock
 
 from signoff.errors import SignoffError
-from signoff.temporal import fetch
 from signoff.temporal.constants import AGENT_ATTRIBUTE, WAITING_ATTRIBUTE
 
 RETENTION = timedelta(days=30)
@@ -51,6 +49,8 @@ class _Record:
 
 
 def binary() -> Path:
+    from signoff.temporal import fetch
+
     return fetch.program("temporal", "temporalio-cli", _VERSION)
 
 
@@ -100,7 +100,7 @@ def ensure(home: Path, *, durable: bool = True) -> Server:
     program = binary()
     folder = home / "temporal"
     folder.mkdir(parents=True, exist_ok=True)
-    with FileLock(folder / "lock"):
+    with _lock(folder):
         if server := running(home):
             return server
         _end(folder)  # one whose starter was killed before it was ready
@@ -112,7 +112,7 @@ def stop(home: Path) -> bool:
     folder = home / "temporal"
     if not folder.exists():
         return False
-    with FileLock(folder / "lock"):
+    with _lock(folder):
         return _end(folder)
 
 
@@ -121,6 +121,12 @@ def scrub(home: Path) -> bool:
     with closing(sqlite3.connect(home / "temporal" / _DATABASE, timeout=10)) as database:
         busy, _, _ = database.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()
     return not busy
+
+
+def _lock(folder: Path) -> AbstractContextManager[object]:
+    from filelock import FileLock  # Most commands find the server running, and never need it.
+
+    return FileLock(folder / "lock")
 
 
 def _launch(program: Path, folder: Path, durable: bool) -> Server:

@@ -80,6 +80,21 @@ def test_help_and_version_import_nothing_heavy():
         assert not re.findall(r"\| +(temporalio|sqlalchemy|openai|pydantic)\b", done.stderr)
 
 
+async def test_a_command_that_only_reads_loads_no_part_of_a_worker_or_a_gateway(site, clerk):
+    await clerk(call("pay", amount=680), "Paid.")
+    _, request = await parked(site)
+
+    done = await signoff(site, "pending", "--json", PYTHONPROFILEIMPORTTIME="1")
+
+    assert [each["request"] for each in objects(done.stdout)] == [request]
+    loaded = set(re.findall(r"\| +(\S+)$", done.stderr, re.MULTILINE))
+    assert "temporalio.client" in loaded
+    libraries = "alembic fastapi filelock httpx2 openai prometheus_client temporalio.worker"
+    ours = "define.agent hosting.setup step.activity wire.endpoints workflows.agent"
+    assert not loaded & {*libraries.split(), *(f"signoff.{name}" for name in ours.split())}
+    assert ("sqlalchemy.dialects.postgresql.base" in loaded) == ("psycopg" in loaded)
+
+
 async def test_a_script_starts_decides_and_reads_a_run_as_pure_json(site, id, clerk, paid):
     await clerk(call("whoami"), call("pay", amount=680), "已付款")
     ui = {"SIGNOFF_TEMPORAL_UI": "http://ui.test"}

@@ -23,14 +23,14 @@ _STYLES = {"running": "cyan", "waiting": "yellow", "completed": "green", "failed
 async def pending(
     client: Client, user: str | None, by: str | None, tenant: str | None, json: bool
 ) -> None:
-    last = None
-    while page := await client.pending(user=user, by=by, tenant=tenant, after=last, limit=_PAGE):
+    last, size = None, 1  # The oldest is shown while Temporal is asked about the rest.
+    while page := await client.pending(user=user, by=by, tenant=tenant, after=last, limit=size):
         for request in page:
             if json:
                 emit(request.model_dump(mode="json"))
             else:
                 show_request(request)
-        last = page[-1].request
+        last, size = page[-1].request, _PAGE
     if last is None and not json:
         say(f"No request is waiting for {by}." if by else "No request is waiting.")
 
