@@ -11,16 +11,13 @@ from signoff.activities.decide import Decisions
 from signoff.activities.lifecycle import Lifecycle
 from signoff.activities.notify import Notifications
 from signoff.activities.run_tool import ToolCalls
-from signoff.define.agent import Agent, SubAgent, models_of, tools_of
-from signoff.define.parameters import defining_function
-from signoff.define.tools import Tool
+from signoff.define.agent import Agent, models_of, tools_of
 from signoff.errors import SignoffError
 from signoff.hosting.deliveries import delivery_workers
 from signoff.hosting.own_store import OwnStoreOnly
+from signoff.hosting.presence import present
 from signoff.middleware import Middleware
 from signoff.step.host import Host, toolsets, with_sub_agents
-from signoff.store import agents as stored_agents
-from signoff.store.agents import HostedAgent, HostedTool
 from signoff.temporal.services import Services
 from signoff.wire import Endpoints
 
@@ -68,28 +65,10 @@ class WorkerSetup:
                 await stack.enter_async_context(toolset)
             for agent in with_sub_agents(self._agents):
                 await tools_of(agent)  # Fails now if a toolset repeats a tool's name.
-            hosted = [await _described(agent) for agent in self._agents]
-            await services.store.transact(stored_agents.record, services.task_queue, hosted)
             for worker in delivery_workers(self._host, self._notifications):
                 await stack.enter_async_context(worker)
+            await stack.enter_async_context(present(self._host))
             yield
-
-
-async def _described(agent: Agent) -> HostedAgent:
-    tools = [
-        HostedTool(
-            name=tool.name,
-            description=tool.description,
-            schema=tool.parameters.schema,
-            module=defining_function(tool.function).__module__,
-            read_only=tool.read_only,
-            idempotent=tool.idempotent,
-            sub_agent=isinstance(tool, SubAgent),
-            undoable=await _undoable(tool),
-        )
-        for tool in (await tools_of(agent)).values()
-    ]
-    return HostedAgent(agent.name, agent.description, tools)
 
 
 def _tracing(host: Host) -> list["Tracing"]:
@@ -110,10 +89,3 @@ def _check(agents: list[Agent]) -> None:
     for agent in with_sub_agents(agents):
         if agent.instruction:  # One without may be there only for direct calls.
             models_of(agent)  # Fails now, and not in the first run, if it has none.
-
-
-async def _undoable(tool: Tool) -> list[str]:
-    if not isinstance(tool, SubAgent):
-        return [tool.name] if tool.undo else []
-    below = (await tools_of(tool.agent)).values()
-    return [name for each in below for name in await _undoable(each)]

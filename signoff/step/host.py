@@ -1,5 +1,6 @@
 """What one worker hosts, and how a step finds its agent there."""
 
+import secrets
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -10,6 +11,7 @@ from signoff.middleware import Middleware
 from signoff.step.activity import TryAgain, log
 from signoff.step.files import AttachedFiles
 from signoff.store import Store
+from signoff.store.agents import HostedAgent
 from signoff.store.tables import (
     RunRow,
 )
@@ -37,6 +39,9 @@ class Host:
     middleware: Sequence[Middleware]
     services: Services = field(init=False)
     """Set when the worker starts."""
+    described: dict[str, HostedAgent] = field(default_factory=dict)
+    """Its agents, as it has told the other workers of them."""
+    queue: str = field(default_factory=lambda: secrets.token_hex(6))
 
     @property
     def store(self) -> Store:

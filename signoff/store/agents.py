@@ -1,14 +1,17 @@
 """What workers say that they host, for the processes that cannot import an agent's code."""
 
-import time
-from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+import hashlib
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import sqlalchemy as sql
 
-from signoff.store.tables import AgentRow
-from signoff.store.transaction import Db, Values
+from signoff.store import workers
+from signoff.store.tables import AgentRow, WorkerRow
+from signoff.store.transaction import Db
+from signoff.store.workers import Sighting
+from signoff.text import to_json
 
 
 @dataclass(frozen=True)
@@ -18,6 +21,7 @@ class HostedTool:
     Attributes:
         module: Where its function was defined.
         undoable: Its own name if it has an `undo=`. For a sub-agent, those of its tools that do.
+        tools: A sub-agent's.
     """
 
     name: str
@@ -28,49 +32,93 @@ class HostedTool:
     idempotent: bool
     sub_agent: bool
     undoable: Sequence[str] = ()
+    former_name: str | None = None
+    tools: Sequence["HostedTool"] = ()
 
 
 @dataclass(frozen=True)
 class HostedAgent:
+    """`after_run` says whether any of its middleware has that hook."""
+
     name: str
     description: str
     tools: Sequence[HostedTool]
+    after_run: bool = False
+
+    @property
+    def version(self) -> str:
+        return hashlib.sha256(to_json(asdict(self)).encode()).hexdigest()[:8]
 
 
-def record(db: Db, task_queue: str, agents: Sequence[HostedAgent]) -> None:
+@dataclass(frozen=True)
+class Version:
+    """One form of an agent, and the workers that have hosted it in the last ten minutes."""
+
+    id: str
+    agent: HostedAgent
+    sightings: list[Sighting]
+
+
+def record(db: Db, worker: WorkerRow, agents: Mapping[str, HostedAgent]) -> None:
+    """Note a worker that is starting."""
+    worker.started_at = workers.now(db)
     # In one order, or two workers that start at once could deadlock.
-    for agent in sorted(agents, key=lambda agent: agent.name):
+    for name, agent in sorted(agents.items()):
         row = AgentRow(
-            task_queue=task_queue,
-            name=agent.name,
-            description=agent.description,
-            tools=[asdict(tool) for tool in agent.tools],
-            seen_at=time.time(),
+            task_queue=worker.task_queue,
+            name=name,
+            version=worker.agents[name],
+            agent=asdict(agent),
+            started_at=worker.started_at,
         )
         if not db.insert_first(row):
-            changes: Values = {AgentRow.description: row.description, AgentRow.tools: row.tools}
-            where = _where(task_queue, agent.name)
-            db.update(AgentRow, where, {**changes, AgentRow.seen_at: row.seen_at})
+            where = {column: getattr(row, column.name) for column in AgentRow.table.primary_key}
+            db.update(AgentRow, where, {AgentRow.started_at: row.started_at})
+    workers.refresh(db, worker)
+
+
+def versions(
+    db: Db, task_queue: str, name: str, seen: Sequence[Sighting] | None = None
+) -> list[Version]:
+    """Those that were hosted lately, or else the last that was. The last to start is first."""
+    hosts: dict[str, list[Sighting]] = {}
+    for each in workers.seen(db, task_queue) if seen is None else seen:
+        if version := each.worker.agents.get(name):
+            hosts.setdefault(version, []).append(each)
+    query = AgentRow.table.select().filter_by(task_queue=task_queue, name=name)
+    query = query.where(AgentRow.version.in_(hosts)) if hosts else query.limit(1)
+    return [
+        Version(row.version, _agent(row.agent), hosts.get(row.version, []))
+        for row in db.rows(AgentRow, query.order_by(AgentRow.started_at.desc()))
+    ]
+
+
+def on_queue(db: Db, task_queue: str) -> dict[str, list[Version]]:
+    seen = workers.seen(db, task_queue)
+    return {name: versions(db, task_queue, name, seen) for name in names_on(db, task_queue)}
 
 
 def find(db: Db, task_queue: str, name: str) -> HostedAgent | None:
-    """None if no worker has ever hosted it on this queue. One that has may be down now."""
-    row = db.find(AgentRow, _where(task_queue, name))
-    return _hosted(row) if row else None
-
-
-def on_queue(db: Db, task_queue: str) -> list[HostedAgent]:
-    return [_hosted(row) for row in db.all(AgentRow, {AgentRow.task_queue: task_queue})]
+    """With the tools of all its `versions`. None if no worker has ever hosted it on this queue."""
+    found = [version.agent for version in versions(db, task_queue, name)]
+    tools: dict[str, HostedTool] = {}
+    for tool in (tool for agent in found for tool in agent.tools):
+        tools.setdefault(tool.name, tool)
+    return replace(found[0], tools=list(tools.values())) if found else None
 
 
 def names_on(db: Db, task_queue: str) -> list[str]:
-    query = sql.select(AgentRow.name).where(AgentRow.task_queue == task_queue)
+    query = sql.select(AgentRow.name).where(AgentRow.task_queue == task_queue).distinct()
     return sorted(db.execute(query).scalars())
 
 
-def _where(task_queue: str, name: str) -> Values:
-    return {AgentRow.task_queue: task_queue, AgentRow.name: name}
+def task_queues(db: Db) -> list[str]:
+    return sorted(db.execute(sql.select(AgentRow.task_queue).distinct()).scalars())
 
 
-def _hosted(row: AgentRow) -> HostedAgent:
-    return HostedAgent(row.name, row.description, [HostedTool(**tool) for tool in row.tools])
+def _agent(stored: dict[str, Any]) -> HostedAgent:
+    return replace(HostedAgent(**stored), tools=_tools(stored))
+
+
+def _tools(owner: dict[str, Any]) -> list[HostedTool]:
+    return [replace(HostedTool(**tool), tools=_tools(tool)) for tool in owner["tools"]]

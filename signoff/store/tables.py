@@ -111,13 +111,28 @@ Index("signoff_run_values_by_pair", RunValueRow.pair, RunValueRow.run)
 
 
 class AgentRow(Row, table="signoff_agents"):
-    """An agent as the last worker to start on its task queue described it."""
+    """One version of an agent, as its workers described it."""
 
     task_queue: Col[str] = column(Text, primary_key=True)
     name: Col[str] = column(Text, primary_key=True)
-    description: Col[str] = column(Json)
-    tools: Col[list[dict[str, Any]]] = column(Json)
-    seen_at: Col[float] = column(Double)
+    version: Col[str] = column(Text, primary_key=True)  # A digest of `agent`.
+    agent: Col[dict[str, Any]] = column(Json)
+    started_at: Col[float] = column(Double)  # Of the last worker to start with it.
+
+
+class WorkerRow(Row, table="signoff_workers"):
+    """One worker process. Its times are by the database's clock."""
+
+    queue: Col[str] = column(Text, primary_key=True)  # The task queue that only it polls.
+    task_queue: Col[str] = column(Text)
+    namespace: Col[str] = column(Text)
+    identity: Col[str] = column(Text)  # As Temporal lists it among a queue's pollers.
+    version: Col[str] = column(Text)  # signoff's.
+    agents: Col[dict[str, str]] = column(Json)  # The version of each, by name.
+    started_at: Col[float] = column(Double, default=0)
+    seen_at: Col[float] = column(Double, default=0)
+    clock: Col[float] = column(Double, default=0)  # What its own clock said at `seen_at`.
+    stopped: Col[bool] = column(Boolean, default=False)
 
 
 class JoinRow(Row, table="signoff_joins"):

@@ -1,11 +1,13 @@
 """Finding what a caller asks for. What they may not see looks like it isn't there."""
 
+from dataclasses import replace
+
 from signoff.define.inputs import is_name
 from signoff.define.person import Person
 from signoff.errors import SignoffError
 from signoff.gate import decisions, policy
-from signoff.store import Db, agents, outside, requests, runs, sessions, tokens
-from signoff.store.access import Action, may
+from signoff.store import Db, agents, outside, requests, roster, runs, sessions, tokens
+from signoff.store.access import Action, Everything, may
 from signoff.store.tables import RequestRow, RunRow, SessionRow
 from signoff.text import preview
 
@@ -30,6 +32,14 @@ def check_agent(db: Db, task_queue: str, name: str) -> None:
     if hosted and name not in hosted:
         message = f"No worker hosts an agent named {preview(name)!r}. Use: {', '.join(hosted)}."
         raise SignoffError("unknown_agent", message)
+
+
+def listed_agents(db: Db, caller: Person, task_queue: str) -> list[roster.ListedAgent]:
+    """A hook may hide a tool from a user, so the tools are only for those who may read all."""
+    found = roster.listed(db, task_queue)
+    if may(db, caller, "read", Everything(caller.tenant or "")):
+        return found
+    return [replace(agent, versions=None) for agent in found]
 
 
 def readable_run(db: Db, caller: Person, id: str) -> RunRow:

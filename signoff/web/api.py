@@ -19,7 +19,7 @@ from signoff.define.person import Person
 from signoff.errors import RequestRefused, SignoffError
 from signoff.events import RequestOpened, RunError
 from signoff.gate.decisions import Verb
-from signoff.store import Db, files, receipts, sessions, transcripts, undos
+from signoff.store import Db, files, receipts, roster, sessions, transcripts, undos
 from signoff.store.access import may
 from signoff.store.transaction import within
 from signoff.text import clean, to_json
@@ -40,6 +40,12 @@ Count = Annotated[int, Query(ge=0)]
 @router.get("/me", response_model_exclude_defaults=True)
 async def who_am_i(caller: TheCaller) -> shapes.Me:
     return shapes.Me.model_validate(vars(caller))
+
+
+@router.get("/agents")
+async def list_agents(gateway: TheGateway, caller: TheCaller) -> list[roster.ListedAgent]:
+    """The agents that workers have hosted on this gateway's task queue."""
+    return await gateway.store.read(access.listed_agents, caller, gateway.services.task_queue)
 
 
 # Runs

@@ -19,6 +19,7 @@ from temporalio.worker import ActivityInboundInterceptor, Interceptor
 
 import signoff.desk.app
 from signoff import Agent, Pending, ToolError, Worker, tool
+from signoff.store import workers
 from tests.support.crash_app import lines
 
 
@@ -61,6 +62,7 @@ class Points(ClientInterceptor, Interceptor):
         return Naming(next)
 
     def install(self):
+        workers.REFRESH_SECONDS = 86_400  # Its commits would count among a step's.
         dialect = SQLiteDialect_pysqlite
         commit, complete = dialect.do_commit, temporalio.bridge.worker.Worker.complete_activity_task
 

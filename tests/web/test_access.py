@@ -74,6 +74,7 @@ ROUTES = {
     "MOUNT /static": Open(),
     "MOUNT /static-offline-docs": Open(),
     "GET /api/me": Listing(),
+    "GET /api/agents": Listing(),
     "POST /api/runs": ByItsBody(),
     "POST /api/ag-ui/{agent}": ByItsBody(),
     "POST /api/decisions": ByItsBody(),
@@ -95,7 +96,6 @@ ROUTES = {
     "POST /api/calls/{key}/release": Guarded(
         "signer", "user auditor service approver_of_other_things"
     ),
-    "GET /api/views/agents": Listing(),
     "GET /api/views/changes": Listing(),
     "GET /api/views/inbox": Listing("signer auditor"),
     "GET /api/views/overview": ForAuditors(),

@@ -5,12 +5,18 @@ from typing import Annotated
 import typer
 from typer import Argument, BadParameter, Option
 
-from signoff.cli.shared_flags import (
-    Tenant,
-)
+from signoff.cli.shared_flags import Json, Tenant
 from signoff.cli.terminal import say
 
 app = typer.Typer()
+
+
+@app.command()
+def agents(json: Json = False) -> None:
+    """List the agents, their versions, and the workers that host them."""
+    from signoff.cli.commands import agents
+
+    agents.show(json)
 
 
 @app.command()

@@ -75,7 +75,7 @@ export function chatScreen(session) {
     : view(`chat ${session}`, path`views/chats/${session}?limit=${RUNS_A_PAGE * pagesOf(session)}`);
   const chat = loaded?.data;
   const isEmpty = isNew || (loaded.error?.status === 404 && !chat);
-  const agents = (isEmpty && view("agents", "views/agents", { isList: true }).data) || [];
+  const agents = (isEmpty && view("agents", "agents", { isList: true }).data) || [];
   const [outbox, agent, last] = [
     outboxOf(session),
     chat?.agent ?? chosenAgent(agents),

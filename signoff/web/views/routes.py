@@ -9,7 +9,7 @@ from signoff.client.open_requests import alive
 from signoff.client.search import check_names
 from signoff.errors import TemporalUnavailable
 from signoff.events import RequestKind
-from signoff.store import Db, agents, waiting
+from signoff.store import Db, waiting
 from signoff.web import access
 from signoff.web.api import Id, download
 from signoff.web.gateway import TheCaller, TheGateway, guarded_router
@@ -35,12 +35,6 @@ async def watch(
     if accept != EventStream.media_type:
         return await changes.now(gateway, caller, watched)
     return EventStream(gateway, asked, None, changes.frames(gateway, caller, watched))
-
-
-@router.get("/agents")
-async def list_agents(gateway: TheGateway) -> list[shapes.AgentChoice]:
-    hosted = await gateway.store.read(agents.on_queue, gateway.services.task_queue)
-    return [shapes.AgentChoice(name=each.name, description=each.description) for each in hosted]
 
 
 @router.get("/inbox")

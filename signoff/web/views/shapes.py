@@ -163,11 +163,6 @@ class Inbox(BaseModel):
     tools: list[str]
 
 
-class AgentChoice(BaseModel):
-    name: str
-    description: str
-
-
 class ToolDecisions(BaseModel):
     tool: str
     approved: int = 0

@@ -1,0 +1,84 @@
+"""Telling the store what this worker hosts, and that it is still there."""
+
+import asyncio
+import logging
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from functools import cache
+from importlib.metadata import version
+
+from signoff.define.agent import Agent, SubAgent, tools_of
+from signoff.define.parameters import defining_function
+from signoff.define.tools import Tool
+from signoff.errors import SignoffError
+from signoff.step import hooks
+from signoff.step.host import Host
+from signoff.store import Store, agents, workers
+from signoff.store.agents import HostedAgent, HostedTool
+from signoff.store.tables import WorkerRow
+
+log = logging.getLogger("signoff")
+
+_signoff_version = cache(lambda: version("signoff"))
+
+
+@asynccontextmanager
+async def present(host: Host) -> AsyncIterator[None]:
+    """Other workers send this one steps for as long as the block lasts."""
+    services = host.services
+    host.described = {name: await _agent(host, agent) for name, agent in host.agents.items()}
+    row = WorkerRow(
+        queue=host.queue,
+        task_queue=services.task_queue,
+        namespace=services.namespace_id,
+        identity=services.temporal.identity,
+        version=_signoff_version(),
+        agents={name: agent.version for name, agent in host.described.items()},
+    )
+    await host.store.transact(agents.record, row, host.described)
+    leaving = asyncio.Event()
+    refreshing = asyncio.create_task(_keep_fresh(host.store, row, leaving))
+    try:
+        yield
+    finally:
+        leaving.set()  # A cancel would not stop a write on its thread, which could then come last.
+        await refreshing
+
+
+async def _keep_fresh(store: Store, row: WorkerRow, leaving: asyncio.Event) -> None:
+    stopped = failing = False
+    while not stopped:
+        with suppress(TimeoutError):
+            stopped = await asyncio.wait_for(leaving.wait(), workers.REFRESH_SECONDS)
+        try:
+            await store.transact(workers.refresh, row, stopped=stopped)
+            failing = False
+        except SignoffError as error:
+            if not failing:
+                log.warning("%s", error)
+            failing = True
+
+
+async def _agent(host: Host, agent: Agent) -> HostedAgent:
+    after_run = hooks.overriding([*host.middleware, *agent.middleware], "after_run")
+    return HostedAgent(agent.name, agent.description, await _tools(agent), bool(after_run))
+
+
+async def _tools(agent: Agent) -> list[HostedTool]:
+    return [await _tool(tool) for tool in (await tools_of(agent)).values()]
+
+
+async def _tool(tool: Tool) -> HostedTool:
+    below = await _tools(tool.agent) if isinstance(tool, SubAgent) else []
+    return HostedTool(
+        name=tool.name,
+        description=tool.description,
+        schema=tool.parameters.schema,
+        module=defining_function(tool.function).__module__,
+        read_only=tool.read_only,
+        idempotent=tool.idempotent,
+        sub_agent=isinstance(tool, SubAgent),
+        undoable=[tool.name] if tool.undo else [name for each in below for name in each.undoable],
+        former_name=tool.former_name,
+        tools=below,
+    )
