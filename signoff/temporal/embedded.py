@@ -86,7 +86,7 @@ def arguments(database: Path, port: int, ui_port: int, *, durable: bool = True) 
 def running(home: Path) -> Server | None:
     folder = home / "temporal"
     record = _read(folder)
-    return _server(record) if record.ready and _process(folder) else None
+    return _server(record) if record.ready and _serves(record.pid, folder) else None
 
 
 def ensure(home: Path, *, durable: bool = True) -> Server:
@@ -176,27 +176,27 @@ def _wait_until_ready(process: subprocess.Popen[bytes], log: Path) -> None:
 
 
 def _end(folder: Path) -> bool:
-    process = _process(folder)
+    # Not by the record, which a starter that was interrupted may not have written.
+    process = next((each for each in psutil.process_iter() if _serves(each.pid, folder)), None)
     if process is None:
         return False
     patience = time.monotonic() + _STOP_SECONDS
     with suppress(psutil.NoSuchProcess):
         process.terminate()
         # Not `process.wait()`: it never returns where nobody reaps orphans, as in many containers.
-        while _process(folder):
+        while _serves(process.pid, folder):
             if time.monotonic() > patience:
                 process.kill()
             time.sleep(0.02)
     return True
 
 
-def _process(folder: Path) -> psutil.Process | None:
-    """The recorded process, unless it has ended or its pid now belongs to something else."""
+def _serves(pid: int, folder: Path) -> bool:
+    """Not if the process has ended, or its pid now belongs to something else."""
     with suppress(psutil.Error, OSError):
-        process = psutil.Process(_read(folder).pid)
-        if "start-dev" in process.cmdline() and folder.samefile(process.cwd()):
-            return process
-    return None
+        process = psutil.Process(pid)
+        return "start-dev" in process.cmdline() and folder.samefile(process.cwd())
+    return False
 
 
 def _free_port(preferred: int, taken: int) -> int:

@@ -70,6 +70,7 @@ async def test_a_killed_server_comes_back_on_the_same_ports_with_its_workflows(f
 
     assert (second.address, second.ui) == (first.address, first.ui)
     assert (await handle.describe()).status == WorkflowExecutionStatus.RUNNING
+    (folder / "temporal" / "server.json").unlink()  # As if its starter had been interrupted.
     assert [embedded.stop(folder), embedded.stop(folder)] == [True, False]
 
 
