@@ -1,14 +1,32 @@
 """Fixtures. `kit` and the Temporal server come from signoff's own pytest plugin."""
 
+import gc
 import os
+import tempfile
+from contextlib import suppress
 
 import pytest
 import temporalio.client
 
 from signoff import connect
+from tests.support.forks import python
 from tests.support.gateways import Web
 from tests.support.postgres import Postgres
 from tests.support.processes import Site
+
+
+def pytest_configure():
+    gc.set_threshold(50_000)
+    os.environ.update(GOGC="400", GOMAXPROCS="1")  # Temporal's server then takes less CPU.
+    with suppress(OSError):
+        memory = os.statvfs("/dev/shm")
+        # In a container it is often tiny, and may hold no programs.
+        if memory.f_bavail * memory.f_frsize > 4e9 and not memory.f_flag & os.ST_NOEXEC:
+            tempfile.tempdir = os.environ.setdefault("TMPDIR", "/dev/shm")
+
+
+def pytest_collection_finish():
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True)
@@ -47,8 +65,14 @@ async def web(kit, temporal, signoff_database_url):
         yield web
 
 
+@pytest.fixture(scope="session")
+def forks():
+    """The first fork waits for the imports, which must not stall a worker in this process."""
+    python("-c", "").wait()
+
+
 @pytest.fixture
-async def site(tmp_path, temporal, signoff_temporal_address, signoff_database_url):
+async def site(forks, tmp_path, temporal, signoff_temporal_address, signoff_database_url):
     site = Site(tmp_path, signoff_temporal_address, signoff_database_url)
     try:
         where = {"database_url": signoff_database_url, "task_queue": site.task_queue}

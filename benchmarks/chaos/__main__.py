@@ -86,7 +86,9 @@ class Faults:
         self.workers = [w if w.poll() is None else self._worker() for w in self.workers]
 
     def _worker(self):
-        return self._site.spawn("worker", "benchmarks.chaos.app:agent")
+        return self._site.run(
+            sys.executable, "-m", "signoff", "worker", "benchmarks.chaos.app:agent"
+        )
 
 
 async def exercise(options, site, postgres, temporal_home):

@@ -28,7 +28,7 @@ def free_port():
 class Postgres:
     def __init__(self, *settings):
         # PostgreSQL won't run as root, and nobody else can read root's own cache.
-        shared = {"XDG_CACHE_HOME": f"{tempfile.gettempdir()}/signoff-tests"} if ROOT else {}
+        shared = {"XDG_CACHE_HOME": "/tmp/signoff-tests"} if ROOT else {}
         with mock.patch.dict(os.environ, shared):
             self._bin = fetch.program("pg_ctl", "postgresql").resolve().parent
         self._data = Path(tempfile.mkdtemp(prefix="signoff-postgres-"))

@@ -3,8 +3,10 @@
 import os
 import secrets
 import subprocess
-import sys
+from functools import partial
 from pathlib import Path
+
+from tests.support.forks import python
 
 REPO = Path(__file__).parents[2]
 
@@ -29,14 +31,16 @@ class Site:
 
     def spawn(self, *arguments, **env):
         """Start `signoff ARGUMENTS` in the background. Its output goes to `process.log`."""
-        return self.run(sys.executable, "-m", "signoff", *arguments, **env)
+        return self._start(partial(python, "-m", "signoff", *arguments), env)
 
     def run(self, *command, **env):
         """As `spawn`, for any other program."""
+        return self._start(partial(subprocess.Popen, command), env)
+
+    def _start(self, popen, env):
         log = self.folder / f"process-{len(self._processes)}.log"
         with log.open("w") as output:
-            process = subprocess.Popen(
-                command,
+            process = popen(
                 cwd=self.folder,
                 env=self.env | env,
                 stdin=subprocess.DEVNULL,

@@ -6,9 +6,10 @@ import os
 import pty
 import re
 import subprocess
-import sys
 import threading
 from contextlib import suppress
+
+from tests.support.forks import python
 
 _ESCAPE = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 
@@ -23,16 +24,14 @@ async def until(condition, seconds=90):
 
 async def signoff(site, *arguments, input="", **env):
     """Run `signoff ARGUMENTS` to its end, with pipes for its three streams."""
-    return await asyncio.to_thread(
-        subprocess.run,
-        [sys.executable, "-m", "signoff", *arguments],
-        cwd=site.folder,
-        env=site.env | env,
-        input=input,
-        capture_output=True,
-        encoding="utf-8",
-        timeout=120,
-    )
+    pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
+    where = {"cwd": site.folder, "env": site.env | env}
+    with python("-m", "signoff", *arguments, encoding="utf-8", **where, **pipes) as process:
+        try:
+            output = await asyncio.to_thread(process.communicate, input, 120)
+        finally:
+            process.kill()
+    return subprocess.CompletedProcess(arguments, process.returncode, *output)
 
 
 def objects(output):
@@ -46,8 +45,8 @@ class Terminal:
         self._keyboard, tty = pty.openpty()
         self._received = b""
         self._read_to = 0
-        self.process = subprocess.Popen(
-            [sys.executable, "-m", "signoff", *arguments],
+        self.process = python(
+            *("-m", "signoff", *arguments),
             env=env | {"TERM": "xterm", "COLUMNS": "100"},
             stdin=tty,
             stdout=tty,

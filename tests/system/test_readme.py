@@ -1,8 +1,9 @@
-"""The README's own agent, run with the README's own commands."""
+"""The README's own agent, run with the README's own commands, each in a new interpreter."""
 
 import asyncio
 import re
 import shlex
+import sys
 
 from signoff.testing import ScriptedModel, call
 from tests.support import next_event
@@ -16,7 +17,7 @@ async def test_the_readme_takes_a_reader_to_an_approved_refund(site):
     worker, start, pending, approve, watch = re.findall(r"\$ signoff ([^&\n]*)", commands)
 
     async def output_of(command):
-        process = site.spawn(*shlex.split(command))
+        process = site.run(sys.executable, "-m", "signoff", *shlex.split(command))
         assert await asyncio.to_thread(process.wait) == 0
         return process.log.read_text()
 
