@@ -1,9 +1,5 @@
 """What the webhook, Slack and email have in common."""
 
-import time
-from collections.abc import Mapping
-from contextlib import suppress
-from email.utils import parsedate_to_datetime
 from typing import Protocol
 
 from signoff.payloads import Announcement
@@ -28,17 +24,9 @@ class Channel(Protocol):
 class Undelivered(Exception):
     """Its reason goes to the log and to Temporal's history, so it holds no secret or address."""
 
-    def __init__(self, reason: str, retry_after: float = 0, *, final: bool = False) -> None:
+    def __init__(
+        self, reason: str, retry_after: float | None = None, *, final: bool = False
+    ) -> None:
         super().__init__(reason)
-        self.retry_after = retry_after
+        self.retry_after = retry_after or 0
         self.final = final
-
-
-def retry_after(headers: Mapping[str, str]) -> float:
-    """The seconds that a `Retry-After` header asks for, which it gives as a number or a date."""
-    given = next((value for name, value in headers.items() if name.lower() == "retry-after"), "")
-    with suppress(ValueError, OverflowError):
-        if given.isdecimal():
-            return float(given)
-        return parsedate_to_datetime(given).timestamp() - time.time()
-    return 0

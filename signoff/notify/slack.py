@@ -11,12 +11,13 @@ from typing import Any
 from signoff import settings
 from signoff.errors import SignoffError
 from signoff.notify import blocks, words
-from signoff.notify.channel import AT_ONCE, SECONDS, Undelivered, retry_after
+from signoff.notify.channel import AT_ONCE, SECONDS, Undelivered
 from signoff.payloads import Announcement
 from signoff.store import Db, Store, access, people, requests, slack_messages
 from signoff.store.database import through_outages
 from signoff.store.tables import SlackMessageRow
 from signoff.text import preview
+from signoff.wire.retry_after import retry_after
 
 try:
     from slack_sdk import WebClient

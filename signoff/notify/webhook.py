@@ -14,9 +14,10 @@ from temporalio import activity
 
 from signoff import settings
 from signoff.errors import SignoffError
-from signoff.notify.channel import SECONDS, Undelivered, retry_after
+from signoff.notify.channel import SECONDS, Undelivered
 from signoff.payloads import Announcement
 from signoff.store import Store, requests
+from signoff.wire.retry_after import retry_after
 
 _SHORTEST_KEY = 24
 

@@ -1,18 +1,15 @@
 """Why an attempt failed, and whether another could work."""
 
 import json
-import math
 import re
-import time
 from collections.abc import Collection, Iterable, Mapping
-from contextlib import suppress
 from dataclasses import dataclass, field
-from email.utils import mktime_tz, parsedate_tz
 from typing import Any
 from urllib.parse import quote_plus
 
 from signoff.define.model import Usage
 from signoff.text import clean, preview
+from signoff.wire.retry_after import retry_after
 from signoff.wire.values import as_dict, as_dicts, as_text, parse
 
 
@@ -140,7 +137,7 @@ def classify(
     words = _words(error)
     labels = [str(error[key]) for key in ("code", "type", "status", "param") if error.get(key)]
     said = " ".join([words[:4000], *labels])
-    wait = _retry_after(headers, error)
+    wait = _wait_asked_for(headers, error)
     code = _inner_status(error) if status == 200 else status
 
     kind = _kind(code, said)
@@ -232,14 +229,9 @@ def _inner_status(error: dict[str, Any]) -> int | None:
     return next((int(code) for code in codes if re.fullmatch("[45][0-9][0-9]", code)), None)
 
 
-def _retry_after(headers: Mapping[str, str], error: dict[str, Any]) -> float | None:
-    for name, unit in (("retry-after-ms", 0.001), ("retry-after", 1)):
-        with suppress(KeyError, ValueError):
-            if math.isfinite(seconds := float(headers[name]) * unit):
-                return max(seconds, 0)
-    with suppress(ValueError, OverflowError):
-        if date := parsedate_tz(headers.get("retry-after", "")):
-            return max(mktime_tz(date) - time.time(), 0)
+def _wait_asked_for(headers: Mapping[str, str], error: dict[str, Any]) -> float | None:
+    if (seconds := retry_after(headers)) is not None:
+        return seconds
     hint = r'(?:(?:again|retry) (?:in|after) |retryDelay": ")(?:(\d+)m)?(\d+(?:\.\d+)?) ?(ms|s)'
     if found := re.search(hint, json.dumps(error), re.IGNORECASE):
         return 60 * float(found[1] or 0) + float(found[2]) / (1000 if found[3] == "ms" else 1)

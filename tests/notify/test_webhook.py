@@ -22,8 +22,8 @@ from signoff import (
     tool,
 )
 from signoff.notify import webhook
-from signoff.notify.channel import retry_after
 from signoff.testing import call
+from signoff.wire.retry_after import retry_after
 from tests.support import events_of, next_event, until
 from tests.support.notifications import announcement, park
 from tests.support.postgres import free_port
@@ -177,7 +177,14 @@ async def test_the_next_attempt_waits_as_long_as_the_receiver_asks(kit, endpoint
 
 @pytest.mark.parametrize(
     ("given", "seconds"),
-    [("120", 120), ("Thu, 01 Jan 1970 00:01:00 GMT", 50), ("soon", 0), ("-1", 0), ("", 0)],
+    [
+        ("120", 120),
+        ("Thu, 01 Jan 1970 00:01:00 GMT", 50),
+        ("Thu Jan  1 00:01:00 1970", 50),
+        ("soon", None),
+        ("-1", 0),
+        ("", None),
+    ],
 )
 def test_retry_after_is_a_number_or_a_date(given, seconds, monkeypatch):
     monkeypatch.setattr("time.time", lambda: 10)
