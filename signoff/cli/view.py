@@ -221,11 +221,11 @@ class View:
 
     def _finish(self, event: events.RunFinished) -> None:
         self.clear()
-        if event.status == "completed" and not _spells(self._last_words, event.output):
+        if event.error:  # Also of a completed run, once its content is gone.
+            complain(f"{event.error.message} [{event.error.code}]")
+        elif not _spells(self._last_words, event.output):
             output = event.output if isinstance(event.output, str) else literal(event.output)
             say(("output: ", "bold green"), output)
-        elif event.error:
-            complain(f"{event.error.message} [{event.error.code}]")
 
 
 def _spells(words: str | None, output: object) -> bool:

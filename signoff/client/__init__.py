@@ -16,6 +16,7 @@ from signoff.client.dates import When
 from signoff.client.erase import erase_run, erase_user
 from signoff.client.launch import launch
 from signoff.client.open_requests import alive, open_requests
+from signoff.client.prune import prune
 from signoff.client.run import Run
 from signoff.client.search import DecisionRecord, check_names, decision_pages, find_runs, search_for
 from signoff.client.several import Decided, send_all
@@ -137,7 +138,7 @@ class Client:
         """Start a run that picks up where a failed or cancelled one ended. No tool runs again."""
         ended = await self.run(id).status()
         code = ended.error.code if ended.error else None
-        if code in (None, "blocked", "erased", "other_store"):
+        if code in (None, "blocked", "erased", "pruned", "other_store"):
             raise SignoffError(
                 "cannot_continue",
                 f"Run {id} is {code or ended.status}. Only one that broke off can be continued.",
@@ -320,6 +321,13 @@ class Client:
         """The same for one run, which need have no user."""
         inputs.check_name("run id", id)
         await erase_run(replace(self._services, tenant=self._services.tenant_for(tenant)), id)
+
+    async def prune(self, older_than: float, *, tenant: str | None = None) -> int:
+        """Remove the content of runs that ended at least this many days ago. Returns how many.
+
+        Their ids, statuses, usage, decisions and `once=` names stay.
+        """
+        return await prune(self._store, self._services.tenant_for(tenant), older_than)
 
     def _parse(
         self, given: dict[str, Any], tenant: str | None, files: Sequence[File] = ()

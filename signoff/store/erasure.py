@@ -33,7 +33,7 @@ def erase_run(tx: RunTx) -> None:
     run = tx.run
     entries = audit.read(tx, run.id)
     tools = {call.key: call.tool for call in tx.all(CallRow, {CallRow.run: run.id}) if call.offered}
-    runs.delete_content(tx)
+    runs.delete_content(tx, [run.id])
     decisions.erase(tx, ERASED)
     tx.delete(MemoRow, {MemoRow.conversation: run.conversation})  # A later summary may repeat it.
     for number, entry in enumerate(entries):

@@ -38,7 +38,15 @@ def of_run(db: Db, run: RunRow) -> list[Any]:
     counts = [
         sql.select(sql.func.count()).where(at == run.id) for at in (NoteRow.run, ReceiptRow.run)
     ]
-    own = [run.id, run.status, run.cancelling, run.last_seq, run.last_queued, run.iterations]
+    own = [
+        run.id,
+        run.status,
+        run.cancelling,
+        run.pruned,
+        run.last_seq,
+        run.last_queued,
+        run.iterations,
+    ]
     return own + _each(db, counts)
 
 

@@ -1,7 +1,7 @@
 """A run's start and end, and how it joins a session."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import asdict
 from typing import Any, cast
 
@@ -17,16 +17,18 @@ from signoff.store import (
     call_ends,
     calls,
     claims,
+    deltas,
     direct,
     files,
     pace,
     queued,
     requests,
     search,
+    totals,
     transcripts,
     undos,
 )
-from signoff.store.rows import metadata
+from signoff.store.rows import Row, metadata
 from signoff.store.tables import (
     CallRow,
     DecisionRow,
@@ -38,11 +40,10 @@ from signoff.store.tables import (
 from signoff.store.transaction import Db, RunTx, Values, unknown_run, within
 from signoff.text import clean, to_json
 
-_EVENTS_AFTER = (
-    sql.select(EventRow.event)
-    .where(EventRow.run == sql.bindparam("run"), EventRow.seq > sql.bindparam("after"))
-    .order_by(EventRow.seq)
-    .limit(500)
+_PAGE = deltas.select_events().where(
+    EventRow.run == sql.bindparam("run"),
+    EventRow.seq > sql.bindparam("after"),
+    EventRow.seq <= sql.bindparam("last", type_=sql.BigInteger),
 )
 
 
@@ -84,6 +85,9 @@ def create(
     session = _lock_session(db, tenant, new.session, new.user) if new.session else None
     same: Values = {RunRow.continues: continues.id} if continues else {RunRow.id: id}
     if not db.find(RunRow, same):
+        # Under its lock, or it could be pruned just now, and the new run would do it all again.
+        if continues and db.one(RunRow, {RunRow.id: continues.id}, lock=True).pruned:
+            raise SignoffError("cannot_continue", f"Run {continues.id} is pruned. Start a new one.")
         if session:
             _join_session(db, session, id, continues)
         if per_minute and not new.undo:
@@ -146,7 +150,7 @@ def take_back(tx: RunTx) -> bool:
         or any(c.version for c in calls.of_run(tx, run.id))
     ):
         return False
-    delete_content(tx)
+    delete_content(tx, [run.id])
     tx.delete(RunRow, {RunRow.id: run.id})
     if run.session:
         session: Values = {SessionRow.tenant: run.tenant, SessionRow.id: run.session}
@@ -158,10 +162,11 @@ def take_back(tx: RunTx) -> bool:
     return True
 
 
-def delete_content(tx: RunTx) -> None:
-    for table in metadata.sorted_tables:
-        if "run" in table.c and table is not DecisionRow.table:
-            tx.execute(table.delete().filter_by(run=tx.run.id))
+def delete_content(db: Db, runs: Collection[str], keep: Collection[type[Row]] = ()) -> None:
+    kept = {DecisionRow.table, *(kind.table for kind in keep)}
+    for table in metadata.tables.values():
+        if "run" in table.c and table not in kept:
+            db.execute(table.delete().where(table.c.run.in_(runs)))
 
 
 def _lock_session(db: Db, tenant: str, name: str, user: str | None) -> SessionRow:
@@ -229,6 +234,7 @@ def finish(tx: RunTx, ending: LoopEnd) -> RunFinished:
         ending = direct.ending(tx, ending)
     tx.run.status, tx.run.finished_at = ending.status, time.time()
     completed = ending.status == "completed"
+    totals.add(tx, "" if completed else ending.code)
     return tx.emit(
         RunFinished,
         None,
@@ -256,15 +262,15 @@ def output(tx: RunTx, parent: str, ending: LoopEnd) -> Any:
 
 
 def first_event(db: Db, run: str) -> RunStarted:
-    return cast(RunStarted, _event(db, run, 1))
+    first = db.find(EventRow, {EventRow.run: run, EventRow.seq: 1})
+    if first is None or not isinstance(first.event, RunStarted):
+        raise SignoffError("pruned", f"The content of run {run} is no longer kept.")
+    return first.event
 
 
 def last_event(db: Db, ended_run: RunRow) -> RunFinished:
-    return cast(RunFinished, _event(db, ended_run.id, ended_run.last_seq))
-
-
-def _event(db: Db, run: str, seq: int) -> Event:
-    return db.one(EventRow, {EventRow.run: run, EventRow.seq: seq}).event
+    last = db.one(EventRow, {EventRow.run: ended_run.id, EventRow.seq: ended_run.last_seq})
+    return cast(RunFinished, last.event)
 
 
 def end_of(db: Db, run: str) -> RunFinished | None:
@@ -275,7 +281,10 @@ def end_of(db: Db, run: str) -> RunFinished | None:
 def events_after(db: Db, run: str, after: int) -> tuple[RunRow, Sequence[Event]]:
     """The run, then its next events. If it had ended by then, no event can be missing."""
     row = db.one(RunRow, {RunRow.id: run})
-    return row, db.execute(_EVENTS_AFTER, {"run": run, "after": after}).scalars().all()
+    after = max(after, row.last_seq - 1 if row.pruned else 0)
+    last = (after // deltas.PAGE + 1) * deltas.PAGE
+    page = deltas.unpacked(db, _PAGE, {"run": run, "after": after, "last": last})
+    return row, [event for event in page if event.seq > after]
 
 
 def acknowledge(tx: RunTx, seq: int) -> None:

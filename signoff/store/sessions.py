@@ -28,8 +28,8 @@ def last_runs(
 
 
 def titles(db: Db, found: Sequence[RunRow]) -> list[str]:
-    """For each of these runs, the title of the first in its session."""
-    theirs = RunRow.conversation.in_([run.conversation for run in found])
+    """For each of these runs, the title of the first in its session that is not pruned."""
+    theirs = RunRow.conversation.in_([run.conversation for run in found]) & ~RunRow.pruned
     firsts = sql.select(sql.func.min(RunRow.serial)).where(theirs).group_by(RunRow.conversation)
     query = sql.select(RunRow.conversation, RunRow.title).where(
         RunRow.serial.in_(firsts.correlate(None))

@@ -7,6 +7,7 @@ from typing import Any
 import sqlalchemy as sql
 
 from signoff.events import Event
+from signoff.store import deltas
 from signoff.store.tables import CallRow, EventRow, NoteRow, QueuedRow, RequestRow, RunRow, TurnRow
 from signoff.store.transaction import Db
 
@@ -40,11 +41,13 @@ class Story:
 
 
 def leading_to(db: Db, last: RunRow, limit: int) -> list[RunRow]:
-    """The last runs of a conversation up to `last`, oldest first."""
+    """The last runs of a conversation up to `last`, oldest first. One stands for all pruned."""
     query = RunRow.table.select().where(
         RunRow.conversation == last.conversation, RunRow.serial <= last.serial
     )
-    return db.rows(RunRow, query.order_by(RunRow.serial.desc()).limit(limit))[::-1]
+    found = db.rows(RunRow, query.order_by(RunRow.serial.desc()).limit(limit))
+    end = next((count for count, run in enumerate(found, 1) if run.pruned), None)
+    return found[:end][::-1]
 
 
 def read(db: Db, runs: Sequence[RunRow]) -> list[Story]:
@@ -76,12 +79,12 @@ def _events(db: Db, runs: Sequence[str]) -> Sequence[Event]:
     in_a_draft = sql.exists().where(
         TurnRow.run == EventRow.run, TurnRow.replied.is_(None), TurnRow.draft_after < EventRow.seq
     )
-    query = sql.select(EventRow.event).where(
+    query = deltas.select_events().where(
         EventRow.run.in_(runs),
         sql.or_(EventRow.type != "text_delta", in_a_draft),
         sql.or_(EventRow.type != "reasoning_delta", EventRow.run == runs[-1]),
     )
-    return db.execute(query.order_by(EventRow.run, EventRow.seq)).scalars().all()
+    return deltas.unpacked(db, query)
 
 
 def _reversals(db: Db, keys: Sequence[str]) -> Sequence[Any]:

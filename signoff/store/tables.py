@@ -74,6 +74,7 @@ class RunRow(Row, table="signoff_runs"):
     title: Col[str] = column(Json, nullable=True)
     given_values: Col[dict[str, Any]] = column(Json, nullable=True)
     status: Col[RunState] = column(Text, default="running")
+    pruned: Col[bool] = column(Boolean, default=False, server_default=false())
     cancelling: Col[bool] = column(Boolean, default=False)
     started_at: Col[float] = column(Double)
     finished_at: Col[float | None] = column(Double, nullable=True, default=None)
@@ -98,6 +99,27 @@ Index("signoff_runs_by_agent", RunRow.agent, RunRow.serial)
 Index("signoff_runs_by_status", RunRow.status, RunRow.serial)
 Index("signoff_runs_by_start", RunRow.started_at, RunRow.serial)
 Index("signoff_runs_by_session", RunRow.session, RunRow.serial)
+
+
+class TotalRow(Row, table="signoff_totals"):
+    """Sums over the runs that have ended in one way."""
+
+    tenant: Col[str] = column(Text, primary_key=True)
+    agent: Col[str] = column(Text, primary_key=True)
+    status: Col[RunState] = column(Text, primary_key=True)
+    code: Col[str] = column(Text, primary_key=True)
+    # Or runs that end at once would wait for each other's commits.
+    shard: Col[int] = column(Integer, primary_key=True, autoincrement=False)
+    runs: Col[int] = column(BigInteger)
+    unpriced_runs: Col[int] = column(BigInteger)
+    error_calls: Col[int] = column(BigInteger)
+    unknown_calls: Col[int] = column(BigInteger)
+    # Not integers, which a provider's wild count could overflow, and so keep runs from ending.
+    prompt_tokens: Col[float] = column(Double)
+    completion_tokens: Col[float] = column(Double)
+    cached_tokens: Col[float] = column(Double)
+    reasoning_tokens: Col[float] = column(Double)
+    cost: Col[float] = column(Double)
 
 
 class RunValueRow(Row, table="signoff_run_values"):
@@ -150,6 +172,7 @@ class SessionRow(Row, table="signoff_sessions"):
 
 
 Index("signoff_sessions_by_last_run", SessionRow.last_run)
+Index("signoff_sessions_by_user", SessionRow.tenant, SessionRow.user)
 
 
 class EventRow(Row, table="signoff_events"):
@@ -157,6 +180,7 @@ class EventRow(Row, table="signoff_events"):
     seq: Col[int] = column(Integer, primary_key=True, autoincrement=False)
     type: Col[str] = column(Text)
     event: Col[Event] = column(EventJson)
+    earlier: Col[bytes | None] = column(LargeBinary, nullable=True, default=None)  # See deltas.py.
 
 
 # In these tables `parent` is the key of the call behind a sub-agent, or "" for the root agent.
@@ -342,6 +366,7 @@ Index("signoff_decisions_by_user", DecisionRow.user, DecisionRow.at, DecisionRow
 Index("signoff_decisions_by_tool", DecisionRow.tool, DecisionRow.at, DecisionRow.serial)
 Index("signoff_decisions_by_verdict", DecisionRow.decision, DecisionRow.at, DecisionRow.serial)
 Index("signoff_decisions_by_run", DecisionRow.run)
+Index("signoff_decisions_counted", DecisionRow.tenant, DecisionRow.decision)
 
 
 class InboxRow(Row, table="signoff_inboxes"):
@@ -378,6 +403,9 @@ class MemoRow(Row, table="signoff_memos"):
     name: Col[str] = column(Text, primary_key=True)
     run: Col[str] = column(Text)
     value: Col[Any] = column(Json, nullable=True)
+
+
+Index("signoff_memos_by_run", MemoRow.run)
 
 
 class CrashRow(Row, table="signoff_crashes"):

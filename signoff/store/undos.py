@@ -43,7 +43,8 @@ def run_of(db: Db, key_or_run: str) -> RunRow | None:
     if not is_name(key_or_run, _LONGEST_KEY):
         return None
     call = calls.find(db, key_or_run)
-    return db.find(RunRow, {RunRow.id: call.run if call else key_or_run})
+    run = db.find(RunRow, {RunRow.id: call.run if call else key_or_run})
+    return run or db.find(RunRow, {RunRow.id: key_or_run.rpartition(":")[0], RunRow.pruned: True})
 
 
 def unknown(key_or_run: str) -> SignoffError:
@@ -105,7 +106,7 @@ def _actions(db: Db, run: RunRow, key_or_run: str) -> list[CallRow]:
         ends = db.execute(query.order_by(EventRow.seq.desc())).scalars()
         keys = [cast(ToolFinished, event).key for event in ends]
     made = {call.key: call for call in calls.of_run(db, run.id)}
-    if run.tool_calls and not made:
+    if run.pruned or (run.tool_calls and not made):
         raise _refusal(f"The content of run {run.id} was removed, so its calls are not known.")
     return [
         made[key]

@@ -13,7 +13,7 @@ from signoff.payloads import Call, Replied, Turn
 from signoff.step import hooks
 from signoff.step.activity import TryAgain
 from signoff.step.host import Host, Scope
-from signoff.store import RunTx, queued, transcripts, turns
+from signoff.store import RunTx, deltas, queued, transcripts, turns
 from signoff.store.tables import CallRow
 from signoff.store.transaction import Superseded, require_wanted
 from signoff.store.turns import Lease
@@ -84,8 +84,8 @@ def open_attempt(
         Attempt(model.name, index, time.time(), len(draft.text), handed_out_at=handed_out_at)
     )
     lease = turns.lease(tx, turn, row, _dump(attempts))
-    if deltas := draft.take():
-        turns.append(tx, lease, deltas)
+    if first := draft.take():
+        turns.append(tx, lease, first)
     if interrupted:
         _emit_retry(tx, turn, attempts[:-1])
     transcript = transcripts.of_agent(tx, turn.parent)
@@ -122,6 +122,8 @@ def record_reply(
 ) -> Replied | SignoffError:
     """`answer` is the agent's output, or why the text is not one, or None if calls remain."""
     turn, unfit = open.lease.turn, isinstance(answer, output.Unfit)
+    if open.draft.taken > 1:
+        deltas.pack(tx, turn)
     open.draft.become(reply.text)
     attempts = _closed(open.attempts, open.draft, state="replied")
     replied = turns.commit(

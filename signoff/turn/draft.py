@@ -16,6 +16,7 @@ class Draft:
         self._pieces = [text]
         self._shown = shown or bool(text)
         self._pending: list[Delta] = []
+        self.taken = int(self._shown)  # At least so many deltas have gone to the store.
 
     @property
     def text(self) -> str:
@@ -45,6 +46,7 @@ class Draft:
 
     def take(self) -> list[Delta]:
         taken, self._pending = self._pending, []
+        self.taken += len(taken)
         return taken
 
     async def stored_during(

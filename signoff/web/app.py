@@ -19,7 +19,7 @@ from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest
 from signoff import settings
 from signoff.temporal.connect import open_services
 from signoff.temporal.rpc import RPC_TIMEOUT, talking_to_temporal
-from signoff.web import api, decisions, errors, exposed, login, slack
+from signoff.web import api, decisions, errors, exposed, login, metrics, slack
 from signoff.web.ag_ui import route as ag_ui
 from signoff.web.auth import OUTER_SCOPE, Auth
 from signoff.web.gateway import Gateway, TheGateway
@@ -117,6 +117,7 @@ def build_app(connect: Callable[[], Awaitable[Gateway]]) -> ASGIApp:
     app.include_router(ag_ui.router)
     app.include_router(exposed.router)
     app.include_router(login.router)
+    app.include_router(metrics.router)
     app.include_router(slack.router)
     slack.check_installed()
     settings.public_url()  # Fails now, and not when someone signs in, if it is no URL.

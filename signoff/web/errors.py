@@ -41,6 +41,7 @@ _CODES = {
         "cannot_undo",
         "run_exists",
     ],
+    410: ["pruned"],
     429: ["too_many_messages", "too_many_runs"],
     413: ["input_too_large", "values_too_large", "file_too_large"],
     422: [

@@ -4,6 +4,7 @@ import csv
 import io
 
 import pytest
+import sqlalchemy as sql
 
 from signoff import Agent, Approval, Group, SignoffError, tool
 from tests.support import events_of, on_both_stores
@@ -114,3 +115,25 @@ async def test_each_person_sees_their_own_decisions_and_an_export_holds_no_formu
         ("finn", '{"to": "张三"}', '好的, "ok";\n-1'),
         ("fay", '{"to": "张三"}', "'=HYPERLINK(1)"),
     ]
+
+
+async def test_a_page_of_runs_or_of_requests_takes_as_many_queries_at_any_length(kit):
+    await kit.host(Agent("a", "", tools=[pay], model="unused"))
+    await kit.client.set_person("fay", groups=["finance"])
+    for number in range(12):
+        await kit.request(await kit.client.call("a", "pay", {"to": f"{number}"}))
+    await kit.stop_worker()
+    asked = []
+    sql.event.listen(kit.client._store._engine, "before_cursor_execute", lambda *a: asked.append(1))
+
+    async def queries(listing, limit, **filters):
+        asked.clear()
+        assert len(await listing(limit=limit, **filters)) == limit
+        return len(asked)
+
+    async def are_fixed(listing, **filters):
+        return await queries(listing, 4, **filters) == await queries(listing, 12, **filters) < 6
+
+    assert await are_fixed(kit.client.runs)
+    assert await are_fixed(kit.client.pending)
+    assert await are_fixed(kit.client.pending, by="fay")

@@ -1,5 +1,6 @@
 """Every route, tried as every kind of person. A new route fails here until it has a row."""
 
+import re
 from dataclasses import dataclass
 from urllib.parse import quote
 
@@ -53,6 +54,8 @@ class Guarded:
 class ForAuditors:
     """It counts a tenant's open requests. Anyone else gets 403."""
 
+    one: str
+
 
 @dataclass(frozen=True)
 class ByItsBody:
@@ -73,6 +76,7 @@ ROUTES = {
     "POST /slack": Open(),  # Slack signs each click, and tests/notify has who may click.
     "MOUNT /static": Open(),
     "MOUNT /static-offline-docs": Open(),
+    "GET /metrics": ForAuditors(r"open_requests\S+ 1"),
     "GET /api/me": Listing(),
     "GET /api/agents": Listing(),
     "POST /api/runs": ByItsBody(),
@@ -98,7 +102,7 @@ ROUTES = {
     ),
     "GET /api/views/changes": Listing(),
     "GET /api/views/inbox": Listing("signer auditor"),
-    "GET /api/views/overview": ForAuditors(),
+    "GET /api/views/overview": ForAuditors('"waiting":1'),
     "GET /api/views/chats/{session}": Guarded("user auditor"),
     "GET /api/views/requests/{request}": Guarded(READERS),
     "GET /api/views/requests/{request}/runs/{run}/files/{file}": Guarded(READERS),
@@ -175,7 +179,8 @@ async def test_each_kind_of_person_gets_what_the_table_says(kit, web, parked):
                 listed = run.id in (await send(caller, route)).raise_for_status().text
                 assert listed == (kind in rule.shown.split()), (route, kind)
             elif isinstance(rule, ForAuditors) and kind.startswith("auditor"):
-                assert (await send(caller, route)).json()["waiting"] == (kind == "auditor"), kind
+                counts_it = re.search(rule.one, (await send(caller, route)).raise_for_status().text)
+                assert bool(counts_it) == (kind == "auditor"), (route, kind)
             elif isinstance(rule, ForAuditors) or (
                 isinstance(rule, Guarded) and kind in rule.told_no.split()
             ):

@@ -1,4 +1,4 @@
-"""`replay` and `erase`."""
+"""`replay`, `erase` and `prune`."""
 
 import asyncio
 import os
@@ -30,6 +30,14 @@ async def erase(client: Client, user: str | None, run: str | None, tenant: str |
         say(f"Erased {count(len(erased), 'run')} of {user}. The audit keeps an outline of each.")
     else:
         say(f"{user} has no runs. Check the name with: signoff runs")
+
+
+@connected
+async def prune(client: Client, days: float, tenant: str | None) -> None:
+    if pruned := await client.prune(days, tenant=tenant):
+        say(f"Pruned {count(pruned, 'run')}. Ids, decisions and once= names are kept.")
+    else:
+        say("Nothing to prune.")
 
 
 async def _replay_live(run: str) -> int:

@@ -44,6 +44,17 @@ def erase(
 
 
 @app.command()
+def prune(
+    older_than: Annotated[float, Option(metavar="DAYS", help="How long ago they ended.")],
+    tenant: Tenant = None,
+) -> None:
+    """Remove old runs' content for good. Their ids, decisions and `once=` names stay."""
+    from signoff.cli.commands import upkeep
+
+    upkeep.prune(older_than, tenant)
+
+
+@app.command()
 def down() -> None:
     """Stop the embedded Temporal server. Nothing is lost."""
     from signoff import settings

@@ -91,9 +91,11 @@ function ending({ error, status, continued, writes }) {
   if (continued) return h("p.soft", t("This broke off, and goes on below."));
   if (!error) return null;
   const stopped = status === "cancelled";
-  const why = { erased: t("This part of the conversation was removed."), blocked: error.message }[
-    error.code
-  ];
+  const why = {
+    erased: t("This part of the conversation was removed."),
+    pruned: t("Older messages are no longer kept."),
+    blocked: error.message,
+  }[error.code];
   if (why) return notice("plain", why);
   const done = (each) =>
     h(

@@ -1,0 +1,122 @@
+"""The metrics, for Prometheus. They are read from the store, so every gateway gives the same."""
+
+import hmac
+import time
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import get_args
+
+from fastapi import APIRouter, Request, Response
+from prometheus_client import generate_latest
+from prometheus_client.core import Metric
+from prometheus_client.registry import Collector
+
+from signoff import settings
+from signoff.errors import SignoffError
+from signoff.events import RequestKind
+from signoff.store import Db, totals
+from signoff.store.access import Everything, may
+from signoff.text import clean
+from signoff.web import auth
+from signoff.web.gateway import TheGateway, identify
+
+router = APIRouter()
+
+_MEANINGS = {
+    "open_requests": "Requests that wait for a person.",
+    "oldest_request_age_seconds": "How long the oldest open request has waited.",
+    "calls_in_doubt": "Writes that may or may not have happened, and wait for a person to say.",
+    "open_runs": "Runs that are working or parked.",
+    "decisions_total": "Signatures, denials, answers and expiries.",
+    "runs_total": "Runs that have ended.",
+    "failures_total": "Runs that have failed, by the code of their error.",
+    "failed_calls_total": "Calls of ended runs whose status is error or unknown.",
+    "tokens_total": "Tokens of ended runs. The cached are part of the prompt.",
+    "cost_dollars_total": "The cost of ended runs, where it is known.",
+    "unpriced_runs_total": "Ended runs that asked a model, and whose cost is not known.",
+}
+_DECISIONS = ("approved", "signed", "denied", "answered", "expired")
+_ENDINGS = ("completed", "failed", "cancelled")
+_TOKENS = ("prompt", "completion", "cached", "reasoning")
+
+
+@router.get("/metrics", response_class=Response)
+async def metrics(gateway: TheGateway, request: Request) -> Response:
+    """For Prometheus. `SIGNOFF_METRICS_TOKEN` reads every tenant's, and an auditor their own."""
+    tenant = None
+    if not _is_the_operators(auth.bearer_token(request)):
+        caller = await identify(request)
+        tenant = caller.tenant or ""
+        if not await gateway.store.read(may, caller, "read", Everything(tenant)):
+            raise SignoffError("not_allowed", "Metrics take SIGNOFF_METRICS_TOKEN, or an auditor.")
+    text = await gateway.store.read(lambda db: generate_latest(_Figures(db, tenant)))
+    return Response(text, media_type="text/plain; version=0.0.4")
+
+
+def _is_the_operators(token: str) -> bool:
+    secret = settings.get("SIGNOFF_METRICS_TOKEN")
+    return bool(secret) and hmac.compare_digest(clean(token).encode(), clean(secret).encode())
+
+
+class _Figures(Collector):
+    """Series begin at 0 where they can, since Prometheus sees no increase in a first value."""
+
+    def __init__(self, db: Db, tenant: str | None) -> None:
+        self._values = {
+            name: defaultdict[tuple[tuple[str, str], ...], float](float) for name in _MEANINGS
+        }
+        self._add_tenant(tenant or "")
+        for whose, agent, count in totals.open_runs(db, tenant):
+            self._add_agent(whose, agent)
+            self._add("open_runs", count, tenant=whose, agent=agent)
+        for whose, kind, count, oldest in totals.open_requests(db, tenant):
+            age = max(round(time.time() - oldest, 3), 0)  # A worker's clock may be ahead.
+            self._add("open_requests", count, tenant=whose, kind=kind)
+            self._add("oldest_request_age_seconds", age, tenant=whose, kind=kind)
+            self._add("calls_in_doubt", count if kind == "outcome" else 0, tenant=whose)
+        for whose, decision, count in totals.decisions(db, tenant):
+            self._add("decisions_total", count, tenant=whose, decision=decision)
+        for row in totals.of_ended_runs(db, tenant):
+            self._add_agent(row.tenant, row.agent)
+            of = {"tenant": row.tenant, "agent": row.agent}
+            self._add("runs_total", row.runs, **of, status=row.status)
+            if row.status == "failed":
+                self._add("failures_total", row.runs, **of, code=row.code)
+            self._add("failed_calls_total", row.error_calls, **of, status="error")
+            self._add("failed_calls_total", row.unknown_calls, **of, status="unknown")
+            for kind in _TOKENS:
+                self._add("tokens_total", getattr(row, f"{kind}_tokens"), **of, kind=kind)
+            self._add("cost_dollars_total", row.cost, **of)
+            self._add("unpriced_runs_total", row.unpriced_runs, **of)
+
+    def collect(self) -> Iterator[Metric]:
+        for name, meaning in _MEANINGS.items():
+            type = "counter" if name.endswith("_total") else "gauge"
+            metric = Metric(f"signoff_{name.removesuffix('_total')}", meaning, type)
+            for labels, value in sorted(self._values[name].items()):
+                # Rounded, or a sum in another order could fall by a hair, and pass for a reset.
+                metric.add_sample(f"signoff_{name}", dict(labels), round(value, 6))
+            yield metric
+
+    def _add(self, name: str, value: float, /, **labels: str) -> None:
+        self._values[name][tuple(labels.items())] += float(value)
+
+    def _add_tenant(self, tenant: str) -> None:
+        self._add("calls_in_doubt", 0, tenant=tenant)
+        for kind in get_args(RequestKind):
+            self._add("open_requests", 0, tenant=tenant, kind=kind)
+            self._add("oldest_request_age_seconds", 0, tenant=tenant, kind=kind)
+        for decision in _DECISIONS:
+            self._add("decisions_total", 0, tenant=tenant, decision=decision)
+
+    def _add_agent(self, tenant: str, agent: str) -> None:
+        self._add_tenant(tenant)
+        of = {"tenant": tenant, "agent": agent}
+        for name in ("open_runs", "cost_dollars_total", "unpriced_runs_total"):
+            self._add(name, 0, **of)
+        for status in _ENDINGS:
+            self._add("runs_total", 0, **of, status=status)
+        for status in ("error", "unknown"):
+            self._add("failed_calls_total", 0, **of, status=status)
+        for kind in _TOKENS:
+            self._add("tokens_total", 0, **of, kind=kind)
