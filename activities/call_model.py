@@ -1,13 +1,15 @@
 """The model call: one attempt each time the activity runs. Temporal does the retrying."""
 
+from dataclasses import replace
 from typing import Any
 
 from signoff.errors import SignoffError
+from signoff.events import RunFinished
 from signoff.payloads import Replied, Turn
 from signoff.step.activity import current_run, handed_out_at, log, step
 from signoff.step.host import Host
-from signoff.store import turns
-from signoff.turn import interim, output
+from signoff.store import RunTx, runs, turns
+from signoff.turn import ends, interim, output
 from signoff.turn.attempt import OpenAttempt, open_attempt, record_fault, record_reply
 from signoff.turn.exchange import Exchange
 from signoff.wire import Endpoints, ModelFault
@@ -21,6 +23,8 @@ class ModelCalls:
     @step("signoff.call_model")
     async def call_model(self, turn: Turn) -> Replied:
         run, write = current_run(), self._host.store.write
+        if turn.begins and not (row := await self._host.store.read(runs.get, run)).iterations:
+            await ends.check_input(self._host, row)
         match open := await write(run, open_attempt, self._host, turn, handed_out_at()):
             case Replied():
                 return open
@@ -45,10 +49,16 @@ class ModelCalls:
 
         answer = None if reply.calls or open.waiting else _answer(open, reply.text)
         plan = interim.plan(reply.calls, open.earlier, await open.scope.tools())
-        replied = await write(run, record_reply, open, reply, exchange.offered, answer, plan)
+
+        def record(tx: RunTx) -> tuple[Replied | SignoffError, RunFinished | None]:
+            replied = record_reply(tx, open, reply, exchange.offered, answer, plan)
+            final = isinstance(replied, Replied) and replied.final
+            return replied, ends.finish_with(tx, turn, open.scope) if final else None
+
+        replied, finished = await write(run, record)
         if isinstance(replied, SignoffError):
             raise replied
-        return replied
+        return replace(replied, ended=finished and ends.run_end(finished, reply.text))
 
 
 def _answer(open: OpenAttempt, text: str) -> Any:

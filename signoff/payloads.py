@@ -15,6 +15,9 @@ OUTPUT_IN_HISTORY = 150_000
 REFUSED = "refused"
 """The type of the error with which the step that judges a signal fails, so that it shows in red."""
 
+TRIED = "-after-"
+"""In an activity's id, before the number of attempts that its step has had under other ids."""
+
 NAME_PLACEHOLDER = "YOUR_NAME"
 
 ANSWER = "signoff.answer"
@@ -28,6 +31,24 @@ class Turn:
     path: list[str]
     number: int = 1
     parent: str = ""
+    begins: bool = field(default=False, compare=False)
+    """No step has checked the run's input, so this one does."""
+
+
+@dataclass(frozen=True)
+class Redirect:
+    """Any step's answer that it is to be scheduled again, on a worker's `queue` or else the run's.
+
+    Attributes:
+        running: It is under way on that worker, and too slow for a local activity.
+        lost: An earlier attempt at this workflow task came to no end.
+        tried: How many attempts at it have failed.
+    """
+
+    queue: str
+    running: bool = False
+    lost: bool = False
+    tried: int = 0
 
 
 @dataclass(frozen=True)
@@ -52,6 +73,21 @@ class Begun:
 
 
 @dataclass(frozen=True)
+class RunEnd:
+    """The run's end as the store has it, which may be an earlier one than the workflow's.
+
+    Attributes:
+        answer: The model's own words for a typed output.
+    """
+
+    status: Literal["completed", "failed", "cancelled"]
+    output: Any = None
+    code: str = ""
+    message: str = ""
+    answer: str = ""
+
+
+@dataclass(frozen=True)
 class Replied:
     """A stored reply. One with no calls is not `final` if it needs repair, or is interim.
 
@@ -59,6 +95,7 @@ class Replied:
         waiting: Calls of earlier turns whose results the model has yet to hear.
         read: The number of the last of the user's messages that it has read.
         withdrew: It took back some calls.
+        ended: The run's end, if that was stored with it.
     """
 
     preview: str
@@ -67,6 +104,7 @@ class Replied:
     waiting: list[Call] = field(default_factory=list)
     read: int = 0
     withdrew: bool = False
+    ended: RunEnd | None = None
 
 
 @dataclass(frozen=True)
@@ -183,21 +221,6 @@ CANCELLED = LoopEnd("cancelled", code="cancelled", message="The run was cancelle
 class EndSubAgent:
     key: str
     ending: LoopEnd
-
-
-@dataclass(frozen=True)
-class RunEnd:
-    """The run's end as the store has it, which may be an earlier one than the workflow's.
-
-    Attributes:
-        answer: The model's own words for a typed output.
-    """
-
-    status: Literal["completed", "failed", "cancelled"]
-    output: Any = None
-    code: str = ""
-    message: str = ""
-    answer: str = ""
 
 
 @dataclass(frozen=True)

@@ -13,12 +13,13 @@ from typing import Any, assert_never
 
 from temporalio import workflow
 from temporalio.common import RawValue
-from temporalio.exceptions import ActivityError, ApplicationError
+from temporalio.exceptions import ApplicationError
 
 from signoff.payloads import (
     ANSWER,
     CANCELLED,
     AwaitingResult,
+    Begun,
     Call,
     CallEnd,
     Carried,
@@ -31,6 +32,7 @@ from signoff.payloads import (
     Turn,
 )
 from signoff.temporal.constants import STORE_MEMO
+from signoff.workflows.attempts import StepFailed
 from signoff.workflows.calls import OpenCalls
 from signoff.workflows.display import Display, plain
 from signoff.workflows.messages import Messages
@@ -44,10 +46,11 @@ _CENTURY = 100 * 365 * 86_400
 @workflow.defn(sandboxed=False)
 class AgentWorkflow:
     @workflow.init
-    def __init__(self, input: Any = None, carried: Carried | None = None) -> None:
-        carried = carried or Carried()
-        self._signals = SignalQueue(carried)
-        self._steps = Steps(self._signals)
+    def __init__(self, input: Any = None, carried: Carried | str | None = None) -> None:
+        """A client that stored the run gives its agent's name as `carried`, to save a step."""
+        self._unchecked = carried if isinstance(carried, str) else None
+        self._signals = SignalQueue(carried if isinstance(carried, Carried) else Carried())
+        self._steps = Steps(self._signals, not (self._unchecked or workflow.patched("local-steps")))
         self._messages = Messages(self._steps)
         self._display = Display()
         self._closed_requests: set[str] = set()
@@ -55,7 +58,7 @@ class AgentWorkflow:
         self._cancelled = False
 
     @workflow.run
-    async def run(self, input: Any = None, carried: Carried | None = None) -> Any:
+    async def run(self, input: Any = None, carried: Carried | str | None = None) -> Any:
         life = asyncio.create_task(self._live(None if carried else input))
         while not life.done():
             try:
@@ -82,7 +85,7 @@ class AgentWorkflow:
         while True:
             try:
                 reply = await self._steps.call_model(turn)
-            except ActivityError as error:
+            except StepFailed as error:
                 return failure(error)
             self._note_reply(reply)
             if reply.final:
@@ -93,7 +96,7 @@ class AgentWorkflow:
                 reply, lambda: not first.parent and self._messages.unread
             ):
                 return LoopEnd("completed", turn=turn.number, call=final)
-            turn = replace(turn, number=turn.number + 1)
+            turn = replace(turn, number=turn.number + 1, begins=False)
 
     async def _call_directly(self, calls: list[Call]) -> LoopEnd:
         """A run with no model: its calls were given, and each waits for the one before it."""
@@ -155,6 +158,7 @@ class AgentWorkflow:
 
     def _note_reply(self, reply: Replied) -> None:
         """Let go the writes that a message held, and wake the calls that were withdrawn."""
+        self._unchecked = None
         self._messages.read = max(self._messages.read, reply.read)
         self._rechecks[""] += reply.withdrew
 
@@ -167,10 +171,10 @@ class AgentWorkflow:
         while True:
             signal = await self._signals.peek()
             if self._signals.is_flooded() and workflow.patched("floods-are-sifted"):
-                with suppress(ActivityError):
+                with suppress(StepFailed):
                     self._signals.drop(await self._steps.sift(self._signals.take_unsifted()))
                 continue
-            with suppress(ActivityError):  # No signal may end or wedge the run.
+            with suppress(StepFailed):  # No signal may end or wedge the run.
                 verdict = await self._steps.decide(signal)
                 self._display.judged(signal, verdict)
                 if verdict.settled:
@@ -179,11 +183,12 @@ class AgentWorkflow:
             self._steps.note_progress()
 
     async def _live(self, input: Any) -> RunEnd | Carried:
-        try:
-            begun = await self._steps.begin(input)
-        except ActivityError as error:
-            refusal = failure(error)
-            return RunEnd(refusal.status, code=refusal.code, message=refusal.message)
+        if self._unchecked:
+            begun: Begun | RunEnd = Begun(Turn([self._unchecked], begins=True))
+        else:
+            begun = await self._begin(input)
+        if isinstance(begun, RunEnd):
+            return begun
         if begun.store and not workflow.memo_value(STORE_MEMO, ""):
             workflow.upsert_memo({STORE_MEMO: begun.store})
         self._display.begin(begun)
@@ -197,6 +202,13 @@ class AgentWorkflow:
         work = self._loop(begun.turn) if begun.calls is None else self._call_directly(begun.calls)
         return await self._see_through(work)
 
+    async def _begin(self, input: Any) -> Begun | RunEnd:
+        try:
+            return await self._steps.begin(input)
+        except StepFailed as error:
+            refusal = failure(error)
+            return RunEnd(refusal.status, code=refusal.code, message=refusal.message)
+
     async def _see_through(self, work: Coroutine[Any, Any, LoopEnd]) -> RunEnd | Carried:
         loop = asyncio.create_task(work)
         loop.add_done_callback(lambda _: loop.cancelled() or loop.exception())  # Moot once halted.
@@ -206,7 +218,7 @@ class AgentWorkflow:
         if loop.done():
             try:
                 return await self._end(loop.result())
-            except ActivityError as error:
+            except StepFailed as error:
                 return await self._end(failure(error))
         if self._cancelled:
             return await self._end(CANCELLED)
@@ -214,7 +226,9 @@ class AgentWorkflow:
 
     async def _end(self, ending: LoopEnd) -> RunEnd | Carried:
         await self._steps.halt()
-        ended = await self._steps.finish(ending)
+        # An input must not stay in its session unchecked, and a refused run has ended already.
+        begun = await self._begin(None) if self._unchecked else None
+        ended = begun if isinstance(begun, RunEnd) else await self._steps.finish(ending)
         if isinstance(ended, Turn):  # The user wrote just before the end.
             return await self._see_through(self._loop(ended))
         self._display.end(ended)

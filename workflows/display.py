@@ -38,9 +38,12 @@ class Display:
         self._ended: RunEnd | None = None
 
     def begin(self, begun: Begun) -> None:
-        self._agent, self._searchable = begun.turn.path[0], begun.searchable
+        self._agent = begun.turn.path[0]
         # On a server without these attributes, an upsert would fail every workflow task.
-        if self._searchable:
+        self._searchable = begun.searchable
+        if begun.turn.begins:  # Its client has set them, if it could.
+            self._searchable = bool(workflow.info().typed_search_attributes.get(_AGENT))
+        elif self._searchable:
             workflow.upsert_search_attributes(
                 [_AGENT.value_set(self._agent), _WAITING.value_set(False)]
             )

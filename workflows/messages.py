@@ -3,9 +3,9 @@
 from contextlib import suppress
 
 from temporalio import workflow
-from temporalio.exceptions import ActivityError
 
 from signoff.payloads import Heard
+from signoff.workflows.attempts import StepFailed
 from signoff.workflows.scheduling import Steps
 
 
@@ -28,7 +28,7 @@ class Messages:
             self.arrived = False
             if self._heard.checked:  # Each execution makes a first check, which gets it nowhere.
                 self._steps.note_progress()
-            with suppress(ActivityError):
+            with suppress(StepFailed):
                 self._heard = await self._steps.check_messages()
 
     async def answered(self, number: int) -> None:

@@ -1,15 +1,13 @@
 """The run's activities: their options and labels, and holding them back when the run must stop."""
 
+import asyncio
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
-from datetime import timedelta
 from typing import Any, TypeVar, cast
 
 from temporalio import workflow
-from temporalio.common import RetryPolicy
-from temporalio.exceptions import ActivityError, ApplicationError
 from temporalio.workflow import ActivityCancellationType as OnCancel
-from temporalio.workflow import ActivityHandle
 
 from signoff.payloads import (
     CANCELLED,
@@ -31,7 +29,7 @@ from signoff.payloads import (
     Turn,
     Verdict,
 )
-from signoff.temporal.constants import LONGEST_STEP
+from signoff.workflows.attempts import Step, StepFailed
 from signoff.workflows.child_input import fitted
 from signoff.workflows.display import plain
 from signoff.workflows.signals import SignalQueue
@@ -47,30 +45,26 @@ _RUN_END = cast(type[RunEnd | Turn], RunEnd | Turn)
 _HISTORY_EVENTS = 2000
 _MOST_IN_FLIGHT = 100
 _ASIDE = ("decide", "sift", "check_messages")  # Not the loop's steps.
-
-# Models' and tools' own bounds are counted in the store, so that crashes and outages don't use
-# them up. This one outlasts ten days without a store.
-_RETRY = RetryPolicy(
-    initial_interval=timedelta(seconds=0.5),
-    maximum_interval=timedelta(seconds=10),
-    maximum_attempts=100_000,
-)
-_HEARTBEAT_TIMEOUT = timedelta(seconds=8)
+# Not `finish_run`: a signal at the last moment has the whole last workflow task done again.
+_MAY_BE_LOCAL = ("begin_run", "call_model", "run_tool", "end_sub_agent")
 
 
-def failure(error: ActivityError) -> LoopEnd:
-    if isinstance(cause := error.cause, ApplicationError):
-        if cause.type == CANCELLED.code:
-            return CANCELLED
-        return LoopEnd("failed", code=cause.type or "internal_error", message=cause.message)
-    return LoopEnd("failed", code="internal_error", message=f"{error.activity_type}: {cause}")
+def failure(error: StepFailed) -> LoopEnd:
+    if error.code == CANCELLED.code:
+        return CANCELLED
+    return LoopEnd("failed", code=error.code, message=error.message)
 
 
 class Steps:
-    def __init__(self, signals: SignalQueue) -> None:
+    def __init__(self, signals: SignalQueue, first_release: bool) -> None:
+        """`first_release` keeps to the commands that are in a history of 0.1.0."""
         self.at_the_gate: set[str] = set()
         self._signals = signals
-        self._in_flight: dict[ActivityHandle[Any], tuple[str, str]] = {}
+        self._first_release = first_release
+        self._may_be_local = not first_release
+        self._slow: set[tuple[str, str]] = set()
+        self._in_flight: list[Step] = []
+        self._ended: RunEnd | None = None
         self._halted = False
         self._history_full = False
 
@@ -80,15 +74,17 @@ class Steps:
     async def call_model(self, turn: Turn) -> Replied:
         # New turns wait for continue-as-new, so that the steps in flight run out.
         await self._wait_while(lambda: self._held() or self._continuing())
-        label = f"{plain('/'.join(turn.path))} turn {turn.number}"
-        return await self._run("call_model", turn, Replied, label)
+        agent = plain("/".join(turn.path))
+        reply = await self._run("call_model", turn, Replied, f"{agent} turn {turn.number}", agent)
+        self._ended = None if self._first_release else reply.ended
+        return reply
 
     async def run_tool(self, call: Call, waited: bool) -> _ToolOutcome:
         label = plain(call.tool) + (", after its wait" if waited else "")
         self.at_the_gate.add(call.key)
         try:
             await self._wait_while(self._held)
-            return await self._run("run_tool", call, _TOOL_OUTCOME, label, finishes=True)
+            return await self._run("run_tool", call, _TOOL_OUTCOME, label, call.tool)
         finally:
             self.at_the_gate.discard(call.key)
 
@@ -101,7 +97,7 @@ class Steps:
         await self._wait_while(lambda: self.ready_to_continue_as_new() and not self._halted)
         try:
             return await self._judge(signal, f"Judge {plain(signal.name)}")
-        except ActivityError as error:
+        except StepFailed as error:
             if not workflow.patched("failed-decisions-are-refused"):
                 raise
             failed = replace(signal, failure=failure(error).message)
@@ -127,12 +123,14 @@ class Steps:
         )
         try:
             following = await self._run("nudge", due, _NEXT_NUDGE, label)
-        except ActivityError:  # The request can still be decided, so the run must not end.
+        except StepFailed:  # The request can still be decided, so the run must not end.
             return None
         self.note_progress()  # Reminders alone can fill a history.
         return following
 
     async def finish(self, ending: LoopEnd) -> RunEnd | Turn:
+        if self._ended:
+            return self._ended
         ended = await self._run("finish_run", ending, _RUN_END, f"End the run: {ending.status}")
         self._halted = isinstance(ended, RunEnd)
         return ended
@@ -140,10 +138,16 @@ class Steps:
     async def halt(self) -> None:
         """Start no more of the loop's steps, and stop those in flight. A write still finishes."""
         self._halted = True
-        stopping = [handle for handle, (name, _) in self._in_flight.items() if name not in _ASIDE]
-        for handle in stopping:
-            handle.cancel()
-        await workflow.wait_condition(lambda: all(handle.done() for handle in stopping))
+        stopping = [step for step in self._in_flight if step.name not in _ASIDE]
+        writes: list[str] = []
+        # Temporal tells a step of a cancel only with a heartbeat, which is seconds away.
+        if not self._first_release and any(step.name == "run_tool" for step in stopping):
+            with suppress(StepFailed):
+                writes = await self._run("stop_calls", None, list[str], "Stop the calls")
+        for step in stopping:
+            if step.name != "run_tool" or step.argument.key not in writes:
+                step.cancel()
+        await workflow.wait_condition(lambda: not any(step in self._in_flight for step in stopping))
 
     def note_progress(self) -> None:
         """Continuing as new is considered only here, so that each execution gets somewhere."""
@@ -157,14 +161,14 @@ class Steps:
         return self._continuing() and not self._in_flight
 
     def in_flight(self) -> list[str]:
-        return [f"{name}: {label}" for name, label in self._in_flight.values()]
+        return [f"{step.name}: {step.label}" for step in self._in_flight]
 
     async def _judge(self, signal: Signal, label: str) -> Verdict:
         try:
             return await self._run("decide", signal, Verdict, label)
-        except ActivityError as error:
-            if isinstance(cause := error.cause, ApplicationError) and cause.type == REFUSED:
-                return Verdict(*cause.details)
+        except StepFailed as error:
+            if error.code == REFUSED:
+                return Verdict(*error.details)
             raise
 
     def _continuing(self) -> bool:
@@ -178,23 +182,21 @@ class Steps:
         while held():  # Another waiter may have taken the free place first.
             await workflow.wait_condition(lambda: not held())
 
-    async def _run(
-        self, name: str, argument: Any, result: type[T], label: str, *, finishes: bool = False
-    ) -> T:
-        handle: ActivityHandle[T] = workflow.start_activity(
-            f"signoff.{name}",
-            argument,
-            result_type=result,
-            summary=label,
-            start_to_close_timeout=LONGEST_STEP,
-            heartbeat_timeout=_HEARTBEAT_TIMEOUT,
-            retry_policy=_RETRY,
-            cancellation_type=OnCancel.WAIT_CANCELLATION_COMPLETED
-            if finishes
-            else OnCancel.TRY_CANCEL,
-        )
-        self._in_flight[handle] = name, label
+    async def _run(self, name: str, argument: Any, result: type[T], label: str, of: str = "") -> T:
+        """A step is local if it is alone, and none `of` the same agent or tool has been slow."""
+        waits = self._first_release and name == "run_tool"
+        on_cancel = OnCancel.WAIT_CANCELLATION_COMPLETED if waits else OnCancel.TRY_CANCEL
+        self._in_flight.append(step := Step(name, argument, result, label, on_cancel))
         try:
-            return await handle
+            local = self._may_be_local and name in _MAY_BE_LOCAL and (name, of) not in self._slow
+            # Temporal Cloud bills a workflow task's local activities as one, if it has any. So a
+            # slow model's first turn would cost twice.
+            if local := local and not (isinstance(argument, Turn) and argument.begins):
+                await asyncio.sleep(0)  # The other calls of the same reply are about to come.
+            alone = len(self._in_flight) == 1 and workflow.cancellation_reason() is None
+            return cast(T, await step.result(local and alone))
         finally:
-            del self._in_flight[handle]
+            self._in_flight.remove(step)
+            self._may_be_local &= not step.was_lost
+            if step.was_slow:
+                self._slow.add((name, of))

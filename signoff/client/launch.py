@@ -3,11 +3,13 @@
 import asyncio
 import logging
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from temporalio.client import WorkflowExecutionStatus
 from temporalio.common import WorkflowIDReusePolicy
 from temporalio.exceptions import WorkflowAlreadyStartedError
+from temporalio.service import RPCError, RPCStatusCode
 
 from signoff.define.inputs import RunInput
 from signoff.errors import SignoffError
@@ -16,6 +18,7 @@ from signoff.store.tables import RunRow
 from signoff.temporal.constants import STORE_MEMO, WORKFLOW_TASK_TIMEOUT, WORKFLOW_TYPE
 from signoff.temporal.fairness import share_of
 from signoff.temporal.rpc import RPC_TIMEOUT, store_of, talking_to_temporal
+from signoff.temporal.search_attributes import of_new_run
 from signoff.temporal.services import Services, other_store
 from signoff.text import code_span, to_json
 
@@ -56,20 +59,27 @@ async def launch(
 
 
 async def _start_workflow(services: Services, row: RunRow, new: RunInput) -> None:
+    start_workflow = partial(
+        services.temporal.start_workflow,
+        WORKFLOW_TYPE,
+        args=[_for_history(new), *([row.agent] if row.kind == "agent" else [])],
+        id=row.id,
+        task_queue=services.task_queue,
+        task_timeout=WORKFLOW_TASK_TIMEOUT,
+        priority=share_of(row.tenant, row.user),
+        memo={STORE_MEMO: services.store.id},
+        static_summary=code_span(f"{row.agent}: {row.title}"),
+        rpc_timeout=RPC_TIMEOUT,
+    )
+
     async def start(reuse: WorkflowIDReusePolicy) -> bool:
         with talking_to_temporal(services.temporal), suppress(WorkflowAlreadyStartedError):
-            await services.temporal.start_workflow(
-                WORKFLOW_TYPE,
-                _for_history(new),
-                id=row.id,
-                task_queue=services.task_queue,
-                id_reuse_policy=reuse,
-                task_timeout=WORKFLOW_TASK_TIMEOUT,
-                priority=share_of(row.tenant, row.user),
-                memo={STORE_MEMO: services.store.id},
-                static_summary=code_span(f"{row.agent}: {row.title}"),
-                rpc_timeout=RPC_TIMEOUT,
-            )
+            try:
+                await start_workflow(id_reuse_policy=reuse, search_attributes=of_new_run(row.agent))
+            except RPCError as error:  # The server may not have these attributes.
+                if error.status != RPCStatusCode.INVALID_ARGUMENT:
+                    raise
+                await start_workflow(id_reuse_policy=reuse)
             return True
         return False
 

@@ -186,12 +186,11 @@ class CallRecord:
         return await self._paused(opened, announced)
 
     async def _check_still_wanted(self) -> None:
-        """A cancel sent straight to Temporal comes with a heartbeat, too late to stop a start."""
+        """A cancel sent straight to Temporal would reach this step too late to stop a start."""
+        info = activity.info()
         # Either clock can be behind: this worker's if it is wrong, and `now` if it was frozen.
-        if (
-            max(time.time(), now().timestamp()) - activity.info().scheduled_time.timestamp()
-            > _FRESH_SECONDS
-        ):
+        age = max(time.time(), now().timestamp()) - info.scheduled_time.timestamp()
+        if info.is_local or age > _FRESH_SECONDS:
             workflow = await self._services.describe(self.run.id)
             if not workflow or not is_running(workflow):
                 raise SignoffError("terminated", "The run's workflow has closed.")

@@ -5,8 +5,6 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import assert_never
 
-from temporalio import activity
-
 from signoff.define.agent import SubAgent
 from signoff.define.approval import needs_of
 from signoff.define.context import ToolContext
@@ -35,7 +33,7 @@ from signoff.gate.state import (
 )
 from signoff.gate.user_rules import RuleFailed, Rules, followed_up, rebind
 from signoff.payloads import AwaitingResult, CallEnd, Delegated, Paused
-from signoff.step.activity import TryAgain, now, uninterrupted
+from signoff.step.activity import TryAgain, attempt, now, uninterrupted
 from signoff.step.host import Host, Scope, handed
 from signoff.store.calls import StoredCall, in_doubt_of
 from signoff.store.requests import NewRequest
@@ -141,7 +139,7 @@ class Gate:
             started = record.call.effect == "idempotent"
             return await record.finish(results.blocked(str(blocked), started=started))
         except RuleFailed as error:
-            if activity.info().attempt <= tool.retries:
+            if attempt() <= tool.retries:
                 raise TryAgain(str(error)) from None
             return await record.finish(results.failed(str(error)))
 
@@ -153,8 +151,8 @@ class Gate:
         return await self._advance(Reconciled(doubt, finding))
 
     async def _start(self, cleared: bool = False) -> Stop:
-        attempt = self._attempt(cleared)
-        return await (attempt if self._tool.read_only else uninterrupted(attempt))
+        work = self._attempt(cleared)
+        return await (work if self._tool.read_only else uninterrupted(work))
 
     async def _attempt(self, cleared: bool) -> Stop:
         record, tool = self._record, self._tool

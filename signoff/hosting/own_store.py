@@ -39,10 +39,20 @@ class _Workflow(worker.WorkflowInboundInterceptor):
 
 class _NameTheStore(worker.WorkflowOutboundInterceptor):
     def start_activity(self, input: worker.StartActivityInput) -> workflow.ActivityHandle[Any]:
-        if _is_ours(input.activity) and (store := workflow.memo_value(STORE_MEMO, "")):
-            header = workflow.payload_converter().to_payload(store)
-            input.headers = {**input.headers, STORE_MEMO: header}
+        _add_header(input)
         return super().start_activity(input)
+
+    def start_local_activity(
+        self, input: worker.StartLocalActivityInput
+    ) -> workflow.ActivityHandle[Any]:
+        _add_header(input)
+        return super().start_local_activity(input)
+
+
+def _add_header(input: worker.StartActivityInput | worker.StartLocalActivityInput) -> None:
+    if _is_ours(input.activity) and (store := workflow.memo_value(STORE_MEMO, "")):
+        header = workflow.payload_converter().to_payload(store)
+        input.headers = {**input.headers, STORE_MEMO: header}
 
 
 class _CheckTheStore(worker.ActivityInboundInterceptor):
@@ -77,7 +87,7 @@ class _CheckTheStore(worker.ActivityInboundInterceptor):
             [
                 await store_of(earlier) not in (None, self._host.store.id)
                 for earlier in await executions_of(self._host.services.temporal, current_run())
-                if earlier.task_queue == activity.info().task_queue
+                if earlier.task_queue == self._host.services.task_queue
             ]
         )
 

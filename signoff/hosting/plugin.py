@@ -55,7 +55,7 @@ class SignoffPlugin(SimplePlugin):
     async def run_worker(self, worker: Worker, next: Callable[[Worker], Awaitable[None]]) -> None:
         async with (
             open_services(worker.client, self._database_url, worker.task_queue) as services,
-            self._setup.open(services),
+            self._setup.open(services, worker.config(active_config=True)),
         ):
             await next(worker)
 

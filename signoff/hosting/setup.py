@@ -1,9 +1,12 @@
 """Everything that one worker needs to run agents: the activities, and what they hold open."""
 
+import secrets
 from collections import Counter
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import AsyncExitStack, aclosing, asynccontextmanager
 from typing import TYPE_CHECKING, Any
+
+from temporalio.worker import WorkerConfig
 
 from signoff import otel
 from signoff.activities.call_model import ModelCalls
@@ -13,9 +16,10 @@ from signoff.activities.notify import Notifications
 from signoff.activities.run_tool import ToolCalls
 from signoff.define.agent import Agent, models_of, tools_of
 from signoff.errors import SignoffError
-from signoff.hosting.deliveries import delivery_workers
+from signoff.hosting.handover import Handover
 from signoff.hosting.own_store import OwnStoreOnly
 from signoff.hosting.presence import present
+from signoff.hosting.side_queues import side_workers
 from signoff.middleware import Middleware
 from signoff.step.host import Host, toolsets, with_sub_agents
 from signoff.temporal.services import Services
@@ -36,7 +40,8 @@ class WorkerSetup:
         self._host = Host({agent.name: agent for agent in self._agents}, deps, middleware)
         self.tracing = _tracing(self._host)
         self._host.middleware = [*middleware, *(tracing.calls for tracing in self.tracing)]
-        self.interceptors = [OwnStoreOnly(self._host), *self.tracing]
+        self._handover = Handover(self._host)
+        self.interceptors = [self._handover, OwnStoreOnly(self._host), *self.tracing]
         self._endpoints = Endpoints()
         self._notifications = Notifications(self._host)
         lifecycle, decisions = Lifecycle(self._host), Decisions(self._host)
@@ -50,14 +55,17 @@ class WorkerSetup:
             decisions.nudge,
             lifecycle.check_messages,
             lifecycle.end_sub_agent,
+            lifecycle.stop_calls,
             lifecycle.finish_run,
             self._notifications.address,
             self._notifications.send_webhook,
         ]
 
     @asynccontextmanager
-    async def open(self, services: Services) -> AsyncIterator[None]:
+    async def open(self, services: Services, config: WorkerConfig) -> AsyncIterator[None]:
+        """`config` is that of the Temporal worker which is about to run the activities."""
         self._host.services = services
+        self._host.queue = f"{services.task_queue}.worker-{secrets.token_hex(6)}"
         async with aclosing(self._endpoints), AsyncExitStack() as stack:
             for tracing in self.tracing:
                 await stack.enter_async_context(tracing.open())
@@ -65,8 +73,10 @@ class WorkerSetup:
                 await stack.enter_async_context(toolset)
             for agent in with_sub_agents(self._agents):
                 await tools_of(agent)  # Fails now if a toolset repeats a tool's name.
-            for worker in delivery_workers(self._host, self._notifications):
+            shared = config | {"activities": self.activities}
+            for worker in side_workers(self._host, self._notifications, shared):
                 await stack.enter_async_context(worker)
+            await stack.enter_async_context(self._handover.open(config))
             await stack.enter_async_context(present(self._host))
             yield
 

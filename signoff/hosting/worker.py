@@ -53,7 +53,12 @@ class Worker:
     async def __aenter__(self) -> Self:
         async with AsyncExitStack() as stack:
             services = await stack.enter_async_context(open_services(*self._where))
-            await stack.enter_async_context(self._setup.open(services))
+            config = temporalio.worker.WorkerConfig(
+                interceptors=self._setup.interceptors,
+                max_concurrent_activities=self._max_concurrent_steps,
+                graceful_shutdown_timeout=self._drain,
+            )
+            await stack.enter_async_context(self._setup.open(services, config))
             worker = temporalio.worker.Worker(
                 services.temporal,
                 task_queue=services.task_queue,
@@ -62,7 +67,7 @@ class Worker:
                 interceptors=self._setup.interceptors,
                 max_concurrent_activities=self._max_concurrent_steps,
                 graceful_shutdown_timeout=self._drain,
-                # The SDK would hold heartbeats back for seconds, and cancels come with them.
+                # The SDK would cut it finer, and a late heartbeat passes for a dead worker.
                 max_heartbeat_throttle_interval=HEARTBEAT_INTERVAL,
                 # How long a dead worker's runs wait for it before another takes them.
                 sticky_queue_schedule_to_start_timeout=timedelta(seconds=2),

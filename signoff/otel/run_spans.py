@@ -34,7 +34,7 @@ from signoff.events import (
 from signoff.otel import Choice
 from signoff.otel import attributes as genai
 from signoff.otel.call_spans import CallSpans
-from signoff.payloads import Call, Turn
+from signoff.payloads import Call, Replied, Turn
 from signoff.step.activity import current_run, log
 from signoff.step.host import Host
 from signoff.store import Db, calls, runs
@@ -84,7 +84,7 @@ class _Step(ActivityInboundInterceptor):
             if name == "signoff.begin_run" and refusal.non_retryable:
                 await run.write()
             raise
-        if name == "signoff.finish_run":
+        if name == "signoff.finish_run" or (isinstance(result, Replied) and result.ended):
             await run.write()
         return result
 

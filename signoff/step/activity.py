@@ -1,4 +1,4 @@
-"""What every activity shares: its name, its heartbeat, its log, and how it fails."""
+"""What every activity shares: its name, its clock, its heartbeat, its log, and how it fails."""
 
 import asyncio
 import functools
@@ -6,7 +6,7 @@ import logging
 import time
 from collections.abc import Awaitable, Callable, Coroutine, Iterator
 from contextlib import contextmanager
-from contextvars import ContextVar
+from contextvars import Context, ContextVar
 from dataclasses import astuple
 from datetime import datetime, timedelta
 from typing import Any, ParamSpec, TypeVar
@@ -16,9 +16,9 @@ from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 
 from signoff.define.callables import contained
 from signoff.errors import SignoffError, StoreUnavailable, TemporalUnavailable
-from signoff.payloads import REFUSED, Verdict
+from signoff.payloads import REFUSED, TRIED, Verdict
 from signoff.store.transaction import Superseded
-from signoff.temporal.constants import HEARTBEAT_INTERVAL
+from signoff.temporal.constants import WORKFLOW_TYPE
 from signoff.text import clean, cut, describe
 
 P = ParamSpec("P")
@@ -33,7 +33,9 @@ class _RunLog(logging.LoggerAdapter[logging.Logger]):
 
 log = _RunLog(logging.getLogger("signoff"))
 
-_heartbeat_details: ContextVar[list[int]] = ContextVar("heartbeat_details")
+_FIRST_HEARTBEAT_SECONDS = 4  # Most steps are over by then, and send none.
+
+_read: ContextVar[list[int]] = ContextVar("read")
 _began: ContextVar[float] = ContextVar("began")
 
 
@@ -43,6 +45,13 @@ class TryAgain(Exception):
     def __init__(self, reason: str, seconds: float | None = None) -> None:
         super().__init__(reason)
         self.seconds = seconds
+
+
+class Elsewhere(Exception):
+    """Has the run's workflow schedule this step again, on another worker's own `queue`."""
+
+    def __init__(self, queue: str) -> None:
+        self.queue = queue
 
 
 class Refusal(Exception):
@@ -56,18 +65,37 @@ def current_run() -> str:
     return activity.info().workflow_id or ""
 
 
+def attempt() -> int:
+    """Which attempt at its step this is, from 1."""
+    info = activity.info()
+    return info.attempt + int(info.activity_id.partition(TRIED)[2] or 0)
+
+
+def workflow_task() -> "activity.WorkflowTaskAttempt | None":
+    """The workflow task that a local activity is part of, if the SDK says."""
+    task = getattr(activity.info(), "_workflow_task", None)
+    return task if task and task.started_time else None
+
+
 def handed_out_at() -> float:
     """When Temporal handed out this attempt, by its own clock.
 
     A frozen worker's open polls still receive attempts, which it starts on when it wakes, long
     after they were given to another. This orders them, where an attempt's number would not.
     """
-    return activity.info().started_time.timestamp()
+    return _handed_out().timestamp()
+
+
+def seconds_held() -> float:
+    """For how long this worker has had this attempt or, if it is local, its workflow task."""
+    if task := workflow_task():
+        return time.monotonic() - _first_seen(current_run(), task.started_time)
+    return time.monotonic() - _began.get()
 
 
 def now() -> datetime:
     """The time by Temporal's clock, which its timers are on. This worker's own may be far off."""
-    return activity.info().started_time + timedelta(seconds=time.monotonic() - _began.get())
+    return _handed_out() + timedelta(seconds=seconds_held())
 
 
 def deadline(seconds: float | None) -> datetime | None:
@@ -76,28 +104,43 @@ def deadline(seconds: float | None) -> datetime | None:
 
 def report_read(characters: int) -> None:
     """Have the next heartbeat say how far this attempt has read from the model."""
-    _heartbeat_details.get()[:] = [characters]
+    _read.get()[:] = [characters]
+
+
+@contextmanager
+def heartbeats(of: Context) -> Iterator[None]:
+    """Send heartbeats for the step that runs in this context."""
+    loop = asyncio.get_running_loop()
+    timer: asyncio.TimerHandle
+
+    def beat() -> None:
+        # On a timer and not on progress, so that a slow model is not taken for a dead worker. The
+        # SDK holds most of them back, and sends the last even while the event loop is blocked.
+        nonlocal timer
+        activity.heartbeat(*of.get(_read, []))
+        timer = loop.call_later(1, beat)
+
+    timer = loop.call_later(_FIRST_HEARTBEAT_SECONDS, beat)
+    try:
+        yield
+    finally:
+        timer.cancel()
 
 
 def step(name: str) -> Callable[[Callable[P, Awaitable[T]]], Callable[P, Coroutine[Any, Any, T]]]:
     """Make a method an activity. Histories hold its `name`, which therefore never changes."""
-    return lambda method: activity.defn(name=name)(_with_heartbeat_and_errors(method))
+    return lambda method: activity.defn(name=name)(_with_errors(method))
 
 
-def _with_heartbeat_and_errors(
+def _with_errors(
     method: Callable[P, Awaitable[T]],
 ) -> Callable[P, Coroutine[Any, Any, T]]:
     @functools.wraps(method)
     async def run(*args: P.args, **kwargs: P.kwargs) -> T:
-        details: list[int] = []
-        _heartbeat_details.set(details)
         _began.set(time.monotonic())
-        heart = asyncio.create_task(_beat(details))
-        try:
-            with reporting_errors(method.__name__), contained():
-                return await method(*args, **kwargs)
-        finally:
-            heart.cancel()
+        _read.set([])
+        with reporting_errors(method.__name__), contained():
+            return await method(*args, **kwargs)
 
     return run
 
@@ -107,6 +150,10 @@ def reporting_errors(what: str) -> Iterator[None]:
     """Outages are retried. Any other error is final, with its code."""
     try:
         yield
+    except Elsewhere:
+        if activity.info().workflow_type == WORKFLOW_TYPE:
+            raise
+        raise _error("retry", "Another worker has what this step needs.", retry=True) from None
     except TryAgain as again:
         raise _error("retry", str(again), retry=True, seconds=again.seconds) from None
     except Refusal as refusal:
@@ -136,11 +183,15 @@ async def uninterrupted(work: Coroutine[Any, Any, T]) -> T:
     return task.result()
 
 
-async def _beat(details: list[int]) -> None:
-    # On a timer and not on progress, so that a slow model or tool is not taken for a dead worker.
-    while True:
-        await asyncio.sleep(HEARTBEAT_INTERVAL.total_seconds())
-        activity.heartbeat(*details)
+def _handed_out() -> datetime:
+    # A local activity's own time is by this worker's clock.
+    task = workflow_task()
+    return (task and task.started_time) or activity.info().started_time
+
+
+@functools.lru_cache(maxsize=1000)
+def _first_seen(run: str, workflow_task_started: datetime | None) -> float:
+    return time.monotonic()
 
 
 def _error(

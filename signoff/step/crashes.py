@@ -6,7 +6,7 @@ from contextvars import ContextVar
 
 from temporalio import activity
 
-from signoff.step.activity import current_run
+from signoff.step.activity import attempt, current_run
 from signoff.store import Store, crashes
 from signoff.store.database import through_outages
 
@@ -28,7 +28,7 @@ async def limited(what: str, retries: int = _HOOK_RETRIES) -> AsyncIterator[None
     """
     store, info, run = worker_store.get(), activity.info(), current_run()
     # Few steps are tried twice, so the first attempt is spared the two commits, and assumed.
-    if store is None or (info.attempt == 1 and retries):
+    if store is None or (attempt() == 1 and retries):
         yield
         return
     place = f"{info.workflow_run_id} {info.activity_id} {what}"

@@ -1,6 +1,5 @@
 """What one worker hosts, and how a step finds its agent there."""
 
-import secrets
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -41,7 +40,8 @@ class Host:
     """Set when the worker starts."""
     described: dict[str, HostedAgent] = field(default_factory=dict)
     """Its agents, as it has told the other workers of them."""
-    queue: str = field(default_factory=lambda: secrets.token_hex(6))
+    queue: str = ""
+    """The task queue that only this worker polls. Set when it starts."""
 
     @property
     def store(self) -> Store:

@@ -4,7 +4,7 @@ from datetime import timedelta
 
 WORKFLOW_TYPE = "AgentWorkflow"
 LONGEST_STEP = timedelta(hours=25)  # An hour more than a tool's longest timeout.
-HEARTBEAT_INTERVAL = timedelta(seconds=1)
+HEARTBEAT_INTERVAL = timedelta(seconds=5)  # Temporal Cloud bills each.
 WORKFLOW_TASK_TIMEOUT = timedelta(seconds=8)
 
 STORE_MEMO = "SignoffStore"

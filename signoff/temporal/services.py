@@ -31,6 +31,7 @@ from signoff.temporal.rpc import (
     suppress_not_found,
     talking_to_temporal,
 )
+from signoff.temporal.search_attributes import SearchAttributes
 
 # A run is stored just before its workflow is started. This long after, the starter has died.
 _START_GRACE_SECONDS = 60
@@ -74,6 +75,10 @@ class Services:
     @cached_property
     def clock(self) -> Clock:
         return Clock(self.temporal)
+
+    @cached_property
+    def search_attributes(self) -> SearchAttributes:
+        return SearchAttributes(self.temporal)
 
     async def admit(self, id: str, new: RunInput, continues: RunRow | None = None) -> RunRow:
         """Store a new run, or return the existing one that it stands for."""

@@ -1,0 +1,150 @@
+"""Keeping local activities short.
+
+While one runs, its workflow hears no signal and Temporal's UI shows nothing. So a step that turns
+out slow is handed over: it runs on, its local activity ends with a `Redirect` to this worker's own
+queue, and the ordinary activity that arrives there waits for it.
+"""
+
+import asyncio
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager, nullcontext
+from contextvars import Context, copy_context
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from temporalio import activity, worker
+
+from signoff.payloads import Redirect
+from signoff.step.activity import (
+    Elsewhere,
+    TryAgain,
+    attempt,
+    heartbeats,
+    reporting_errors,
+    seconds_held,
+    uninterrupted,
+    workflow_task,
+)
+from signoff.step.host import Host
+
+_QUICK_SECONDS = 0.25
+_LONGEST_TASK_SECONDS = 0.5  # For which local activities in a row may keep signals waiting.
+_KEPT_SECONDS = 20  # A result that no activity has come for. It is in the store too.
+_SDK_SLOTS = 100
+_COUNTED = ("signoff.call_model", "signoff.run_tool")
+
+Work = Callable[[], Awaitable[Any]]
+
+
+@dataclass(frozen=True)
+class _Job:
+    task: asyncio.Task[Any]
+    context: Context
+
+
+class Handover(worker.Interceptor):
+    def __init__(self, host: Host) -> None:
+        self._host = host
+        self._jobs: dict[str, _Job] = {}
+        self._minders: set[asyncio.Task[None]] = set()
+
+    @asynccontextmanager
+    async def open(self, config: worker.WorkerConfig) -> AsyncIterator[None]:
+        # Temporal's own limit leaves out local activities, and those on this worker's queue.
+        self._places = asyncio.Semaphore(config.get("max_concurrent_activities") or _SDK_SLOTS)
+        self._drain = config["graceful_shutdown_timeout"]
+        try:
+            yield
+        finally:
+            await asyncio.gather(*self._minders)
+
+    def intercept_activity(
+        self, next: worker.ActivityInboundInterceptor
+    ) -> worker.ActivityInboundInterceptor:
+        return _Inbound(next, self)
+
+    async def run(self, work: Work, key: str) -> Any:
+        info, job = activity.info(), self._jobs.get(key)
+        try:
+            if job and info.task_queue == self._host.queue:
+                return await _see_through(self._jobs.pop(key))
+            if job and not job.task.done():  # Its workflow task was lost, but not its worker.
+                return Redirect(self._host.queue, running=True)
+            if info.is_local:
+                return await self._try_here(work, key)
+            return await _see_through(self._begin(work))
+        except Elsewhere as elsewhere:
+            return Redirect(elsewhere.queue, tried=attempt() - 1)
+
+    async def _try_here(self, work: Work, key: str) -> Any:
+        if (task := workflow_task()) is None or task.attempt > 1:
+            # A step may have killed its worker, and only an ordinary activity counts that.
+            return Redirect("", lost=True)
+        busy = self._places.locked() or activity.is_worker_shutdown()
+        if busy or seconds_held() > _LONGEST_TASK_SECONDS:
+            return Redirect("")
+        await _wait_for(job := self._begin(work), _QUICK_SECONDS)
+        if job.task.done():
+            return job.task.result()
+        self._jobs[key] = job
+        self._minders.add(minder := asyncio.create_task(self._mind(key, job)))
+        minder.add_done_callback(self._minders.discard)
+        return Redirect(self._host.queue, running=True)
+
+    def _begin(self, work: Work) -> _Job:
+        async def in_its_place() -> Any:
+            counted = activity.info().activity_type in _COUNTED
+            async with self._places if counted else nullcontext():
+                return await work()
+
+        context = copy_context()
+        return _Job(asyncio.create_task(in_its_place(), context=context), context)
+
+    async def _mind(self, key: str, job: _Job) -> None:
+        """Drain the job when the worker that began it shuts down, and at last forget it."""
+
+        async def drain() -> None:
+            await activity.wait_for_worker_shutdown()
+            await asyncio.sleep(self._drain.total_seconds())
+            job.task.cancel()
+
+        draining = asyncio.create_task(drain())
+        await asyncio.wait([job.task])
+        draining.cancel()
+        _ = job.task.cancelled() or job.task.exception()  # Or asyncio would log it as unheard.
+        asyncio.get_running_loop().call_later(_KEPT_SECONDS, self._forget, key, job)
+
+    def _forget(self, key: str, job: _Job) -> None:
+        if self._jobs.get(key) is job:
+            del self._jobs[key]
+
+
+async def _see_through(job: _Job) -> Any:
+    with heartbeats(job.context):
+        await _wait_for(job)
+    if job.task.cancelled() and not activity.is_cancelled():
+        with reporting_errors("the step"):
+            raise TryAgain("Its worker is shutting down.")
+    return job.task.result()
+
+
+async def _wait_for(job: _Job, seconds: float | None = None) -> None:
+    try:
+        await asyncio.wait([job.task], timeout=seconds)
+    except asyncio.CancelledError:
+        job.task.cancel()
+        await uninterrupted(asyncio.wait([job.task]))  # A write goes on to its end.
+
+
+class _Inbound(worker.ActivityInboundInterceptor):
+    def __init__(self, next: worker.ActivityInboundInterceptor, handover: Handover) -> None:
+        super().__init__(next)
+        self._handover = handover
+
+    async def execute_activity(self, input: worker.ExecuteActivityInput) -> Any:
+        info, work = activity.info(), partial(super().execute_activity, input)
+        if not info.activity_type.startswith("signoff."):
+            return await work()
+        key = f"{info.workflow_run_id} {info.activity_type} {list(input.args)}"
+        return await self._handover.run(work, key)

@@ -1,0 +1,64 @@
+"""A run's two ends, which its first and last turns see to where they can, to save two steps."""
+
+from signoff.define import inputs
+from signoff.define.context import RunContext
+from signoff.errors import SignoffError, StoreUnavailable, TemporalUnavailable
+from signoff.events import RunFinished
+from signoff.payloads import OUTPUT_IN_HISTORY, LoopEnd, RunEnd, Turn
+from signoff.step import hooks
+from signoff.step.activity import log
+from signoff.step.host import Host, Scope
+from signoff.store import RunTx, runs, transcripts
+from signoff.store.tables import RunRow
+from signoff.text import cut, to_json, unfilled
+
+
+async def check_input(host: Host, run: RunRow) -> None:
+    """Fail the run here if it has no agent, or if a hook refuses it."""
+    try:
+        if run.agent not in host.agents:
+            raise SignoffError("unknown_agent", host.not_hosted(run.agent))
+        scope = host.scope(run, [run.agent])
+        template = scope.root.instruction
+        for name in unfilled(template, run.given_values) if isinstance(template, str) else ():
+            log.warning("no value was given for {%s}, so the instruction keeps it", name)
+        if hooks.overriding(scope.middleware, "before_run"):
+            started = await host.store.read(runs.first_event, run.id)
+            ctx, messages = RunContext(**scope.context), inputs.as_messages(started.input)
+            await hooks.before_run(scope.middleware, ctx, messages)
+    except (StoreUnavailable, TemporalUnavailable):
+        raise
+    except SignoffError as error:
+        log.warning("refused: %s", error)
+        await host.store.write(run.id, _refuse, error)
+        raise
+
+
+def finish_with(tx: RunTx, turn: Turn, scope: Scope) -> RunFinished | None:
+    """End the run along with its final reply, unless its end has more to it."""
+    if turn.parent or tx.run.last_queued or tx.run.cancelling:
+        return None
+    if hooks.overriding(scope.middleware, "after_run"):
+        return None
+    return runs.finish(tx, LoopEnd("completed", turn=turn.number))
+
+
+def run_end(finished: RunFinished, answer: str) -> RunEnd:
+    """What the workflow hears of the run's end. `answer` is the model's words for its output."""
+    if error := finished.error:
+        log.info("%s: %s", finished.status, error.code)
+        status = "failed" if finished.status == "completed" else finished.status  # If erased.
+        return RunEnd(status, code=error.code, message=error.message)
+    log.info("completed")
+    output = finished.output
+    text = output if isinstance(output, str) else to_json(output)
+    if len(text) > OUTPUT_IN_HISTORY:
+        return RunEnd("completed", cut(text, OUTPUT_IN_HISTORY))
+    fits = not isinstance(output, str) and len(text) + len(answer) <= OUTPUT_IN_HISTORY
+    return RunEnd("completed", output, answer=answer if fits else "")
+
+
+def _refuse(tx: RunTx, error: SignoffError) -> None:
+    # An input that no hook has cleared must not reach the model through the session's next run.
+    transcripts.withdraw_input(tx)
+    runs.finish(tx, LoopEnd("failed", code=error.code, message=error.message))

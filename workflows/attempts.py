@@ -1,0 +1,112 @@
+"""Where each attempt at a step runs, until one has a result.
+
+A step may begin as a local activity, which costs no call to Temporal. A worker can answer any
+attempt with a `Redirect` to one worker's own queue. Whatever fails in either place goes to the
+run's queue, where Temporal retries it.
+"""
+
+from contextlib import suppress
+from datetime import timedelta
+from typing import Any
+
+from temporalio import exceptions, workflow
+from temporalio.common import RetryPolicy
+from temporalio.exceptions import ActivityError, ApplicationError, FailureError
+from temporalio.workflow import ActivityCancellationType as OnCancel
+from temporalio.workflow import ActivityHandle
+
+from signoff.payloads import CANCELLED, TRIED, Redirect
+from signoff.temporal.constants import LONGEST_STEP
+
+_FIRST_PAUSE, _LONGEST_PAUSE = timedelta(seconds=0.5), timedelta(seconds=10)
+# Models' and tools' own bounds are counted in the store, so that crashes and outages don't use
+# them up. This one outlasts ten days without a store.
+_RETRY = RetryPolicy(_FIRST_PAUSE, maximum_interval=_LONGEST_PAUSE, maximum_attempts=100_000)
+_ONCE = RetryPolicy(maximum_attempts=1)
+_SILENCE = timedelta(seconds=8)  # After which a worker is taken for dead.
+
+
+class StepFailed(Exception):
+    """A step has failed for good, or was cancelled."""
+
+    def __init__(self, code: str, message: str, details: Any = ()) -> None:
+        self.code, self.message, self.details = code, message, details
+
+
+class Step:
+    def __init__(
+        self, name: str, argument: Any, result: Any, label: str, on_cancel: OnCancel
+    ) -> None:
+        self.name, self.argument, self.label = name, argument, label
+        self.was_slow = False
+        self.was_lost = False
+        self._options: dict[str, Any] = {
+            "result_type": Redirect | result,
+            "summary": label,
+            "start_to_close_timeout": LONGEST_STEP,
+            "cancellation_type": on_cancel,
+        }
+        self._attempt: ActivityHandle[Any] | None = None
+        self._cancelled = False
+
+    def cancel(self) -> None:
+        self._cancelled = True
+        if self._attempt:
+            self._attempt.cancel()
+
+    async def result(self, local: bool) -> Any:
+        to = Redirect("")
+        while not self._cancelled:
+            self._attempt = self._start_here() if local else self._start(to)
+            try:
+                outcome = await self._attempt
+            except FailureError as error:
+                # A local activity's failure comes bare.
+                cause = error.cause if isinstance(error, ActivityError) else error
+                if self._cancelled or not (local or to.queue) or _is_final(cause):
+                    raise _failed(self.name, cause) from error
+                await self._pause(cause, to.tried)
+                outcome = Redirect("", tried=to.tried + 1)
+            if not isinstance(outcome, Redirect):
+                return outcome
+            self.was_slow |= outcome.running
+            self.was_lost |= outcome.lost
+            to, local = outcome, False
+        raise StepFailed(CANCELLED.code, CANCELLED.message)
+
+    def _start_here(self) -> ActivityHandle[Any]:
+        return workflow.start_local_activity(
+            f"signoff.{self.name}", self.argument, retry_policy=_ONCE, **self._options
+        )
+
+    def _start(self, to: Redirect) -> ActivityHandle[Any]:
+        return workflow.start_activity(
+            f"signoff.{self.name}",
+            self.argument,
+            activity_id=f"{workflow.uuid4().hex[:8]}{TRIED}{to.tried}" if to.tried else None,
+            task_queue=to.queue or None,
+            schedule_to_start_timeout=_SILENCE if to.queue else None,
+            heartbeat_timeout=_SILENCE,
+            retry_policy=_ONCE if to.queue else _RETRY,
+            **self._options,
+        )
+
+    async def _pause(self, cause: BaseException | None, tried: int) -> None:
+        if isinstance(cause, ApplicationError):  # After a timeout, enough time has passed.
+            pause = cause.next_retry_delay or min(_FIRST_PAUSE * 2 ** min(tried, 5), _LONGEST_PAUSE)
+            with suppress(TimeoutError):
+                await workflow.wait_condition(
+                    lambda: self._cancelled, timeout=pause, timeout_summary=f"Retry {self.label}"
+                )
+
+
+def _is_final(cause: BaseException | None) -> bool:
+    return isinstance(cause, ApplicationError) and cause.non_retryable
+
+
+def _failed(name: str, cause: BaseException | None) -> StepFailed:
+    if isinstance(cause, ApplicationError):
+        return StepFailed(cause.type or "internal_error", cause.message, cause.details)
+    if isinstance(cause, exceptions.CancelledError):
+        return StepFailed(CANCELLED.code, CANCELLED.message)
+    return StepFailed("internal_error", f"signoff.{name}: {cause}")
