@@ -6,6 +6,7 @@ import re
 import secrets
 import shlex
 from contextlib import suppress
+from itertools import pairwise
 
 import pytest
 from temporalio.api.common.v1 import WorkflowExecution
@@ -208,7 +209,7 @@ async def test_a_run_cancelled_before_any_worker_calls_no_model(kit, bank):
     assert (await failure_of(run), model.requests) == ("cancelled", [])
 
 
-@pytest.mark.parametrize(("to", "reapply"), [(0, True), (0, False), (3, True), (4, False)])
+@pytest.mark.parametrize(("to", "reapply"), [(0, True), (0, False), (2, True), (-1, False)])
 async def test_a_reset_repeats_no_action_and_no_model_call(kit, bank, temporal, to, reapply):
     model = kit.script(refund(680), refund(681), "ok")
     run = await kit.start(bank.agent(), "hi")
@@ -317,9 +318,11 @@ async def test_the_ui_has_enough_to_decide_and_its_labels_say_what_happened(kit,
     assert await handle.result() == "ok"
 
     events = (await handle.fetch_history()).events
-    kinds = ("activity_task_scheduled", "timer_started")
+    kinds = ("activity_task_scheduled", "marker_recorded", "timer_started")
     begun = [event for event in events if event.WhichOneof("attributes").startswith(kinds)]
     labels = [json.loads(event.user_metadata.summary.data) for event in begun]
+    # A step that was handed over has its label twice.
+    labels = [b for a, b in pairwise(["", *labels]) if a != b or b.startswith("Judge")]
     assert [label for label in labels if label.startswith(("refund", "Judge"))] == [
         *("refund", "refund waits for approval", "Judge approve", "Judge approve"),
         "refund, after its wait",
