@@ -58,7 +58,7 @@ class ModelCalls:
         replied, finished = await write(run, record)
         if isinstance(replied, SignoffError):
             raise replied
-        return replace(replied, ended=finished and ends.run_end(finished, reply.text))
+        return replace(replied, ended=ends.run_end(finished, reply.text) if finished else None)
 
 
 def _answer(open: OpenAttempt, text: str) -> Any:

@@ -318,9 +318,7 @@ async def test_the_ui_has_enough_to_decide_and_its_labels_say_what_happened(kit,
     assert await handle.result() == "ok"
 
     events = (await handle.fetch_history()).events
-    kinds = ("activity_task_scheduled", "marker_recorded", "timer_started")
-    begun = [event for event in events if event.WhichOneof("attributes").startswith(kinds)]
-    labels = [json.loads(event.user_metadata.summary.data) for event in begun]
+    labels = [json.loads(data) for event in events if (data := event.user_metadata.summary.data)]
     # A step that was handed over has its label twice.
     labels = [b for a, b in pairwise(["", *labels]) if a != b or b.startswith("Judge")]
     assert [label for label in labels if label.startswith(("refund", "Judge"))] == [
