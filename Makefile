@@ -43,6 +43,7 @@ test-mcp: install
 
 bench: install
 	@$(BIN)/python -m benchmarks
+	@$(BIN)/python -m benchmarks.publish
 
 lint: install node_modules
 	$(BIN)/ruff check .

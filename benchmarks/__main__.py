@@ -2,35 +2,22 @@
 
 import argparse
 import asyncio
-import json
 import shutil
 import signal
 import sys
 import tempfile
 import time
 import traceback
-from collections.abc import Awaitable, Callable
 from dataclasses import asdict, replace
 from pathlib import Path
 
-from benchmarks import alone, compared, lists
-from benchmarks.report import Report, setting
+from benchmarks.measures import MEASURES
+from benchmarks.report import RESULTS, Report, setting
 from benchmarks.sizes import QUICK, Sizes
-from benchmarks.stage import NAMES, ROOT, Stage
+from benchmarks.stage import NAMES, Stage
 
-MEASURES: dict[str, Callable[[Stage, Sizes, Report], Awaitable[None]]] = {
-    "latency": compared.latency,
-    "profile": alone.profile,
-    "throughput": compared.throughput,
-    "history": compared.history,
-    "steps": alone.steps,
-    "live": alone.live,
-    "takeover": alone.takeover,
-    "parked": alone.parked,
-    "lists": lists.lists,
-    "long": alone.long,
-}
-_MOST_SECONDS = 1800
+_MOST_SECONDS = 900
+_WHOLE = Sizes(against=tuple(NAMES))
 _RAM_DISK = Path("/dev/shm")
 
 
@@ -40,10 +27,11 @@ def scratch(name: str) -> Path:
     return Path(tempfile.mkdtemp(prefix=f"bench-{name}-", dir=_RAM_DISK if in_ram else None))
 
 
-async def take(name: str, sizes: Sizes, report: Report) -> bool:
+async def take(name: str, sizes: Sizes) -> Report:
     """Take one measure. One that fails keeps its logs and costs the others nothing."""
     print(f"{name} ... ", end="", file=sys.stderr, flush=True)
     folder, started = scratch(name), time.monotonic()
+    report = Report(setting(sizes))
     try:
         async with asyncio.timeout(_MOST_SECONDS), Stage(folder).open() as stage:
             await MEASURES[name](stage, sizes, report)
@@ -52,10 +40,12 @@ async def take(name: str, sizes: Sizes, report: Report) -> bool:
     except Exception:
         traceback.print_exc()
         report.verdict(name, "", f"failed to run; logs are in {folder}", None)
-        return False
+        return report
     shutil.rmtree(folder)
     print(f"{time.monotonic() - started:.0f} s", file=sys.stderr)
-    return True
+    if sizes == _WHOLE:
+        report.save(name)
+    return report
 
 
 def _size(given: str) -> tuple[str, int]:
@@ -76,7 +66,6 @@ def main() -> int:
     parser.add_argument(
         "--set", nargs="+", type=_size, default=[], metavar="SIZE=N", help="as named in sizes.py"
     )
-    parser.add_argument("--json", type=Path, default=ROOT / "build/bench.json", help="every sample")
     given = parser.parse_args()
     for name in set(given.measures) - set(MEASURES):
         parser.error(f"{name!r} is not a measure. Choose from: {', '.join(MEASURES)}.")
@@ -87,14 +76,14 @@ def main() -> int:
     sizes = replace(
         QUICK if given.quick else Sizes(), against=tuple(given.against), **dict(given.set)
     )
-    report = Report(setting(sizes.against))
-    if given.quick:
-        report.setting["Sizes"] = "`--quick`, so the verdicts say nothing about the targets"
-    taken = [asyncio.run(take(name, sizes, report)) for name in given.measures or MEASURES]
+    names = given.measures or MEASURES
+    for name in names if sizes == _WHOLE else ():
+        (RESULTS / f"{name}.json").unlink(missing_ok=True)
+    report = Report.joined(asyncio.run(take(name, sizes)) for name in names)
+    if replace(sizes, against=()) != Sizes():
+        report.setting["Sizes"] = "not the usual ones, so the verdicts may not hold"
     print(report.markdown())
-    given.json.parent.mkdir(parents=True, exist_ok=True)
-    given.json.write_text(json.dumps(asdict(report) | {"sizes": asdict(sizes)}, indent=1))
-    return 0 if all(taken) else 1
+    return 1 if any(verdict.met is None for verdict in report.verdicts) else 0
 
 
 if __name__ == "__main__":

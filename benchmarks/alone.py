@@ -4,9 +4,9 @@ import asyncio
 import json
 import subprocess
 import time
-from collections import defaultdict
 from contextlib import aclosing
 from itertools import pairwise
+from typing import Any
 
 import httpx2
 
@@ -14,6 +14,7 @@ from benchmarks import job as jobs
 from benchmarks.report import Report, number, p95
 from benchmarks.sizes import Sizes
 from benchmarks.stage import SIGNOFF, Contender, Signoff, Stage
+from signoff import Run
 from signoff.events import RequestOpened
 
 _EARLY_STEP = 10
@@ -21,6 +22,9 @@ _NEIGHBOURS = 5
 _TOKENS = 100
 _PAGE = 100
 _IDLE_PERCENT = 2
+_PARKED_AT_A_TIME = 40
+# While the step is local, once it has been handed over, and just after its first heartbeat.
+_KILL_AFTER_SECONDS = (0, 0.5, 4.3)
 
 
 async def steps(stage: Stage, sizes: Sizes, report: Report) -> None:
@@ -47,26 +51,11 @@ async def steps(stage: Stage, sizes: Sizes, report: Report) -> None:
     )
 
 
-async def long(stage: Stage, sizes: Sizes, report: Report) -> None:
-    ours, count = await stage.signoff(), sizes.long_steps
-    await ours.run(jobs.new(20))
-    before = ours.cpu_seconds()
-    times = [ms for ms, _ in await _step_times(stage, ours, count)]
-    measure = f"A run of {count:,} steps"
-    report.figure(measure, "all steps together", "s", [sum(times) / 1000])
-    report.figure(measure, "worker CPU", "s", [ours.cpu_seconds() - before])
-    report.figure(measure, "time a step", "ms", times)
-    fifth = count // 5
-    for start in range(0, count, fifth):
-        of = f"time a step, steps {start + 1} to {start + fifth}"
-        report.figure(measure, of, "ms", times[start : start + fifth])
-
-
 async def live(stage: Stage, sizes: Sizes, report: Report) -> None:
     ours = await stage.signoff()
 
     async def approval() -> float:
-        opened = await _park(ours)
+        opened = await _first(await _start_gated(ours))
         await asyncio.sleep(0.2)  # The workflow comes to rest, as it would before a person acts.
         return await _approve(ours, opened)
 
@@ -87,15 +76,16 @@ async def live(stage: Stage, sizes: Sizes, report: Report) -> None:
 
 async def parked(stage: Stage, sizes: Sizes, report: Report) -> None:
     ours, measure = await stage.signoff(), f"{sizes.parked:,} parked runs"
-    room = asyncio.Semaphore(50)
-
-    async def park() -> RequestOpened:
-        async with room:
-            return await _park(ours)
-
     report.figure(measure, "worker memory before", "MB", [ours.worker.memory_info().rss / 1e6])
     started = time.monotonic()
-    requests = await asyncio.gather(*(park() for _ in range(sizes.parked)))
+    earlier: list[Run] = []
+    for done in range(0, sizes.parked, _PARKED_AT_A_TIME):
+        count = min(_PARKED_AT_A_TIME, sizes.parked - done)
+        batch = await asyncio.gather(*(_start_gated(ours) for _ in range(count)))
+        for run in earlier[-1:]:  # So that the worker is never far behind.
+            await _first(run)
+        earlier = batch
+    await asyncio.gather(*map(_first, earlier))
     report.figure(measure, "time to park them", "s", [time.monotonic() - started])
 
     await asyncio.sleep(sizes.idle_seconds)  # The last workflows come to rest.
@@ -105,20 +95,22 @@ async def parked(stage: Stage, sizes: Sizes, report: Report) -> None:
     report.figure(measure, "worker CPU", "% of a core", [busy])
     memory = report.figure(measure, "worker memory", "MB", [ours.worker.memory_info().rss / 1e6])
 
+    if len(requests := await ours.client.pending()) != sizes.parked:
+        raise RuntimeError(f"{len(requests)} of {sizes.parked} runs are parked.")
     pages = [await _first_page(ours) for _ in range(6)][1:]
-    lines = [await asyncio.to_thread(_first_line, ours) for _ in range(6)][1:]
-    page = report.figure(measure, "first page of `client.pending`", "ms", pages)
+    lines = [await asyncio.to_thread(_first_line, ours) for _ in range(10)][1:]
+    report.figure(measure, "first page of `client.pending`", "ms", pages)
     line = report.figure(measure, "first line of `signoff pending`", "ms", lines)
     woken = [await _approve(ours, opened) for opened in requests[:5]]
     report.figure(measure, "from an approval to the tool's start, oldest runs", "ms", woken)
     report.verdict(
         measure,
-        f"worker under 300 MB and idle (under {_IDLE_PERCENT}% of a core); "
-        "the first page of `pending` under 1 s",
-        f"{number(memory)} MB; {busy:.1f}%; {number(page)} ms from the client, "
-        f"{number(line)} ms from the command line",
-        memory < 300 and busy < _IDLE_PERCENT and max(page, line) < 1000,
+        f"worker under 300 MB, and under {_IDLE_PERCENT}% of a core",
+        f"{number(memory)} MB and {busy:.1f}%",
+        memory < 300 and busy < _IDLE_PERCENT,
     )
+    first_line = "First line of `signoff pending` from a new process"
+    report.verdict(first_line, "within 0.5 s", f"{number(line)} ms", line <= 500)
 
 
 async def _step_times(stage: Stage, contender: Contender, count: int) -> list[tuple[float, int]]:
@@ -130,13 +122,16 @@ async def _step_times(stage: Stage, contender: Contender, count: int) -> list[tu
     return [(1000 * (end - start), size) for (start, size), (end, _) in pairwise(arrivals)]
 
 
-async def _park(ours: Signoff) -> RequestOpened:
-    run = await ours.client.start("gated", jobs.prompt(jobs.new(1)))
+async def _start_gated(ours: Signoff) -> Run:
+    return await ours.client.start("gated", jobs.prompt(jobs.new(1)))
+
+
+async def _first(run: Run, type: str = "request_opened") -> Any:
     async with aclosing(run.events()) as events:
         async for event in events:
-            if event.type == "request_opened":
+            if event.type == type:
                 return event
-    raise RuntimeError(f"{run.id} ended without asking for approval.")
+    raise RuntimeError(f"{run.id} ended without a {type} event.")
 
 
 async def _approve(ours: Signoff, opened: RequestOpened) -> float:
@@ -182,39 +177,18 @@ def _first_line(ours: Signoff) -> float:
 
 
 async def takeover(stage: Stage, sizes: Sizes, report: Report) -> None:
-    ours, seconds = await stage.signoff(), []
+    ours, seconds = await stage.signoff(), {}
     name, worker = "signoff", ours.worker
-    for kill in range(sizes.kills):
-        run = await ours.client.start(
-            "stuck", jobs.prompt(jobs.new(1)), values={"first": worker.pid}
-        )
-        async for event in run.events():
-            if event.type == "tool_started":
-                await asyncio.sleep(1.1)  # Just after a heartbeat, which is the worst moment.
-                stage.kill(name)
-                killed = time.monotonic()
-                worker = stage.worker(name := f"after-{kill}", ours.env)
+    for wait in _KILL_AFTER_SECONDS:
+        prompt = jobs.prompt(jobs.new(1))
+        run = await ours.client.start("stuck", prompt, values={"first": worker.pid})
+        await _first(run, "tool_started")
+        await asyncio.sleep(wait)
+        stage.kill(name)
+        killed = time.monotonic()
+        worker = stage.worker(name := f"after-{wait}", ours.env)
         await run.result()
-        seconds.append(time.monotonic() - killed)
+        seconds[f"killed {wait} s into the tool"] = [time.monotonic() - killed]
     measure = "From SIGKILL in mid-tool to the run's end on a new worker"
-    report.figure(measure, "signoff", "s", seconds)
-    report.verdict(measure, "within 15 s", f"{number(max(seconds))} s at most", max(seconds) < 15)
-
-
-async def profile(stage: Stage, sizes: Sizes, report: Report) -> None:
-    """Where a 10-step run's time goes. Its steps are sequential, so the parts add up."""
-    ours = await stage.signoff(["benchmarks.contenders.profiled:plain"])
-    await ours.run(jobs.new(10))
-    parts = defaultdict(list)
-    with ours.store.with_name("profile").open() as log:
-        for _ in range(sizes.latency_rounds):
-            log.read()
-            rest, timed = await ours.run(jobs.new(10)), defaultdict(list)
-            for seconds, _, part in (line.strip().partition(" ") for line in log.readlines()):
-                timed[part].append(float(seconds))
-            for part, each in timed.items():
-                parts[f"{len(each)} {part}"].append(1000 * sum(each))
-                rest -= sum(each)
-            parts["Temporal, its SDK and the rest"].append(1000 * rest)
-    for part, samples in parts.items():
-        report.figure("Where a run of 10 tool steps goes", part, "ms", samples)
+    longest = max(report.each(measure, "s", seconds).values())
+    report.verdict(measure, "within 15 s", f"{number(longest)} s at most", longest < 15)

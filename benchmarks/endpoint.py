@@ -1,4 +1,11 @@
-"""The instant model. It reads only a request's last `@@` mark, so a long request costs it little.
+"""The scripted model. It reads only a request's last `@@` mark, so a long one costs it little.
+
+It answers at once, but for these kinds of job:
+
+- `paced`: each reply takes 3 s, and begins with some text.
+- `tokens`: the one reply's tokens are the times at which they were sent.
+- `stalling`: the reply after the first tool call takes 30 s.
+- `pair`: `pay` is called beside `lookup`.
 
 `GET /JOB` gives the time and size of each of a job's requests. Times are `time.monotonic()`, which
 all processes on a machine share.
@@ -13,6 +20,8 @@ from collections import defaultdict
 from collections.abc import AsyncIterator
 from contextlib import closing, suppress
 from typing import Any
+
+import uvloop
 
 from benchmarks import job as jobs
 
@@ -32,6 +41,8 @@ async def _serve(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> 
                 continue
             size = int(head.lower().partition(b"content-length:")[2].split()[0])
             async for part in _respond(await reader.readexactly(size)):
+                if writer.is_closing():
+                    return
                 writer.write(part)
 
 
@@ -49,18 +60,48 @@ async def _respond(body: bytes) -> AsyncIterator[bytes]:
         yield _end("stop")
         return
     message, finish = _reply(job, int(step), int(count))
-    if b'"stream":true' in body or b'"stream": true' in body:
+    streams = b'"stream":true' in body or b'"stream": true' in body
+    if job.startswith("stalling") and int(step):
+        await asyncio.sleep(jobs.SLOW_SECONDS)
+    if job.startswith("paced") and streams:
+        yield _STREAM_HEAD
+        async for token in _at_a_real_pace():
+            yield token
+        yield _chunk(message) + _end(finish)
+    elif streams:
         yield _STREAM_HEAD + _chunk(message) + _end(finish)
     else:
+        if job.startswith("paced"):
+            await asyncio.sleep(jobs.REPLY_SECONDS)
+            message["content"] = "".join(jobs.TOKENS) + (message["content"] or "")
         yield _whole(_completion("chat.completion", finish, message=message))
+
+
+async def _at_a_real_pace() -> AsyncIterator[bytes]:
+    """A token that is overdue goes at once, so a busy machine doesn't make the reply longer."""
+    due = time.monotonic() + jobs.FIRST_TOKEN_SECONDS
+    gap = (jobs.REPLY_SECONDS - jobs.FIRST_TOKEN_SECONDS) / len(jobs.TOKENS)
+    chunks = {token: _chunk({"role": "assistant", "content": token}) for token in set(jobs.TOKENS)}
+    for token in jobs.TOKENS:
+        due += gap
+        await asyncio.sleep(due - time.monotonic())
+        yield chunks[token]
 
 
 def _reply(job: str, step: int, count: int) -> tuple[dict[str, Any], str]:
     if step == jobs.steps(job):
         return {"role": "assistant", "content": jobs.answer(job, count)}, "stop"
-    function = {"name": "lookup", "arguments": json.dumps({"job": job, "step": step + 1})}
-    call = {"index": 0, "id": f"call_{step}", "type": "function", "function": function}
-    return {"role": "assistant", "content": None, "tool_calls": [call]}, "tool_calls"
+    arguments = json.dumps({"job": job, "step": step + 1})
+    calls = [
+        {
+            "index": index,
+            "id": f"{name}_{step}",
+            "type": "function",
+            "function": {"name": name, "arguments": arguments},
+        }
+        for index, name in enumerate(["lookup", "pay"] if job.startswith("pair") else ["lookup"])
+    ]
+    return {"role": "assistant", "content": None, "tool_calls": calls}, "tool_calls"
 
 
 def _completion(kind: str, finish: str | None, **content: Any) -> dict[str, Any]:
@@ -99,4 +140,4 @@ async def main(port: int) -> None:
 
 
 if __name__ == "__main__":
-    asyncio.run(main(int(sys.argv[1])))
+    uvloop.run(main(int(sys.argv[1])))

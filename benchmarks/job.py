@@ -2,6 +2,8 @@
 
 A job is a prompt that asks for some steps. Each step is one call of `lookup`. The tool counts its
 own calls and the endpoint's answer repeats that count, so a lost or repeated call shows.
+
+A job's kind says how the endpoint answers it.
 """
 
 import secrets
@@ -12,6 +14,12 @@ TASK_QUEUE = "bench"
 MODEL = "scripted"
 MOST_TURNS = 5000
 RESULT_BYTES = 2000
+SLOW_SECONDS = 30
+
+# How a `paced` job's model writes: 50 tokens a second, after half a second for the first.
+FIRST_TOKEN_SECONDS = 0.5
+REPLY_SECONDS = 3
+TOKENS = ["word "] * 125
 
 calls: Counter[str] = Counter()
 
@@ -30,6 +38,10 @@ def prompt(job: str) -> str:
 
 def answer(job: str, count: int) -> str:
     return f"{job} made {count} calls."
+
+
+def is_done(job: str, said: str) -> bool:
+    return said == ("".join(TOKENS) if job.startswith("paced") else "") + answer(job, steps(job))
 
 
 async def lookup(job: str, step: int) -> str:

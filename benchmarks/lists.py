@@ -1,12 +1,11 @@
 """A page of each list, from a store with a year's runs in it."""
 
 import statistics
-import time
+import timeit
 from collections.abc import Callable, Sized
 from functools import partial
 from typing import Any
 
-import psutil
 import sqlalchemy as sql
 
 from benchmarks.filling import DAYS, TENANT, day, fill
@@ -40,32 +39,21 @@ async def lists(stage: Stage, sizes: Sizes, report: Report) -> None:
 
 def _measure(db: Db, database: str, count: int, report: Report) -> None:
     measure = f"A page of a list on {database}, with {count:,} runs and {count // 10:,} waiting"
-    walls, cpus, cpu_seconds = {}, {}, _cpu_clock(db)
+    lists: dict[str, dict[str, float]] = {}
     for name, page in pages(count).items():
         if not page(db):
             raise RuntimeError(f"The page of {name} is empty.")
-        samples, began = [], cpu_seconds()
-        for _ in range(_ROUNDS):
-            started = time.perf_counter()
-            page(db)
-            samples.append((time.perf_counter() - started) * 1000)
-        cpu = (cpu_seconds() - began) * 1000 / _ROUNDS
-        walls[name] = report.figure(measure, name, "ms", samples)
-        cpus[name] = report.figure(measure, f"{name}, CPU", "ms", [cpu])
-    slowest = max(walls, key=walls.__getitem__)
-    result = (
-        f"{number(walls[slowest])} ms at most ({slowest}), and {number(max(cpus.values()))} ms of "
-        f"CPU; the median of {len(walls)} lists is {number(statistics.median(walls.values()))} ms"
-    )
-    report.verdict(measure, f"under {_TARGET_MS} ms", result, walls[slowest] < _TARGET_MS)
-
-
-def _cpu_clock(db: Db) -> Callable[[], float]:
-    """This thread's time, and that of the server's process for this connection."""
-    if db.connection.dialect.name == "sqlite":
-        return time.thread_time
-    server = psutil.Process(db.execute(sql.select(sql.func.pg_backend_pid())).scalar())
-    return lambda: time.thread_time() + sum(server.cpu_times()[:2])
+        kind, _, case = name.partition(": ")
+        seconds = timeit.repeat(partial(page, db), number=1, repeat=_ROUNDS)
+        lists.setdefault(kind, {})[case] = 1000 * statistics.median(seconds)
+    slowest = {}
+    for kind, cases in lists.items():
+        case = max(cases, key=cases.__getitem__)
+        note = f"the slowest of {len(cases)} cases: {case}"
+        slowest[kind] = report.figure(measure, kind, "ms", [cases[case]], note=note)
+    worst = max(slowest, key=slowest.__getitem__)
+    result = f"{number(slowest[worst])} ms at most ({worst})"
+    report.verdict(measure, f"under {_TARGET_MS} ms", result, slowest[worst] < _TARGET_MS)
 
 
 def pages(count: int) -> dict[str, Page]:

@@ -1,15 +1,21 @@
 """Figures and verdicts, and the Markdown that shows them."""
 
+import json
 import math
 import platform
 import statistics
-from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import asdict, dataclass, field
+from datetime import date
 from importlib.metadata import version
+from typing import Self
 
 import psutil
 
-from benchmarks.stage import pins
+from benchmarks.sizes import Sizes
+from benchmarks.stage import NAMES, ROOT, pins
+
+RESULTS = ROOT / "build/bench"
 
 _PEER_PACKAGES = {
     "pydantic_ai": ("pydantic-ai-slim", "openai", "temporalio"),
@@ -24,6 +30,18 @@ class Figure:
     of: str
     unit: str
     samples: list[float]
+    note: str = ""
+
+    @property
+    def median(self) -> str:
+        return f"{number(statistics.median(self.samples))} {self.unit}".strip()
+
+    @property
+    def detail(self) -> str:
+        if len(self.samples) == 1:
+            return self.note
+        least, most = number(min(self.samples)), number(max(self.samples))
+        return f"{least} to {most} in {len(self.samples)} samples"
 
 
 @dataclass(frozen=True)
@@ -42,9 +60,30 @@ class Report:
     verdicts: list[Verdict] = field(default_factory=list)
     figures: list[Figure] = field(default_factory=list)
 
-    def figure(self, measure: str, of: str, unit: str, samples: Iterable[float]) -> float:
+    @classmethod
+    def joined(cls, reports: Iterable[Self]) -> Self:
+        whole = cls({})
+        for report in reports:
+            whole.setting = report.setting | whole.setting
+            whole.verdicts += report.verdicts
+            whole.figures += report.figures
+        return whole
+
+    @classmethod
+    def load(cls, name: str) -> Self:
+        saved = json.loads((RESULTS / f"{name}.json").read_text())
+        verdicts = [Verdict(**each) for each in saved["verdicts"]]
+        return cls(saved["setting"], verdicts, [Figure(**each) for each in saved["figures"]])
+
+    def save(self, name: str) -> None:
+        RESULTS.mkdir(parents=True, exist_ok=True)
+        (RESULTS / f"{name}.json").write_text(json.dumps(asdict(self)))
+
+    def figure(
+        self, measure: str, of: str, unit: str, samples: Iterable[float], note: str = ""
+    ) -> float:
         """Record samples, and return their median."""
-        self.figures.append(Figure(measure, of, unit, list(samples)))
+        self.figures.append(Figure(measure, of, unit, list(samples), note))
         return statistics.median(self.figures[-1].samples)
 
     def each(
@@ -59,10 +98,13 @@ class Report:
     def markdown(self) -> str:
         words = {True: "met", False: "**missed**", None: "not judged"}
         verdicts = [(v.measure, v.target, v.result, words[v.met]) for v in self.verdicts]
-        figures = [(f.measure, f.of, *_summary(f)) for f in self.figures]
+        figures, above = [], ""
+        for each in self.figures:
+            measure, above = "" if each.measure == above else each.measure, each.measure
+            figures.append((measure, each.of, each.median, each.detail))
         parts = [
-            _table(("Measure", "Target", "Result", "Verdict"), verdicts),
-            _table(("Measure", "Of", "Median", "Least to most", "Samples"), figures),
+            table(("Measure", "Target", "Result", "Verdict"), verdicts),
+            table(("Measure", "Of", "Median", "Detail"), figures),
             "\n".join(f"- {name}: {value}" for name, value in self.setting.items()),
         ]
         return "\n\n".join(part for part in parts if part)
@@ -76,29 +118,24 @@ def number(value: float) -> str:
     return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
 
 
-def setting(peers: Collection[str]) -> dict[str, str]:
+def setting(sizes: Sizes) -> dict[str, str]:
     """The machine and the versions."""
     memory = psutil.virtual_memory().total / 2**30
     found = {
+        "Date": date.today().isoformat(),
         "Machine": f"{psutil.cpu_count()} cores, {memory:.0f} GiB, {platform.system()} "
-        f"{platform.machine()}, {psutil.cpu_percent(1):.0f}% busy before the start",
+        f"{platform.machine()}, {psutil.cpu_percent(0.5):.0f}% busy before the start",
         "Python": platform.python_version(),
         "signoff": ", ".join(f"{p} {version(p)}" for p in ("signoff", "openai", "temporalio")),
     }
     for peer, packages in _PEER_PACKAGES.items():
-        if peer not in peers:
+        if peer not in sizes.against:
             continue
         pinned = dict(line.split()[0].split("==") for line in pins(peer).read_text().splitlines())
-        found[peer] = ", ".join(f"{package} {pinned[package]}" for package in packages)
+        found[NAMES[peer]] = ", ".join(f"{package} {pinned[package]}" for package in packages)
     return found
 
 
-def _summary(figure: Figure) -> tuple[str, str, str]:
-    samples = figure.samples
-    spread = f"{number(min(samples))} to {number(max(samples))}" if len(samples) > 1 else ""
-    return f"{number(statistics.median(samples))} {figure.unit}".strip(), spread, str(len(samples))
-
-
-def _table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
+def table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
     lines = [header, ["---"] * len(header), *rows] if rows else []
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)

@@ -2,11 +2,13 @@
 
 import asyncio
 import os
+import re
 import shutil
 import socket
 import subprocess
 import sys
 import time
+from collections import Counter
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, closing, suppress
 from dataclasses import dataclass
@@ -17,6 +19,7 @@ from typing import Any, Self
 import httpx2
 import psutil
 import temporalio.client
+from prometheus_client.parser import text_string_to_metric_families
 from temporalio.api.history.v1 import HistoryEvent
 from temporalio.api.workflowservice.v1 import GetSystemInfoRequest
 
@@ -36,7 +39,8 @@ NAMES = {
 }
 
 _AGENTS = [
-    f"benchmarks.contenders.signoff:{name}" for name in ("plain", "windowed", "gated", "stuck")
+    f"benchmarks.contenders.signoff:{name}"
+    for name in ("plain", "windowed", "gated", "stuck", "slow")
 ]
 _OWN_SETTINGS = ("SIGNOFF_", "TEMPORAL_", "OPENAI_", "LANGCHAIN_", "LANGSMITH_", "OTEL_")
 _START_SECONDS = 120
@@ -53,7 +57,7 @@ class Contender:
         started = time.monotonic()
         answer = await self.ask(job)
         seconds = time.monotonic() - started
-        if answer != jobs.answer(job, jobs.steps(job)):
+        if not jobs.is_done(job, answer):
             raise RuntimeError(f"{self.name} answered {answer!r} to {job}.")
         return seconds
 
@@ -64,6 +68,22 @@ class Contender:
 @dataclass
 class OnTemporal(Contender):
     temporal: temporalio.client.Client
+    home: Path
+
+    async def requests(self) -> Counter[str]:
+        """How many requests of each kind its server has had."""
+        await asyncio.sleep(2)  # The server publishes its counters once a second.
+        port = re.search(r"Metrics: .*:(\d+)", (self.home / "temporal/server.log").read_text())[1]
+        async with _http(int(port)) as http:
+            page = (await http.get("/metrics")).raise_for_status().text
+        lines = "\n".join(re.findall(r"^service_requests\{.*", page, re.MULTILINE))
+        ours = {"service_name": "frontend", "namespace": self.temporal.namespace}
+        counts = Counter[str]()
+        for family in text_string_to_metric_families(lines):
+            for sample in family.samples:
+                if ours.items() <= sample.labels.items():
+                    counts[sample.labels["operation"]] += int(sample.value)
+        return counts
 
     async def history(self, job: str) -> list[HistoryEvent]:
         """Every event of a job's workflow, through each continue-as-new."""
@@ -116,7 +136,7 @@ class Stage:
             yield self
             watcher.cancel()
 
-    async def signoff(self, agents: Sequence[str] = _AGENTS) -> Signoff:
+    async def signoff(self) -> Signoff:
         temporal, env = await self._server("signoff")
         home = self.folder / "signoff"
         store = home / "signoff.db"
@@ -124,44 +144,45 @@ class Stage:
         client = await self._stack.enter_async_context(
             signoff.connect(temporal, database_url=f"sqlite:///{store}", task_queue=jobs.TASK_QUEUE)
         )
-        worker = self.worker("signoff", env, agents)
+        worker = self.worker("signoff", env)
         ask = partial(_ask_signoff, client, temporal, "plain")
-        contender = Signoff("signoff", worker, ask, temporal, client, store, env)
+        contender = Signoff("signoff", worker, ask, temporal, home, client, store, env)
         await contender.run(jobs.new(1))
         return contender
 
-    def worker(
-        self, name: str, env: dict[str, str], agents: Sequence[str] = _AGENTS
-    ) -> psutil.Process:
-        return self._spawn(name, [*SIGNOFF, "worker", *agents], env)
+    def worker(self, name: str, env: dict[str, str]) -> psutil.Process:
+        return self._spawn(name, [*SIGNOFF, "worker", *_AGENTS], env)
 
     def kill(self, name: str) -> None:
         self._processes.pop(name).kill()
 
-    async def contenders(self, rivals: Sequence[str]) -> list[Any]:
+    async def contenders(self, rivals: Sequence[str], *flags: str) -> list[Any]:
         """signoff, and then these."""
+        return [await self.signoff(), *await self.rivals(rivals, *flags)]
+
+    async def rivals(self, rivals: Sequence[str], *flags: str) -> list[Any]:
         async with asyncio.TaskGroup() as tasks:
-            starting = [self.signoff(), *map(self._rival, rivals)]
-            started = [tasks.create_task(each) for each in starting]
+            started = [tasks.create_task(self._rival(rival, *flags)) for rival in rivals]
         return [task.result() for task in started]
 
-    async def _rival(self, rival: str) -> Contender:
-        if rival == "langgraph":
-            return await self._langgraph(NAMES[rival])
-        module, *flags = ("openai_agents", "--local") if rival == "openai_local" else (rival,)
+    async def _rival(self, rival: str, *flags: str) -> Contender:
+        name, module = "".join([rival, *flags]), rival
+        if rival == "openai_local":
+            module, flags = "openai_agents", ("--local", *flags)
         python = sys.executable if module == "floor" else peer_python(module)
-        temporal, env = await self._server(rival)
-        worker = self._spawn(rival, [python, "-m", f"benchmarks.contenders.{module}", *flags], env)
-        contender = OnTemporal(NAMES[rival], worker, partial(_ask_workflow, temporal), temporal)
+        command = [python, "-m", f"benchmarks.contenders.{module}"]
+        if rival == "langgraph":
+            port, database = _free_port(), self.folder / f"{name}.db"
+            worker = self._spawn(name, [*command, str(port), str(database), *flags], self._env)
+            await _listening(port)
+            contender = Contender(NAMES[rival], worker, partial(_ask_socket, port))
+        else:
+            temporal, env = await self._server(name)
+            worker = self._spawn(name, [*command, *flags], env)
+            ask = partial(_ask_workflow, temporal)
+            contender = OnTemporal(NAMES[rival], worker, ask, temporal, self.folder / name)
         await contender.run(jobs.new(1))
         return contender
-
-    async def _langgraph(self, name: str) -> Contender:
-        port, database = _free_port(), self.folder / "checkpoints.db"
-        command = [peer_python("langgraph"), "-m", "benchmarks.contenders.langgraph"]
-        worker = self._spawn(name, [*command, str(port), str(database)], self._env)
-        await _listening(port)
-        return Contender(name, worker, partial(_ask_socket, port))
 
     async def gateway(self, ours: Signoff) -> httpx2.AsyncClient:
         """A signed-in client of a new `signoff serve`."""

@@ -13,7 +13,8 @@ from benchmarks.job import INSTRUCTION, MODEL, MOST_TURNS, lookup
 
 async def main(port: int, database: str) -> None:
     async with AsyncSqliteSaver.from_conn_string(database) as saver:
-        model = ChatOpenAI(model=MODEL, use_responses_api=False)
+        streams = {"streaming": True} if "--stream" in sys.argv else {}
+        model = ChatOpenAI(model=MODEL, use_responses_api=False, **streams)
         agent = create_agent(model, [lookup], system_prompt=INSTRUCTION, checkpointer=saver)
 
         async def serve(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
@@ -26,7 +27,7 @@ async def main(port: int, database: str) -> None:
                     )
                     writer.write(state["messages"][-1].content.encode())
 
-        server = await asyncio.start_server(serve, "127.0.0.1", port)
+        server = await asyncio.start_server(serve, "127.0.0.1", port, backlog=1024)
         await server.serve_forever()
 
 

@@ -1,10 +1,11 @@
 """The agents that `signoff worker` hosts."""
 
+import asyncio
 import os
 import time
 from dataclasses import replace
 
-from benchmarks import job
+from benchmarks import job as jobs
 from signoff import Agent, ToolContext, tool
 from signoff.define.model import ModelRequest
 from signoff.middleware import Middleware, ModelContext
@@ -17,8 +18,7 @@ class Window(Middleware):
         return replace(request, messages=[*request.messages[:2], *request.messages[2:][-8:]])
 
 
-@tool(approval=True, return_directly=True)
-async def lookup(job: str, step: int) -> str:
+async def tell_time(job: str, step: int) -> str:
     """Say when this call started."""
     return str(time.monotonic())
 
@@ -31,13 +31,23 @@ def hang_once(ctx: ToolContext, job: str, step: int) -> str:
     return f"@@ {job} {step} 1 "
 
 
+@tool(name="lookup", read_only=True)
+async def dawdle(job: str, step: int) -> str:
+    """Take a long time."""
+    await asyncio.sleep(jobs.SLOW_SECONDS)
+    return await jobs.lookup(job, step)
+
+
 plain = Agent(
     "plain",
-    job.INSTRUCTION,
-    tools=[tool(job.lookup)],
-    model=job.MODEL,
-    max_iterations=job.MOST_TURNS,
+    jobs.INSTRUCTION,
+    tools=[tool(jobs.lookup)],
+    model=jobs.MODEL,
+    max_iterations=jobs.MOST_TURNS,
 )
 windowed = replace(plain, name="windowed", middleware=[Window()])
 stuck = replace(plain, name="stuck", tools=[hang_once])
-gated = replace(plain, name="gated", tools=[lookup])
+gated = replace(
+    plain, name="gated", tools=[tool(tell_time, name="lookup", approval=True, return_directly=True)]
+)
+slow = replace(plain, name="slow", tools=[dawdle, tool(tell_time, name="pay", approval=True)])
