@@ -2,12 +2,13 @@
 
 import asyncio
 import os
+import re
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from datetime import timedelta
 
 from pydantic import TypeAdapter
-from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest, UpdateNamespaceRequest
+from temporalio.api.workflowservice.v1 import UpdateNamespaceRequest
 from temporalio.client import Client
 from temporalio.envconfig import ClientConfig, ClientConnectConfig
 
@@ -15,9 +16,25 @@ from signoff import otel, settings
 from signoff.errors import SignoffError, TemporalUnavailable
 from signoff.store import Store
 from signoff.temporal import embedded
-from signoff.temporal.rpc import RPC_TIMEOUT, talking_to_temporal
+from signoff.temporal.rpc import RPC_TIMEOUT, describe_namespace, talking_to_temporal
 from signoff.temporal.services import Services
 from signoff.text import preview
+
+_CLIENTS_FILES = "TEMPORAL_TLS_CLIENT_CERT_PATH and TEMPORAL_TLS_CLIENT_KEY_PATH"
+# The SDK gives the cause only as text. The first that matches is taken.
+_TLS_FAULTS = {
+    "UnknownIssuer|BadSignature": "its certificate is from an unknown authority. "
+    "Set TEMPORAL_TLS_SERVER_CA_CERT_PATH to that authority's certificate.",
+    "NotValidForName": "its certificate is for another name. Set TEMPORAL_TLS_SERVER_NAME to it.",
+    r"InvalidCertificate\((Expired|NotValidYet)": "its certificate is out of date. "
+    "Renew it, or correct this machine's clock.",
+    "KeyMismatch|NoCertificatesPresented|PrivateKey|private key": "the client's certificate and "
+    f"key are not a pair. Set both {_CLIENTS_FILES}, to PEM files.",
+    "get_system_info": "it refused this client. Check TEMPORAL_API_KEY or, if it wants a "
+    f"certificate, {_CLIENTS_FILES}.",
+    "": "would not connect with TLS, which a TEMPORAL_API_KEY or a TEMPORAL_TLS variable turns on. "
+    "Check the key and the certificates, or set TEMPORAL_TLS=false if the server has no TLS.",
+}
 
 
 @asynccontextmanager
@@ -27,13 +44,11 @@ async def open_services(
     """Whatever is None comes from the environment."""
     ui, home = settings.temporal_ui(), None
     if temporal is None:
-        temporal, embedded_ui = await _connect()
+        temporal, embedded_ui = await connect_to_temporal()
         ui, home = ui or embedded_ui, settings.home() if embedded_ui else None
     temporal = otel.propagating(temporal)
+    namespace = await describe_namespace(temporal)
     with talking_to_temporal(temporal):
-        namespace = await temporal.workflow_service.describe_namespace(
-            DescribeNamespaceRequest(namespace=temporal.namespace), retry=True, timeout=RPC_TIMEOUT
-        )
         if home and namespace.config.workflow_execution_retention_ttl.ToTimedelta() == timedelta(1):
             await _keep_histories_longer(temporal)
     async with Store.open(database_url or settings.database_url()) as store:
@@ -48,7 +63,8 @@ async def _keep_histories_longer(temporal: Client) -> None:
     await temporal.workflow_service.update_namespace(request, retry=True, timeout=RPC_TIMEOUT)
 
 
-async def _connect() -> tuple[Client, str | None]:
+async def connect_to_temporal() -> tuple[Client, str | None]:
+    """With the address of its Web UI, if it is the embedded server."""
     config, ui = _config(), None
     if not config.get("target_host"):
         server = await asyncio.to_thread(embedded.ensure, settings.home())
@@ -56,7 +72,7 @@ async def _connect() -> tuple[Client, str | None]:
     try:
         return await asyncio.wait_for(Client.connect(**config), RPC_TIMEOUT.total_seconds()), ui
     except (RuntimeError, ValueError, TimeoutError) as error:
-        raise TemporalUnavailable("temporal_unavailable", await _why_not(config)) from error
+        raise TemporalUnavailable("temporal_unavailable", await _why_not(config, error)) from error
 
 
 def _config() -> ClientConnectConfig:
@@ -80,7 +96,7 @@ def _switch(word: str) -> str:
         raise SignoffError("invalid_temporal_config", message) from None
 
 
-async def _why_not(config: ClientConnectConfig) -> str:
+async def _why_not(config: ClientConnectConfig, error: Exception) -> str:
     address = config["target_host"]
     host, _, port = address.rpartition(":")
     if not port.isdigit() or "/" in host:
@@ -94,11 +110,8 @@ async def _why_not(config: ClientConnectConfig) -> str:
         )
     opened.close()
     if config.get("tls"):
-        return (
-            f"{address} is up, but would not connect with TLS, which a TEMPORAL_API_KEY or a "
-            "TEMPORAL_TLS variable turns on. Check the key and the certificates, or set "
-            "TEMPORAL_TLS=false if the server has no TLS."
-        )
+        fault = next(words for sign, words in _TLS_FAULTS.items() if re.search(sign, str(error)))
+        return f"{address} is up, but {fault}"
     return (
         f"{address} is up, but did not answer as Temporal. TEMPORAL_ADDRESS takes its gRPC port "
         "(usually 7233), and not the Web UI's. If it needs TLS, set TEMPORAL_TLS=true."

@@ -5,6 +5,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import timedelta
 
+from temporalio.api.enums.v1 import TaskQueueType
+from temporalio.api.taskqueue.v1 import TaskQueue
+from temporalio.api.workflowservice.v1 import (
+    DescribeNamespaceRequest,
+    DescribeNamespaceResponse,
+    DescribeTaskQueueRequest,
+)
 from temporalio.client import (
     Client,
     WorkflowExecution,
@@ -40,6 +47,25 @@ def suppress_not_found() -> Iterator[None]:
     except RPCError as error:
         if error.status != RPCStatusCode.NOT_FOUND:
             raise
+
+
+async def describe_namespace(temporal: Client) -> DescribeNamespaceResponse:
+    request = DescribeNamespaceRequest(namespace=temporal.namespace)
+    with talking_to_temporal(temporal):
+        service = temporal.workflow_service
+        return await service.describe_namespace(request, retry=True, timeout=RPC_TIMEOUT)
+
+
+async def pollers(temporal: Client, task_queue: str, since: float) -> set[str]:
+    """The identities of those who have asked this queue for an activity, by Temporal's clock."""
+    request = DescribeTaskQueueRequest(
+        namespace=temporal.namespace,
+        task_queue=TaskQueue(name=task_queue),
+        task_queue_type=TaskQueueType.TASK_QUEUE_TYPE_ACTIVITY,
+    )
+    with talking_to_temporal(temporal):
+        queue = await temporal.workflow_service.describe_task_queue(request, timeout=RPC_TIMEOUT)
+    return {each.identity for each in queue.pollers if each.last_access_time.ToSeconds() > since}
 
 
 def is_running(workflow: WorkflowExecutionDescription | None) -> bool:
