@@ -66,6 +66,11 @@ def get(db: Db, run: str) -> RunRow:
     return row
 
 
+def open_by_agent(db: Db) -> dict[str, int]:
+    query = sql.select(RunRow.agent, sql.func.count()).where(RunRow.status == "running")
+    return dict(db.execute(query.group_by(RunRow.agent)).tuples().all())
+
+
 def session_conversation(tenant: str, session: str) -> str:
     return within(tenant, f"session {session}")
 

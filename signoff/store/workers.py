@@ -41,7 +41,7 @@ def refresh(db: Db, worker: WorkerRow, *, stopped: bool = False) -> None:
     worker.seen_at, worker.clock, worker.stopped = now(db), time.time(), stopped
     changes = {column: getattr(worker, column.name) for column in WorkerRow.table.columns}
     if not db.update(WorkerRow, {WorkerRow.queue: worker.queue}, changes):
-        db.execute(WorkerRow.table.delete().where(WorkerRow.seen_at < now(db) - KEPT_SECONDS))
+        forget_long_gone(db)
         db.insert(worker)
 
 
@@ -53,6 +53,10 @@ def seen(db: Db, task_queue: str | None, within: float = RECENT_SECONDS) -> list
         query = query.filter_by(task_queue=task_queue)
     rows = db.rows(WorkerRow, query.order_by(WorkerRow.started_at.desc()))
     return [Sighting(row, at - row.seen_at) for row in rows]
+
+
+def forget_long_gone(db: Db) -> None:
+    db.execute(WorkerRow.table.delete().where(WorkerRow.seen_at < now(db) - KEPT_SECONDS))
 
 
 def forget_stopped(db: Db, task_queue: str) -> None:

@@ -27,11 +27,11 @@ class Clock:
         if deadline is None or datetime.now(UTC) < deadline:
             return False
         if self._reading is None or time.monotonic() - self._reading[1] > _READING_LASTS:
-            self._reading = await self._read(), time.monotonic()
+            self._reading = await self.read(), time.monotonic()
         then, read_at = self._reading
         return deadline <= then + timedelta(seconds=time.monotonic() - read_at)
 
-    async def _read(self) -> datetime:
+    async def read(self) -> datetime:
         # Temporal has no call for the time, but it stamps a workflow's start. No worker runs this.
         with talking_to_temporal(self._temporal):
             handle = await self._temporal.start_workflow(

@@ -20,6 +20,20 @@ def agents(json: Json = False) -> None:
 
 
 @app.command()
+def doctor(
+    agents: Annotated[
+        list[str] | None,
+        Argument(metavar="[MODULE:AGENT]...", help="Try their models, and not SIGNOFF_MODEL."),
+    ] = None,
+) -> None:
+    """Check Temporal, the store, the workers, their clocks and the model."""
+    from signoff.cli.commands import doctor
+
+    if not doctor.examine(agents or []):
+        raise typer.Exit(1)
+
+
+@app.command()
 def replay(
     run: Annotated[str, Argument(metavar="RUN", help="A run's id, or a history's JSON file.")],
 ) -> None:

@@ -1,0 +1,102 @@
+"""`signoff doctor`, with each part down in turn."""
+
+import re
+
+import pytest
+
+from signoff import Agent, Worker
+from signoff.cli import findings
+from signoff.cli.findings import Polling
+from signoff.store import workers
+from signoff.store.tables import WorkerRow
+from signoff.store.workers import Sighting
+from signoff.temporal import rpc
+from signoff.testing import ScriptedModel
+from tests.support import until
+from tests.support.postgres import free_port
+from tests.support.terminals import signoff
+
+
+async def doctor(site, *arguments, **env):
+    """Each part's marks, with all that was said."""
+    done = await signoff(site, "doctor", *arguments, **env)
+    marks = {}
+    for mark, part in re.findall(r"^(.) (\w+)", done.stdout, re.M):
+        marks[part] = marks.get(part, "") + mark
+    assert list(marks) == ["Temporal", "Store", "Workers", "Clocks", "Model"], done.stderr
+    assert done.returncode == ("✗" in done.stdout)
+    return " ".join(marks.values()), done.stdout
+
+
+async def test_all_is_well_until_the_worker_stops(
+    site, temporal, signoff_database_url, monkeypatch
+):
+    monkeypatch.setattr(workers, "REFRESH_SECONDS", 0.2)
+    where = {"database_url": signoff_database_url, "task_queue": site.task_queue}
+    with ScriptedModel("OK") as model:
+        site.use(model)
+        async with Worker(Agent("desk", ""), temporal=temporal, **where):
+            await until(lambda: rpc.pollers(temporal, site.task_queue, 0))
+            marks, said = await doctor(site)
+        assert (marks, len(model.requests)) == ("✓ ✓ ✓ ✓ ✓", 1), said
+
+    await site.client.start("desk", "hi")
+    marks, said = await doctor(site)
+    assert marks == "✓ ✓ ✗✗ ✓ ✗"
+    assert "agent 'desk', which has 1 open run" in said
+    assert "Check the base URL" in said
+
+
+async def test_with_temporal_and_the_store_down_an_agents_model_is_still_tried(site):
+    down = f"127.0.0.1:{free_port()}"
+    with ScriptedModel({"status": 401, "body": {"error": {"message": "Bad key"}}}) as model:
+        (site.folder / "app.py").write_text(
+            "from signoff import Agent, Model\n"
+            f"agent = Agent('a', 'Help.', model=Model('own', base_url={model.url!r}))"
+        )
+        where = {"TEMPORAL_ADDRESS": down, "SIGNOFF_DATABASE_URL": f"postgresql://u:pw@{down}/d"}
+        marks, said = await doctor(site, "app:agent", **where)
+
+    assert marks == "✗ ✗ - - ✗"
+    for remedy in ("TEMPORAL_ADDRESS", "SIGNOFF_DATABASE_URL", "own: ", "Set OPENAI_API_KEY"):
+        assert remedy in said
+    assert ":pw@" not in said
+
+
+async def test_a_worker_of_another_store_and_a_wrong_clock_are_found(site, temporal, tmp_path):
+    ahead = WorkerRow.table.update().values(clock=WorkerRow.clock + 3600)
+    await site.client._store.transact(workers.refresh, row())
+    await site.client._store.transact(lambda db: db.execute(ahead).rowcount)
+    where = {"database_url": f"sqlite:///{tmp_path}/other.db", "task_queue": site.task_queue}
+    async with Worker(Agent("desk", ""), temporal=temporal, **where):
+        await until(lambda: rpc.pollers(temporal, site.task_queue, 0))
+        _, said = await doctor(site)
+
+    assert f"polled by {temporal.identity}, which this store has not heard from" in said
+    assert re.search(r"worker 1@a is (1:00|0:59):\d\d ahead of that of Temporal", said)
+
+
+def row(**changes):
+    place = {"queue": "own", "task_queue": "q", "namespace": "n", "identity": "1@a"}
+    return WorkerRow(**place | changes, version="1", agents={"desk": "v"})
+
+
+WELL = Polling("n", ["own"], ["1@a"])
+
+
+@pytest.mark.parametrize(
+    ("changes", "ago", "polling", "well", "words"),
+    [
+        ({}, 0, WELL, True, "1 running, on signoff 1, with desk"),
+        ({}, 0, None, True, "1 running"),
+        ({}, 30, WELL, False, "None is running"),
+        ({"task_queue": "hr"}, 0, WELL, False, "one that has workers: hr"),
+        ({"namespace": "other"}, 0, WELL, False, "another Temporal"),
+        ({"seen_at": 10}, 0, Polling("n", [], []), False, "does not reach Temporal"),
+        ({}, 0, Polling("n", [], []), True, "1 running"),  # It has only just started.
+    ],
+)
+def test_what_is_said_of_a_worker(changes, ago, polling, well, words):
+    [found] = findings.of_workers("q", [Sighting(row(**changes), ago)], {}, polling)
+
+    assert (found.well, words in found.words) == (well, True), found
