@@ -43,3 +43,8 @@ class ToolError(Exception):
     def __init__(self, message: str, *, retry: bool = False) -> None:
         super().__init__(message)
         self.retry = retry
+
+
+def missing_extra(feature: str, extra: str) -> SignoffError:
+    remedy = f'pip install "/path/to/signoff[{extra}]"'
+    return SignoffError("missing_extra", f"{feature} needs signoff's {extra} extra: {remedy}")

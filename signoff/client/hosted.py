@@ -5,7 +5,7 @@ import time
 from importlib.util import find_spec
 
 from signoff.define.inputs import is_name
-from signoff.errors import SignoffError
+from signoff.errors import SignoffError, missing_extra
 from signoff.store import agents
 from signoff.store.agents import HostedAgent
 from signoff.temporal.services import Services
@@ -30,5 +30,4 @@ async def agent(services: Services, name: str, patience: float = 0) -> HostedAge
 
 def require_mcp() -> None:
     if find_spec("mcp") is None:
-        message = "This needs signoff's mcp extra. Install signoff again with [mcp] after its path."
-        raise SignoffError("missing_extra", message)
+        raise missing_extra("Serving an agent's tools", "mcp")

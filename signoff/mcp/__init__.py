@@ -1,10 +1,10 @@
 """The Model Context Protocol. Needs the `mcp` extra."""
 
+from signoff.errors import missing_extra
+
 try:
     from signoff.mcp.toolset import MCPServer
 except ImportError as error:
-    raise ImportError(
-        f"MCP tools need signoff's 'mcp' extra ({error}). In its folder: pip install '.[mcp]'"
-    ) from None
+    raise ImportError(f"{missing_extra('MCPServer', 'mcp')} ({error})") from None
 
 __all__ = ["MCPServer"]

@@ -9,7 +9,7 @@ from http.client import HTTPException
 from typing import Any
 
 from signoff import settings
-from signoff.errors import SignoffError
+from signoff.errors import missing_extra
 from signoff.notify import blocks, words
 from signoff.notify.channel import AT_ONCE, SECONDS, Undelivered
 from signoff.payloads import Announcement
@@ -26,8 +26,7 @@ try:
     from slack_sdk.web import SlackResponse
     from slack_sdk.webhook import WebhookClient
 except ImportError:
-    _MISSING = "Slack needs its SDK. Install signoff with its [slack] extra."
-    raise SignoffError("missing_extra", _MISSING) from None
+    raise missing_extra("Slack", "slack") from None
 
 # Any other error, such as a wrong token, can pass or be mended while the retries last.
 _FINAL = {

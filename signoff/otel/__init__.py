@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from temporalio.client import Client
 
 from signoff import settings
-from signoff.errors import SignoffError
+from signoff.errors import SignoffError, missing_extra
 
 if TYPE_CHECKING:
     from opentelemetry.trace import TracerProvider
@@ -18,7 +18,6 @@ __all__ = ["instrument"]
 
 _ENDPOINTS = ("OTEL_EXPORTER_OTLP_ENDPOINT", "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT")
 _CONTENT = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"
-_MISSING = "Tracing needs signoff's otel extra. Install signoff again with [otel] after its path."
 
 
 @dataclass(frozen=True)
@@ -42,7 +41,7 @@ def instrument(provider: "TracerProvider | None" = None, *, content: bool | None
     """
     global _chosen
     if not _installed():
-        raise SignoffError("missing_extra", _MISSING)
+        raise missing_extra("Tracing", "otel")
     _chosen = Choice(provider, _content_wanted() if content is None else content)
 
 
@@ -54,7 +53,8 @@ def choice() -> Choice | None:
         return None
     # Not an error: a platform may set the variable for every program.
     if not _installed():
-        logging.getLogger("signoff").warning("An OTLP endpoint is set. %s", _MISSING)
+        missing = missing_extra("Tracing", "otel")
+        logging.getLogger("signoff").warning("An OTLP endpoint is set. %s", missing)
         return None
     return Choice(None, _content_wanted())
 

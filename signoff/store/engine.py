@@ -6,7 +6,7 @@ from typing import Any
 import sqlalchemy as sql
 from sqlalchemy import event, exc
 
-from signoff.errors import SignoffError
+from signoff.errors import SignoffError, missing_extra
 
 CONNECTIONS = 8
 
@@ -64,9 +64,7 @@ def _postgresql(url: sql.URL) -> sql.Engine:
             hide_parameters=True,
         )
     except ImportError:
-        raise SignoffError(
-            "missing_extra", "PostgreSQL needs a driver. Install signoff with its [postgres] extra."
-        ) from None
+        raise missing_extra("PostgreSQL", "postgres") from None
 
     @event.listens_for(engine, "connect")
     def configure(connection: Any, record: Any) -> None:

@@ -9,7 +9,7 @@ import httpx2
 from fastapi import Request
 
 from signoff.define.person import Person
-from signoff.errors import SignoffError
+from signoff.errors import SignoffError, missing_extra
 from signoff.text import describe, preview
 from signoff.web.auth import bearer_token
 from signoff.web.jwt_claims import Claims
@@ -19,8 +19,7 @@ try:
     from authlib.integrations.starlette_client import StarletteIntegration, StarletteOAuth2App
     from authlib.oauth2.claims import JWTClaims
 except ImportError:
-    _MISSING = "OpenID Connect needs Authlib. Install signoff with its [oidc] extra."
-    raise SignoffError("missing_extra", _MISSING) from None
+    raise missing_extra("OpenID Connect", "oidc") from None
 
 _KEYS_SECONDS = 3600
 _CLOCK_SKEW_SECONDS = 30

@@ -10,6 +10,7 @@ from typing import Any
 import httpx2
 import pydantic_core
 
+from signoff.errors import missing_extra
 from signoff.text import to_json
 from signoff.wire.address import Address
 from signoff.wire.faults import ModelFault
@@ -39,8 +40,7 @@ class Clients:
                 # In a thread, or no step on this worker could send its heartbeat meanwhile.
                 self._sdks[sdk] = await asyncio.to_thread(import_module, sdk)
             except ImportError:
-                remedy = f"Install signoff again with [{sdk}] after its path."
-                raise ModelFault(f"This model needs signoff's {sdk} extra. {remedy}") from None
+                raise ModelFault(str(missing_extra("This model", sdk))) from None
 
     @asynccontextmanager
     async def post(

@@ -258,7 +258,7 @@ def test_a_remote_ref_is_never_fetched(tmp_path):
 def test_a_missing_extra_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "mcp", None)
     monkeypatch.delitem(sys.modules, "signoff.mcp.toolset")
-    with pytest.raises(ImportError, match="'mcp' extra"):
+    with pytest.raises(ImportError, match="mcp extra"):
         runpy.run_path(str(REPO / "signoff/mcp/__init__.py"))
 
 
