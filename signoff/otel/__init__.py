@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from temporalio.client import Client
 
 from signoff import settings
-from signoff.errors import SignoffError, missing_extra
+from signoff.errors import missing_extra
 
 if TYPE_CHECKING:
     from opentelemetry.trace import TracerProvider
