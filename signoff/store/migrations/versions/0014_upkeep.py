@@ -3,8 +3,8 @@
 import sqlalchemy as sql
 from alembic import op
 
-revision = "0013"
-down_revision = "0012"
+revision = "0014"
+down_revision = "0013"
 
 _COUNTS = ["runs", "unpriced_runs", "error_calls", "unknown_calls"]
 _USAGE = ["prompt_tokens", "completion_tokens", "cached_tokens", "reasoning_tokens", "cost"]
