@@ -138,7 +138,7 @@ class Client:
         """Start a run that picks up where a failed or cancelled one ended. No tool runs again."""
         ended = await self.run(id).status()
         code = ended.error.code if ended.error else None
-        if code in (None, "blocked", "erased", "pruned", "other_store"):
+        if code is None or code in runs.FINAL_ERRORS:
             raise SignoffError(
                 "cannot_continue",
                 f"Run {id} is {code or ended.status}. Only one that broke off can be continued.",

@@ -34,7 +34,15 @@ from signoff.gate.state import (
 from signoff.payloads import Call, Turn
 from signoff.store import audit, claims, queued, transcripts
 from signoff.store.tables import CallRow, ClaimRow, RequestRow, RunRow
-from signoff.store.transaction import Db, RunTx, Superseded, Values, require_wanted, unknown_run
+from signoff.store.transaction import (
+    Db,
+    RunTx,
+    Superseded,
+    Values,
+    require_wanted,
+    store_behind,
+    unknown_run,
+)
 from signoff.text import preview
 
 _WORKER_STOPPED = "The worker stopped while the tool was running."
@@ -150,7 +158,8 @@ def load(db: Db, run: str, call_key: str) -> StoredCall:
         raise unknown_run(run)
     require_wanted(row)
     # The call is read before its requests, so its version can only be too old, never too new.
-    call = db.one(CallRow, {CallRow.key: call_key})
+    if (call := find(db, call_key)) is None:
+        raise store_behind(run)
     return StoredCall(row, call, requests_of(db, call))
 
 

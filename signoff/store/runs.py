@@ -40,6 +40,9 @@ from signoff.store.tables import (
 from signoff.store.transaction import Db, RunTx, Values, unknown_run, within
 from signoff.text import clean, to_json
 
+FINAL_ERRORS = ("blocked", "erased", "pruned", "other_store", "store_behind")
+"""A run that ended with one of these codes cannot be continued."""
+
 _PAGE = deltas.select_events().where(
     EventRow.run == sql.bindparam("run"),
     EventRow.seq > sql.bindparam("after"),

@@ -124,6 +124,14 @@ def cancelled() -> SignoffError:
     return SignoffError(CANCELLED.code, CANCELLED.message)
 
 
+def store_behind(run: str) -> SignoffError:
+    return SignoffError(
+        "store_behind",
+        f"Run {run} had got further in Temporal than this store knows, as after restoring a "
+        "backup. Its actions may be done. Check your own systems before you start it anew.",
+    )
+
+
 def unknown_run(run: str) -> SignoffError:
     return SignoffError("unknown_run", f"There is no run {run!r}. List them with: signoff runs")
 

@@ -15,7 +15,7 @@ from signoff.store.tables import (
     EventRow,
     TurnRow,
 )
-from signoff.store.transaction import Db, RunTx, Superseded, Values
+from signoff.store.transaction import Db, RunTx, Superseded, Values, store_behind
 from signoff.text import preview
 
 Delta = tuple[Literal["text", "reasoning", "discard"], str]
@@ -75,6 +75,8 @@ def lease(tx: RunTx, turn: Turn, row: TurnRow | None, attempts: list[dict[str, A
         tx.update(TurnRow, _where(tx, turn), {TurnRow.epoch: epoch, TurnRow.attempts: attempts})
     else:
         tx.run.iterations += 1
+        if turn.number > tx.run.iterations:
+            raise store_behind(tx.run.id)
         tx.insert(
             TurnRow(
                 run=tx.run.id,

@@ -20,7 +20,7 @@ from signoff.store import Store, calls, requests, runs
 from signoff.store.tables import (
     RunRow,
 )
-from signoff.store.transaction import unknown_run
+from signoff.store.transaction import store_behind, unknown_run
 from signoff.temporal.clock import Clock
 from signoff.temporal.constants import STORE_MEMO
 from signoff.temporal.fairness import share_of
@@ -133,6 +133,7 @@ class Services:
         if workflow is None and not row.iterations and _age(row) < _START_GRACE_SECONDS:
             return True
         state = workflow.status.name.lower() if workflow and workflow.status else "missing"
+        code = "terminated"
         message = (
             f"The run's workflow is {state} in Temporal. "
             f"To go on under a new id: signoff continue {run}"
@@ -142,7 +143,9 @@ class Services:
                 "Temporal already had a workflow with this id, which this store doesn't know. Its "
                 "actions may be done. Check SIGNOFF_DATABASE_URL before you use another id."
             )
-        await self.abandon(run, LoopEnd("failed", code="terminated", message=message))
+        elif state == "completed":  # A run ends in the store first.
+            code, message = "store_behind", store_behind(run).message
+        await self.abandon(run, LoopEnd("failed", code=code, message=message))
         return False
 
     async def abandon(self, run: str, ending: LoopEnd) -> None:

@@ -30,7 +30,7 @@ class Postgres:
         # PostgreSQL won't run as root, and nobody else can read root's own cache.
         shared = {"XDG_CACHE_HOME": "/tmp/signoff-tests"} if ROOT else {}
         with mock.patch.dict(os.environ, shared):
-            self._bin = fetch.program("pg_ctl", "postgresql").resolve().parent
+            self.bin = fetch.program("pg_ctl", "postgresql").resolve().parent
         self._data = Path(tempfile.mkdtemp(prefix="signoff-postgres-"))
         self._settings = settings
         self.port = free_port()
@@ -66,6 +66,6 @@ class Postgres:
         return f"postgresql://signoff@127.0.0.1:{self.port}/{database}"
 
     def _run(self, program, *arguments):
-        command = [self._bin / program, "-D", self._data, *arguments]
+        command = [self.bin / program, "-D", self._data, *arguments]
         user = "nobody" if ROOT else None
         subprocess.run(command, user=user, cwd=self._data, check=True, stdout=subprocess.DEVNULL)

@@ -18,7 +18,6 @@ from signoff.web.views import shapes
 from signoff.web.views.reader import Reader
 from signoff.web.views.transcript import STAND_IN, Fold
 
-_FINAL_ERRORS = ("blocked", "erased", "pruned")
 _ATTEMPTS = {"streaming": "running", "replied": "replied", "interrupted": "interrupted"}
 
 
@@ -37,7 +36,7 @@ def chat(db: Db, caller: Person, name: str, limit: int) -> shapes.Chat:
         runs=[fold.transcript for fold in folds],
         more=len(found) > limit,
         may_write=may_write,
-        may_continue=may_write and error is not None and error.code not in _FINAL_ERRORS,
+        may_continue=may_write and error is not None and error.code not in runs.FINAL_ERRORS,
         question=next((c for c in cards if c.kind == "question" and c.may_decide), None),
     )
 
