@@ -120,4 +120,5 @@ async def test_a_flood_of_junk_costs_few_steps_and_all_of_it_is_in_the_audit(kit
     counts = {"malformed": 100, "unknown_request": 100, "request_closed": 1}
     assert (Counter(await refusals(run)), bank.paid) == (counts, [680])
     events = (await handle.fetch_history()).events
-    assert sum(event.HasField("activity_task_scheduled_event_attributes") for event in events) < 30
+    steps = ("activity_task_scheduled_event_attributes", "marker_recorded_event_attributes")
+    assert sum(event.WhichOneof("attributes") in steps for event in events) < 30
