@@ -6,8 +6,9 @@ from typing import Any
 from signoff.errors import SignoffError
 from signoff.events import RunFinished
 from signoff.payloads import Replied, Turn
-from signoff.step.activity import current_run, handed_out_at, log, step
+from signoff.step.activity import current_run, log, step
 from signoff.step.host import Host
+from signoff.step.timing import handed_out_at
 from signoff.store import RunTx, runs, turns
 from signoff.turn import ends, interim, output
 from signoff.turn.attempt import OpenAttempt, open_attempt, record_fault, record_reply

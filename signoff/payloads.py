@@ -40,14 +40,12 @@ class Redirect:
     """Any step's answer that it is to be scheduled again, on a worker's `queue` or else the run's.
 
     Attributes:
-        running: It is under way on that worker, and too slow for a local activity.
-        lost: An earlier attempt at this workflow task came to no end.
+        slow: Steps like it are not to be local activities.
         tried: How many attempts at it have failed.
     """
 
     queue: str
-    running: bool = False
-    lost: bool = False
+    slow: bool = False
     tried: int = 0
 
 

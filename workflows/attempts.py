@@ -39,7 +39,6 @@ class Step:
     ) -> None:
         self.name, self.argument, self.label = name, argument, label
         self.was_slow = False
-        self.was_lost = False
         self._options: dict[str, Any] = {
             "result_type": Redirect | result,
             "summary": label,
@@ -69,8 +68,7 @@ class Step:
                 outcome = Redirect("", tried=to.tried + 1)
             if not isinstance(outcome, Redirect):
                 return outcome
-            self.was_slow |= outcome.running
-            self.was_lost |= outcome.lost
+            self.was_slow |= outcome.slow
             to, local = outcome, False
         raise StepFailed(CANCELLED.code, CANCELLED.message)
 

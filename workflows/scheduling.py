@@ -61,7 +61,6 @@ class Steps:
         self.at_the_gate: set[str] = set()
         self._signals = signals
         self._first_release = first_release
-        self._may_be_local = not first_release
         self._slow: set[tuple[str, str]] = set()
         self._in_flight: list[Step] = []
         self._ended: RunEnd | None = None
@@ -171,6 +170,12 @@ class Steps:
                 return Verdict(*error.details)
             raise
 
+    def _may_be_local(self, step: Step) -> bool:
+        # Temporal Cloud bills all the local activities of a workflow task as one. The first task
+        # has no others, so there a turn that was handed over would be billed twice.
+        first = isinstance(step.argument, Turn) and step.argument.begins
+        return step.name in _MAY_BE_LOCAL and not (first or self._first_release)
+
     def _continuing(self) -> bool:
         return self._history_full and self._signals.can_be_carried()
 
@@ -188,15 +193,11 @@ class Steps:
         on_cancel = OnCancel.WAIT_CANCELLATION_COMPLETED if waits else OnCancel.TRY_CANCEL
         self._in_flight.append(step := Step(name, argument, result, label, on_cancel))
         try:
-            local = self._may_be_local and name in _MAY_BE_LOCAL and (name, of) not in self._slow
-            # Temporal Cloud bills a workflow task's local activities as one, if it has any. So a
-            # slow model's first turn would cost twice.
-            if local := local and not (isinstance(argument, Turn) and argument.begins):
+            if local := self._may_be_local(step) and (name, of) not in self._slow:
                 await asyncio.sleep(0)  # The other calls of the same reply are about to come.
             alone = len(self._in_flight) == 1 and workflow.cancellation_reason() is None
             return cast(T, await step.result(local and alone))
         finally:
             self._in_flight.remove(step)
-            self._may_be_local &= not step.was_lost
             if step.was_slow:
                 self._slow.add((name, of))

@@ -15,7 +15,8 @@ from signoff.gate.policy import Policy
 from signoff.gate.results import Result
 from signoff.gate.state import Declaration, Duplicate, Finding, Outcome, Returned
 from signoff.payloads import Announcement, AwaitingResult, CallEnd, Delegated, Paused, Turn
-from signoff.step.activity import handed_out_at, log, now
+from signoff.step.activity import log
+from signoff.step.timing import handed_out_at, now
 from signoff.store import RunTx, call_ends, calls, requests, turns
 from signoff.store.calls import StoredCall
 from signoff.store.database import through_outages

@@ -33,8 +33,9 @@ from signoff.gate.state import (
 )
 from signoff.gate.user_rules import RuleFailed, Rules, followed_up, rebind
 from signoff.payloads import AwaitingResult, CallEnd, Delegated, Paused
-from signoff.step.activity import TryAgain, attempt, now, uninterrupted
+from signoff.step.activity import TryAgain, uninterrupted
 from signoff.step.host import Host, Scope, handed
+from signoff.step.timing import attempt, now
 from signoff.store.calls import StoredCall, in_doubt_of
 from signoff.store.requests import NewRequest
 

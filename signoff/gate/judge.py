@@ -15,8 +15,9 @@ from signoff.gate.reversal import find_tool
 from signoff.gate.state import Duplicate
 from signoff.gate.user_rules import RuleFailed, Rules, rebind
 from signoff.payloads import Announcement, Nudge, Signal, Verdict
-from signoff.step.activity import current_run, log, now
+from signoff.step.activity import current_run, log
 from signoff.step.host import Host, Scope
+from signoff.step.timing import now
 from signoff.store import RunTx, audit, calls, requests, runs, signatures
 from signoff.store.signatures import Edit
 from signoff.store.tables import CallRow, RequestRow

@@ -21,7 +21,9 @@ from signoff.text import describe
 
 async def reconcile(tool: Tool, ctx: ToolContext, arguments: Arguments) -> Finding:
     try:
-        async with crashes.limited(f"the reconcile= function of {tool.name}", tool.retries):
+        async with crashes.limited(
+            f"the reconcile= function of {tool.name}", tool.retries, ctx.key
+        ):
             return await _ask(tool, ctx, arguments)
     except crashes.KeepsCrashing as error:
         return Crashed(f"reconcile= could not tell: {error}.")

@@ -18,8 +18,9 @@ from signoff.errors import Blocked
 from signoff.events import Escalation, Reminder
 from signoff.gate.policy import Policy
 from signoff.step import crashes
-from signoff.step.activity import deadline, log, now
+from signoff.step.activity import log
 from signoff.step.crashes import KeepsCrashing
+from signoff.step.timing import deadline, now
 from signoff.store.requests import NewRequest
 from signoff.text import call_text, clean, cut, describe, fill, to_json
 
@@ -129,7 +130,7 @@ class Rules:
     async def _consult(self, role: str, rule: Callable[..., Any]) -> Any:
         available, name = deepcopy(self._arguments.python) | {"ctx": self._ctx}, self._tool.name
         with self._failing(role, KeepsCrashing):
-            async with crashes.limited(f"the {role} of {name}", self._tool.retries):
+            async with crashes.limited(f"the {role} of {name}", self._tool.retries, self._ctx.key):
                 with self._failing(role):
                     async with asyncio.timeout(self._tool.timeout):
                         return await invoke_by_name(rule, available)

@@ -16,17 +16,9 @@ from typing import Any
 from temporalio import activity, worker
 
 from signoff.payloads import Redirect
-from signoff.step.activity import (
-    Elsewhere,
-    TryAgain,
-    attempt,
-    heartbeats,
-    reporting_errors,
-    seconds_held,
-    uninterrupted,
-    workflow_task,
-)
+from signoff.step.activity import Elsewhere, TryAgain, heartbeats, reporting_errors, uninterrupted
 from signoff.step.host import Host
+from signoff.step.timing import attempt, note_start, seconds_held, workflow_task
 
 _QUICK_SECONDS = 0.25
 _LONGEST_TASK_SECONDS = 0.5  # For which local activities in a row may keep signals waiting.
@@ -70,7 +62,7 @@ class Handover(worker.Interceptor):
             if job and info.task_queue == self._host.queue:
                 return await _see_through(self._jobs.pop(key))
             if job and not job.task.done():  # Its workflow task was lost, but not its worker.
-                return Redirect(self._host.queue, running=True)
+                return Redirect(self._host.queue, slow=True)
             if info.is_local:
                 return await self._try_here(work, key)
             return await _see_through(self._begin(work))
@@ -78,9 +70,9 @@ class Handover(worker.Interceptor):
             return Redirect(elsewhere.queue, tried=attempt() - 1)
 
     async def _try_here(self, work: Work, key: str) -> Any:
-        if (task := workflow_task()) is None or task.attempt > 1:
-            # A step may have killed its worker, and only an ordinary activity counts that.
-            return Redirect("", lost=True)
+        if workflow_task() is None:  # There would be no telling a frozen worker's attempt.
+            return Redirect("", slow=True)
+        note_start()
         busy = self._places.locked() or activity.is_worker_shutdown()
         if busy or seconds_held() > _LONGEST_TASK_SECONDS:
             return Redirect("")
@@ -90,7 +82,7 @@ class Handover(worker.Interceptor):
         self._jobs[key] = job
         self._minders.add(minder := asyncio.create_task(self._mind(key, job)))
         minder.add_done_callback(self._minders.discard)
-        return Redirect(self._host.queue, running=True)
+        return Redirect(self._host.queue, slow=True)
 
     def _begin(self, work: Work) -> _Job:
         async def in_its_place() -> Any:

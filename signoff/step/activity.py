@@ -1,14 +1,13 @@
-"""What every activity shares: its name, its clock, its heartbeat, its log, and how it fails."""
+"""What every activity shares: its name, its heartbeat, its log, and how it fails."""
 
 import asyncio
 import functools
 import logging
-import time
 from collections.abc import Awaitable, Callable, Coroutine, Iterator
 from contextlib import contextmanager
 from contextvars import Context, ContextVar
 from dataclasses import astuple
-from datetime import datetime, timedelta
+from datetime import timedelta
 from typing import Any, ParamSpec, TypeVar
 
 from temporalio import activity
@@ -16,7 +15,8 @@ from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 
 from signoff.define.callables import contained
 from signoff.errors import SignoffError, StoreUnavailable, TemporalUnavailable
-from signoff.payloads import REFUSED, TRIED, Verdict
+from signoff.payloads import REFUSED, Verdict
+from signoff.step import timing
 from signoff.store.transaction import Superseded
 from signoff.temporal.constants import WORKFLOW_TYPE
 from signoff.text import clean, cut, describe
@@ -36,7 +36,6 @@ log = _RunLog(logging.getLogger("signoff"))
 _FIRST_HEARTBEAT_SECONDS = 4  # Most steps are over by then, and send none.
 
 _read: ContextVar[list[int]] = ContextVar("read")
-_began: ContextVar[float] = ContextVar("began")
 
 
 class TryAgain(Exception):
@@ -63,43 +62,6 @@ class Refusal(Exception):
 
 def current_run() -> str:
     return activity.info().workflow_id or ""
-
-
-def attempt() -> int:
-    """Which attempt at its step this is, from 1."""
-    info = activity.info()
-    return info.attempt + int(info.activity_id.partition(TRIED)[2] or 0)
-
-
-def workflow_task() -> "activity.WorkflowTaskAttempt | None":
-    """The workflow task that a local activity is part of, if the SDK says."""
-    task = getattr(activity.info(), "_workflow_task", None)
-    return task if task and task.started_time else None
-
-
-def handed_out_at() -> float:
-    """When Temporal handed out this attempt, by its own clock.
-
-    A frozen worker's open polls still receive attempts, which it starts on when it wakes, long
-    after they were given to another. This orders them, where an attempt's number would not.
-    """
-    return _handed_out().timestamp()
-
-
-def seconds_held() -> float:
-    """For how long this worker has had this attempt or, if it is local, its workflow task."""
-    if task := workflow_task():
-        return time.monotonic() - _first_seen(current_run(), task.started_time)
-    return time.monotonic() - _began.get()
-
-
-def now() -> datetime:
-    """The time by Temporal's clock, which its timers are on. This worker's own may be far off."""
-    return _handed_out() + timedelta(seconds=seconds_held())
-
-
-def deadline(seconds: float | None) -> datetime | None:
-    return None if seconds is None else now() + timedelta(seconds=seconds)
 
 
 def report_read(characters: int) -> None:
@@ -137,7 +99,7 @@ def _with_errors(
 ) -> Callable[P, Coroutine[Any, Any, T]]:
     @functools.wraps(method)
     async def run(*args: P.args, **kwargs: P.kwargs) -> T:
-        _began.set(time.monotonic())
+        timing.note_start()
         _read.set([])
         with reporting_errors(method.__name__), contained():
             return await method(*args, **kwargs)
@@ -181,17 +143,6 @@ async def uninterrupted(work: Coroutine[Any, Any, T]) -> T:
         except asyncio.CancelledError:
             continue
     return task.result()
-
-
-def _handed_out() -> datetime:
-    # A local activity's own time is by this worker's clock.
-    task = workflow_task()
-    return (task and task.started_time) or activity.info().started_time
-
-
-@functools.lru_cache(maxsize=1000)
-def _first_seen(run: str, workflow_task_started: datetime | None) -> float:
-    return time.monotonic()
 
 
 def _error(

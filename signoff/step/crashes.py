@@ -6,7 +6,8 @@ from contextvars import ContextVar
 
 from temporalio import activity
 
-from signoff.step.activity import attempt, current_run
+from signoff.step.activity import current_run
+from signoff.step.timing import may_be_repeat
 from signoff.store import Store, crashes
 from signoff.store.database import through_outages
 
@@ -21,17 +22,17 @@ class KeepsCrashing(Exception):
 
 
 @asynccontextmanager
-async def limited(what: str, retries: int = _HOOK_RETRIES) -> AsyncIterator[None]:
+async def limited(what: str, retries: int = _HOOK_RETRIES, call: str = "") -> AsyncIterator[None]:
     """Raise `KeepsCrashing` in place of a block in which more than `retries` workers have died.
 
     The step's attempt number won't do for this: outages and deploys raise it too.
     """
     store, info, run = worker_store.get(), activity.info(), current_run()
     # Few steps are tried twice, so the first attempt is spared the two commits, and assumed.
-    if store is None or (attempt() == 1 and retries):
+    if store is None or (retries and not may_be_repeat()):
         yield
         return
-    place = f"{info.workflow_run_id} {info.activity_id} {what}"
+    place = f"{info.workflow_run_id} {call} {what}"
     if not await store.transact(crashes.enter, run, place, max(retries, 1)):
         raise KeepsCrashing(f"its worker died each time that {what} ran")
     try:

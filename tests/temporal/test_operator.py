@@ -318,7 +318,8 @@ async def test_the_ui_has_enough_to_decide_and_its_labels_say_what_happened(kit,
     assert await handle.result() == "ok"
 
     events = (await handle.fetch_history()).events
-    labels = [json.loads(data) for event in events if (data := event.user_metadata.summary.data)]
+    begun = [event for event in events if not event.HasField("timer_canceled_event_attributes")]
+    labels = [json.loads(data) for event in begun if (data := event.user_metadata.summary.data)]
     # A step that was handed over has its label twice.
     labels = [b for a, b in pairwise(["", *labels]) if a != b or b.startswith("Judge")]
     assert [label for label in labels if label.startswith(("refund", "Judge"))] == [
