@@ -14,7 +14,7 @@ from benchmarks.sizes import Sizes
 from benchmarks.stage import Stage
 from signoff import Person
 from signoff.client import status
-from signoff.store import Db, Store, access, receipts, requests, search, sessions, waiting
+from signoff.store import Db, Store, access, marks, receipts, requests, search, sessions, waiting
 from signoff.store.search import Search
 from tests.support.postgres import Postgres
 
@@ -112,6 +112,9 @@ def pages(count: int) -> dict[str, Page]:
         found[f"the page's inbox, searched and sorted: {name}"] = partial(
             inbox, words="broken 12345", order="deadline"
         )
+    found["the page's look for changes: an empty inbox"] = partial(
+        marks.of_lists, person=_approver("nobody")
+    )
     return found
 
 

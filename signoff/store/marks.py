@@ -6,7 +6,7 @@ from typing import Any
 import sqlalchemy as sql
 
 from signoff.define.person import Person
-from signoff.store import waiting
+from signoff.store import filters, waiting
 from signoff.store.access import Everything, may
 from signoff.store.tables import DecisionRow, NoteRow, ReceiptRow, RequestRow, RunRow
 from signoff.store.transaction import Db
@@ -16,8 +16,9 @@ def of_lists(db: Db, person: Person) -> list[Any]:
     """For a person's inbox, their runs and the decisions that they can see."""
     tenant = person.tenant or ""
     sees_all = may(db, person, "read", Everything(tenant))
-    runs = [RunRow.tenant == tenant, *([] if sees_all else [RunRow.user == person.name])]
-    running = sql.select(RunRow.id).where(RunRow.status == "running", *runs)
+    whose = filters.equal({RunRow.user: None if sees_all else person.name, RunRow.tenant: tenant})
+    runs = filters.conditions(db, whose)
+    running = filters.conditions(db, [filters.on(RunRow.status == "running"), *whose])
     decided = [DecisionRow.tenant == tenant]
     decided += [] if person.approver or sees_all else [DecisionRow.user == person.name]
     theirs = waiting.open_for(person, sees_all)
@@ -26,11 +27,12 @@ def of_lists(db: Db, person: Person) -> list[Any]:
         sql.select(sql.func.sum(RequestRow.serial)).where(*theirs),
         sent.where(*theirs),
         sql.select(sql.func.max(RunRow.serial)).where(*runs),
-        sql.select(sql.func.sum(RunRow.serial)).where(RunRow.status == "running", *runs),
+        sql.select(sql.func.sum(RunRow.serial)).where(*running),
         sql.select(sql.func.max(DecisionRow.at)).where(*decided),
     ]
     if not sees_all:  # Whether their own runs wait, for requests that are in others' inboxes.
-        queries.append(sql.select(sql.func.count()).where(RequestRow.run.in_(running)))
+        own = sql.select(RunRow.id).where(*running)
+        queries.append(sql.select(sql.func.count()).where(RequestRow.run.in_(own)))
     return _each(db, queries)
 
 

@@ -14,11 +14,6 @@ from signoff.store.transaction import Db
 
 Order = Literal["oldest", "newest", "deadline"]
 
-_ORDERS: dict[Order, list[Any]] = {
-    "oldest": [RequestRow.serial],
-    "newest": [RequestRow.serial.desc()],
-    "deadline": [RequestRow.expires_at.nulls_last(), RequestRow.serial],
-}
 _MOST_WORDS = 10
 
 
@@ -46,17 +41,31 @@ def search(
     wanted += [RequestRow.kind == kind] if kind else []
     wanted += [RequestRow.tool == tool] if tool else []
 
-    matches = sql.func.count(sql.case((sql.and_(sql.true(), *wanted), 1)))
-    counts = sql.select(RequestRow.tool, sql.func.count(), matches).where(*theirs)
-    by_tool = db.execute(counts.group_by(RequestRow.tool)).all()
-    page = RequestRow.table.select().where(*theirs, *wanted).order_by(*_ORDERS[order])
-    rows = db.rows(RequestRow, page.limit(limit))
+    # One pass for the counts and the page, since reading a request's wide row is most of the cost.
+    matches = sql.case((sql.and_(sql.true(), *wanted), 1), else_=0).label("matches")
+    narrow = sql.select(RequestRow.serial, RequestRow.tool, RequestRow.expires_at, matches)
+    found = narrow.where(*theirs).cte().prefix_with("MATERIALIZED").c
+    page = sql.select(found.serial).where(found.matches == 1).order_by(*_in(order, found)).limit(limit)
+    counts = sql.select(sql.null(), found.tool, sql.func.count(), sql.func.sum(found.matches))
+    both = db.execute(
+        counts.group_by(found.tool).union_all(
+            sql.select(page.subquery(), sql.null(), sql.null(), sql.null())
+        )
+    ).all()
+    by_tool = [rest for serial, *rest in both if serial is None]
+    shown = RequestRow.serial.in_([serial for serial, *_ in both if serial is not None])
+    rows = db.rows(RequestRow, RequestRow.table.select().where(shown).order_by(*_in(order, RequestRow)))
     return Found(
         rows if sees_all else decidable(db, person, rows),
         matching=sum(matching for _, _, matching in by_tool),
         total=sum(count for _, count, _ in by_tool),
         tools=sorted(name for name, _, _ in by_tool if name),
     )
+
+
+def _in(order: Order, of: Any) -> list[Any]:
+    by_deadline = [of.expires_at.nulls_last()] if order == "deadline" else []
+    return [*by_deadline, of.serial.desc() if order == "newest" else of.serial]
 
 
 def open_for(person: Person, sees_all: bool) -> list[sql.ColumnElement[bool]]:

@@ -7,7 +7,7 @@ from benchmarks.lists import pages
 from signoff.store import Store, filters
 
 RUNS = 10_000
-FEW = ("rare", "failed", "expired", "first day", ": a run", "a session", "three filters")
+FEW = ("empty", "rare", "failed", "expired", "first day", ": a run", "a session", "three filters")
 
 
 @pytest.fixture
