@@ -13,7 +13,7 @@ from signoff.store import RunTx, runs, turns
 from signoff.turn import ends, interim, output
 from signoff.turn.attempt import OpenAttempt, open_attempt, record_fault, record_reply
 from signoff.turn.exchange import Exchange
-from signoff.wire import Endpoints, ModelFault
+from signoff.wire import PAUSED, Endpoints, ModelFault
 
 
 class ModelCalls:
@@ -48,7 +48,8 @@ class ModelCalls:
                 "continued a draft of %d characters with %d more", kept, len(reply.text) - kept
             )
 
-        answer = None if reply.calls or open.waiting else _answer(open, reply.text)
+        goes_on = reply.calls or open.waiting or reply.finish_reason == PAUSED
+        answer = None if goes_on else _answer(open, reply.text)
         plan = interim.plan(reply.calls, open.earlier, await open.scope.tools())
 
         def record(tx: RunTx) -> tuple[Replied | SignoffError, RunFinished | None]:

@@ -3,9 +3,10 @@
 Each has a folder, and all three fit `protocol.Wire`. Only `endpoints` and `clients` do I/O.
 """
 
+from signoff.wire.assembly import PAUSED
 from signoff.wire.endpoints import Endpoints
 from signoff.wire.faults import ModelFault
 from signoff.wire.history import to_stored
 from signoff.wire.prices import has_price
 
-__all__ = ["Endpoints", "ModelFault", "has_price", "to_stored"]
+__all__ = ["PAUSED", "Endpoints", "ModelFault", "has_price", "to_stored"]

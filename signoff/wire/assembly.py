@@ -17,6 +17,9 @@ MAX_REPLY_CHARACTERS = 5_000_000
 """Text, reasoning and arguments together."""
 
 _FILTERED = re.compile("filter(?!.*malformed)|safety|sensitive|recitation|prohibited|block|guard")
+PAUSED = "pause_turn"
+"""Anthropic's own tools are not done. It goes on when it is sent the reply so far."""
+
 _BROKE = re.compile("error|abort|cancel|timeout|insufficient|malformed|unexpected")
 _LENGTH = re.compile("length|max_.*tokens|context")
 
@@ -100,7 +103,7 @@ class Assembly(ABC):
                 raise ModelFault(limit.format("inside a tool call"), transient=True, void=True)
             if not (text.strip() or calls):
                 raise ModelFault(limit.format("before any answer"), void=True)
-        if not (text.strip() or calls):
+        if not (text.strip() or calls or reason == PAUSED):
             raise ModelFault("The model sent an empty reply.", transient=True, void=True)
         return Reply(text, calls, self.tally.usage, clean(reason) or None, clean_json(extra))
 

@@ -12,7 +12,7 @@ from signoff.testing import ScriptedModel, call
 from tests.support import events_of
 from tests.support.samples import PDF, PNG
 from tests.wire import APIS, USE_RESPONSES, error
-from tests.wire.events import message, output, response, said
+from tests.wire.events import message, output, response, said, tool_use
 from tests.wire.requests import check_against_sdk
 from tests.wire.test_requests import REASONED
 
@@ -107,3 +107,15 @@ async def test_a_cut_stream_is_continued(kit, api, cut):
 
     assert await run.result() == f"{START}The end."
     assert not await events_of(run, "draft_discarded")
+
+
+@pytest.mark.parametrize("words", [[], [said("Searching.")]])
+async def test_a_reply_that_anthropic_pauses_goes_on(kit, words):
+    search = tool_use("s1", "web_search", '{"query": "rain"}', type="server_tool_use")
+    paused = {"sse": message(*words, search, stop="pause_turn")}
+    model = kit.script(paused, "It rains.", api="anthropic")
+    run = await kit.start(Agent("a", "Help."), "Does it rain?")
+
+    assert await run.result() == "It rains."
+    assert model.requests[-1]["messages"][-1]["role"] == "assistant"
+    assert not await events_of(run, "model_retry")
