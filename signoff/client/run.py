@@ -23,7 +23,7 @@ from signoff.errors import RunFailed, SignoffError, StoreUnavailable, TemporalUn
 from signoff.events import Event
 from signoff.payloads import CANCELLED
 from signoff.schemas.output import restored
-from signoff.store import audit, files, runs, turns
+from signoff.store import audit, files, runs, turns, workers
 from signoff.store.database import through_outages
 from signoff.store.tables import (
     RunRow,
@@ -43,6 +43,7 @@ T = TypeVar("T")
 Output = TypeVar("Output", bound=BaseModel)
 
 _UNTAKEN_SECONDS = 4
+_SEEN_SECONDS = workers.REFRESH_SECONDS + 3
 _LAST_SEQ = 2**31 - 1
 
 
@@ -105,7 +106,7 @@ class Run:
                     workflow = None
                     await self._services.check_alive(self.id)
         read = await self._characters_read(workflow) if workflow else 0
-        untaken = workflow is not None and _has_untaken_work(workflow)
+        untaken = workflow is not None and await self._needs_worker(workflow)
         return await self._store.read(status.status, self.id, read, untaken)
 
     async def send(
@@ -213,6 +214,15 @@ class Run:
                 ):
                     pass
 
+    async def _needs_worker(self, workflow: WorkflowExecutionDescription) -> bool:
+        if _was_turned_away(workflow):
+            return True
+        if not _has_untaken_work(workflow):
+            return False
+        # Work also lies untaken when the workers are only busy.
+        seen = await self._store.read(workers.seen, workflow.task_queue, _SEEN_SECONDS)
+        return not any(each.is_live for each in seen)
+
     async def _characters_read(self, workflow: WorkflowExecutionDescription) -> int:
         total = 0
         for pending in workflow.raw_description.pending_activities:
@@ -221,14 +231,16 @@ class Run:
         return total
 
 
-def _has_untaken_work(workflow: WorkflowExecutionDescription) -> bool:
-    raw = workflow.raw_description
-    if any(
+def _was_turned_away(workflow: WorkflowExecutionDescription) -> bool:
+    return any(
         pending.last_failure.application_failure_info.type == "other_store"
         and pending.state == PendingActivityState.PENDING_ACTIVITY_STATE_SCHEDULED
-        for pending in raw.pending_activities
-    ):
-        return True
+        for pending in workflow.raw_description.pending_activities
+    )
+
+
+def _has_untaken_work(workflow: WorkflowExecutionDescription) -> bool:
+    raw = workflow.raw_description
     waiting_since = [
         max(pending.scheduled_time.ToSeconds(), pending.next_attempt_schedule_time.ToSeconds())
         for pending in raw.pending_activities

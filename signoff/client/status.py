@@ -59,7 +59,7 @@ class Continuation(BaseModel):
 
 
 class RunStatus(RunSummary):
-    """One run in full. `needs_worker` means that work has lain untaken for some seconds."""
+    """One run in full. `needs_worker` means that its work waits, and no worker is there."""
 
     values: dict[str, Any] = {}
     output: Any = None

@@ -1,4 +1,4 @@
-"""Tenants take turns at a busy worker."""
+"""Runs at a busy worker."""
 
 import asyncio
 
@@ -6,6 +6,8 @@ from temporalio.api.enums.v1 import TaskQueueType
 from temporalio.api.taskqueue.v1 import TaskQueue
 from temporalio.api.workflowservice.v1 import DescribeTaskQueueRequest, PollWorkflowTaskQueueRequest
 
+from signoff import Agent, Worker, tool
+from signoff.testing import ScriptedModel, call
 from tests.support import until
 
 
@@ -28,3 +30,33 @@ async def test_one_run_does_not_wait_behind_all_of_anothers(kit, temporal):
     # Generous, since each of the queue's partitions has its own order, and a poll picks any.
     first = [await service.poll_workflow_task_queue(poll) for _ in range(56)]
     assert {run.id for run in late} <= {task.workflow_execution.workflow_id for task in first}
+
+
+async def test_a_run_that_waits_for_a_busy_worker_does_not_need_one(
+    kit, temporal, signoff_database_url, monkeypatch
+):
+    @tool(read_only=True)
+    async def hold() -> None:
+        held.set()
+        await asyncio.Event().wait()
+
+    async def needs_worker():
+        return (await run.status()).needs_worker
+
+    held = asyncio.Event()
+    monkeypatch.setattr("signoff.client.run._UNTAKEN_SECONDS", 0)
+    where = {"database_url": signoff_database_url, "task_queue": kit.task_queue}
+    with ScriptedModel([call("hold"), call("hold")]) as model:
+        agent = Agent("a", "", tools=[hold], model=model.model)
+        async with Worker(agent, temporal=temporal, max_concurrent_steps=1, drain_seconds=0, **where):
+            await kit.client.start(agent, "hi")
+            await held.wait()
+            run = await kit.client.start(agent, "hi")
+
+            async def has_untaken_step():
+                described = await temporal.get_workflow_handle(run.id).describe()
+                return described.raw_description.pending_activities
+
+            await until(has_untaken_step)
+            assert not await needs_worker()
+    await until(needs_worker)
