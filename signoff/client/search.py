@@ -75,14 +75,15 @@ async def find_runs(
     def page(db: Db) -> list[RunSummary]:
         return status.summaries(db, search.runs(db, wanted, before, limit, **equal))
 
+    found = await services.store.read(page)
     while True:
-        found = await services.store.read(page)
         open = {run.run for run in found if run.finished_at is None}
         gone = open - await alive(services, open)  # Each that was terminated is now ended.
         if not gone or (again := await services.store.read(page)) == found:
             return found
         if not equal.get("status"):
             return again
+        found = again  # Other runs have moved up into the page, and may be terminated too.
 
 
 async def decision_pages(

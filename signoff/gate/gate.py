@@ -31,7 +31,7 @@ from signoff.gate.state import (
     Outcome,
     Reconciled,
 )
-from signoff.gate.user_rules import RuleFailed, Rules, followed_up, rebind
+from signoff.gate.user_rules import RuleFailed, Rules, followed_up, rebind, validating
 from signoff.payloads import AwaitingResult, CallEnd, Delegated, Paused
 from signoff.step.activity import TryAgain, uninterrupted
 from signoff.step.host import Host, Scope, handed
@@ -91,7 +91,7 @@ class Gate:
                 return await self._start()
             case moves.Repeat() | moves.Reconcile():
                 assert isinstance(state, InDoubt)
-                if not self._rebind_as_started():
+                if not await self._rebind_as_started():
                     return await self._advance(replace(state, changed=True))
                 return await (self._start() if move == moves.Repeat() else self._reconcile(state))
             case moves.Restart():
@@ -128,10 +128,11 @@ class Gate:
         """Validate and guard. A refusal by any later rule comes back here too."""
         record, tool = self._record, self._tool
         try:
-            if (approved := record.approved_arguments) is None:
-                self._arguments = tool.parameters.validate(record.call.source)
-            else:
-                self._arguments, self._as_approved = rebind(tool, record.call.source, approved)
+            async with validating(tool):
+                if (approved := record.approved_arguments) is None:
+                    self._arguments = tool.parameters.validate(record.call.source)
+                else:
+                    self._arguments, self._as_approved = rebind(tool, record.call.source, approved)
             await self._rules().guard()
             return await self._advance(Guarded())
         except InvalidArguments as error:
@@ -188,7 +189,7 @@ class Gate:
         if callable(given) or had == Policy():
             with suppress(InvalidArguments, RuleFailed, Blocked):
                 if callable(given):
-                    self._arguments, _ = self._as_started()
+                    self._arguments, _ = await self._as_started()
                     return await self._rules().policy()
                 return Policy.needing(needs_of(given), self._record.run.user)
         # A function that fails is asked again at each decision. Until it answers, none counts.
@@ -206,15 +207,16 @@ class Gate:
         task = tool.function(ctx, **arguments.python)
         return await self._record.start_sub_agent(arguments.shown, task)
 
-    def _rebind_as_started(self) -> bool:
+    async def _rebind_as_started(self) -> bool:
         """Returns whether the arguments still mean what they did."""
         with suppress(InvalidArguments):
-            self._arguments, same = self._as_started()
+            self._arguments, same = await self._as_started()
             return same
         return False
 
-    def _as_started(self) -> tuple[Arguments, bool]:
-        return rebind(self._tool, self._record.call.source, self._record.call.arguments or {})
+    async def _as_started(self) -> tuple[Arguments, bool]:
+        async with validating(self._tool):
+            return rebind(self._tool, self._record.call.source, self._record.call.arguments or {})
 
     def _rules(self) -> Rules:
         return Rules(self._tool, self._context(), self._arguments)

@@ -1,6 +1,7 @@
 """Judging a signal by the rules in `decisions.py`, and by those in the tool's own code."""
 
 import hashlib
+from collections.abc import Iterator
 from contextlib import suppress
 
 from signoff.define.context import ToolContext
@@ -13,7 +14,7 @@ from signoff.gate.call_writes import holder_has_gone
 from signoff.gate.decisions import Sent
 from signoff.gate.reversal import find_tool
 from signoff.gate.state import Duplicate
-from signoff.gate.user_rules import RuleFailed, Rules, rebind
+from signoff.gate.user_rules import RuleFailed, Rules, rebind, validating
 from signoff.payloads import Announcement, Nudge, Signal, Verdict
 from signoff.step.activity import current_run, log
 from signoff.step.host import Host, Scope
@@ -58,7 +59,15 @@ class Judge:
 
     async def sift(self, signals: list[Signal]) -> list[int]:
         """Refuse at once all that could decide nothing in this run. Returns their numbers."""
-        refused = await self._host.store.write(current_run(), _refuse_junk, signals)
+        run, store = current_run(), self._host.store
+        junk = [*_junk(signals, await store.read(requests.ids_in, run))]
+
+        def refuse(tx: RunTx) -> None:
+            for signal, id, sent, refusal in junk:
+                audit.note_refusal(tx, id, signal.name, sent, refusal)
+
+        await store.write(run, refuse)
+        refused = [signal.number for signal, *_ in junk]
         log.info("refused %d signals. `signoff audit` has the details.", len(refused))
         return refused
 
@@ -117,7 +126,8 @@ class Judge:
         try:
             if tool is None:
                 raise RuleFailed(f"there is no tool {call.tool!r} any more")
-            arguments, _ = rebind(tool, call.source, row.opened.arguments)
+            async with validating(tool):
+                arguments, _ = rebind(tool, call.source, row.opened.arguments)
             policy = await _rules(scope, call, tool, arguments).policy()
         except (RuleFailed, Blocked, InvalidArguments) as error:
             message = f"Who may decide is not known: {str(error).rstrip('.')}. {_STILL_OPEN}"
@@ -131,7 +141,8 @@ class Judge:
         try:
             if tool is None:
                 raise InvalidArguments(f"there is no tool {call.tool!r} any more")
-            rules = _rules(scope, call, tool, tool.parameters.validate(source), by)
+            async with validating(tool):
+                rules = _rules(scope, call, tool, tool.parameters.validate(source), by)
             await rules.guard()
             return Edit(source, await rules.request(), await rules.name() if tool.once else None)
         except InvalidArguments as error:
@@ -174,8 +185,7 @@ def _id_of(signal: Signal) -> str:
     return f"{signal.number}-{digest[:12]}"
 
 
-def _refuse_junk(tx: RunTx, signals: list[Signal]) -> list[int]:
-    known, refused = {row.id for row in requests.of_run(tx, tx.run.id)}, []
+def _junk(signals: list[Signal], known: set[str]) -> Iterator[tuple[Signal, str, Sent | str, RequestRefused]]:
     for signal in signals:
         sent: Sent | str = signal.body
         id = _id_of(signal)
@@ -185,9 +195,7 @@ def _refuse_junk(tx: RunTx, signals: list[Signal]) -> list[int]:
             if sent.body.request not in known:
                 raise decisions.unknown_request(sent.body.request)
         except RequestRefused as refusal:
-            audit.note_refusal(tx, id, signal.name, sent, refusal)
-            refused.append(signal.number)
-    return refused
+            yield signal, id, sent, refusal
 
 
 def _rules(

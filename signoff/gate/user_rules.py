@@ -1,8 +1,8 @@
 """Asking a tool's own rules about one call: its arguments, its guard and its approval."""
 
 import asyncio
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import asynccontextmanager, contextmanager, suppress
 from copy import deepcopy
 from dataclasses import replace
 from datetime import timedelta
@@ -27,6 +27,16 @@ from signoff.text import call_text, clean, cut, describe, fill, to_json
 
 class RuleFailed(Exception):
     """A guard or an approvers function broke, so the call cannot be cleared."""
+
+
+@asynccontextmanager
+async def validating(tool: Tool) -> AsyncIterator[None]:
+    """A parameter's validator is the user's code too, and can take its worker down."""
+    try:
+        async with crashes.limited(f"a validator of {tool.name}", max(tool.retries, 1)):
+            yield
+    except KeepsCrashing as error:
+        raise InvalidArguments(str(error)) from None
 
 
 def rebind(tool: Tool, source: str, bound: dict[str, Any]) -> tuple[Arguments, bool]:

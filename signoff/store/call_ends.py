@@ -59,7 +59,7 @@ def finish(tx: RunTx, call: CallRow, result: Result, returned_by: int | None = N
 def _reversal_ended(tx: RunTx, reversal: CallRow, key: str) -> None:
     if reversal.status == "ok":
         claims.free(tx, key)
-    if original := calls.find(tx, key):
+    if original := calls.brief(tx, key):
         audit.note_undo(tx, "undo_finished", original, reversal.key, status=reversal.status)
 
 
@@ -75,6 +75,7 @@ def record_return(tx: RunTx, call_key: str, start: int, result: Result) -> tuple
         )
     if call.effect != "read" and call.returned_by != start:
         audit.note_late_result(tx, call, start, cut(result.text, _RESULT_IN_EVENTS))
+        claims.keep(tx, call.key, "ok")
     return end_of(call), False
 
 
@@ -95,7 +96,8 @@ def abandon_all(tx: RunTx) -> None:
 
 def actions_below(tx: RunTx, call_key: str) -> list[str]:
     """The writes that a sub-agent, and those below it, made or may have made."""
-    query = CallRow.table.select().where(
+    writes = calls.briefs(
+        tx,
         CallRow.run == tx.run.id,
         CallRow.key.startswith(f"{call_key}-", autoescape=True),
         CallRow.effect.in_(["idempotent", "write"]),
@@ -103,5 +105,5 @@ def actions_below(tx: RunTx, call_key: str) -> list[str]:
     )
     return [
         f"{call.tool}({preview(to_json(call.arguments))}): {call.status}, {call.preview}"
-        for call in tx.rows(CallRow, query.order_by(CallRow.key))
+        for call in writes
     ]

@@ -46,6 +46,9 @@ from signoff.store.transaction import (
 from signoff.text import preview
 
 _WORKER_STOPPED = "The worker stopped while the tool was running."
+_BRIEFS = sql.select(
+    *(sql.null().label(c.name) if c.name in ("output", "text") else c for c in CallRow.table.c)
+).order_by(CallRow.key)
 _FINDINGS = {
     Returned: "happened",
     Declined: "did_not_happen",
@@ -153,6 +156,15 @@ def of_run(db: Db, run: str) -> list[CallRow]:
     return db.all(CallRow, {CallRow.run: run})
 
 
+def briefs(db: Db, *where: sql.ColumnElement[bool]) -> list[CallRow]:
+    """Calls without their results, which can take too long to parse under a lock."""
+    return db.rows(CallRow, _BRIEFS.where(*where))
+
+
+def brief(db: Db, call_key: str) -> CallRow | None:
+    return next(iter(briefs(db, CallRow.key == call_key)), None)
+
+
 def load(db: Db, run: str, call_key: str) -> StoredCall:
     if (row := db.find(RunRow, {RunRow.id: run})) is None:
         raise unknown_run(run)
@@ -200,7 +212,7 @@ def claim(tx: RunTx, call: CallRow, name: str) -> CallRow | Duplicate:
 
 
 def _holder_state(tx: RunTx, held: ClaimRow) -> HolderState:
-    holder = None if held.ended else find(tx, held.holder)
+    holder = None if held.ended else brief(tx, held.holder)
     if holder is None or holder.status:
         return "done" if (holder.status if holder else held.ended) == "ok" else "unknown"
     asked = [request.opened.kind for request in requests_of(tx, holder) if request.is_open]
@@ -295,5 +307,5 @@ def is_writing(db: Db, run: str) -> bool:
         and call.doubt == _WORKER_STOPPED
         and not call.parked_until
         and all(request.tries != call.tries for request in requests_of(db, call))
-        for call in of_run(db, run)
+        for call in briefs(db, CallRow.run == run)
     )

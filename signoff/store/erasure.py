@@ -6,7 +6,7 @@ from typing import Any
 import sqlalchemy as sql
 
 from signoff.events import RunError, RunFinished
-from signoff.store import audit, decisions, people, runs
+from signoff.store import audit, calls, decisions, people, runs
 from signoff.store.tables import (
     CallRow,
     MemoRow,
@@ -32,7 +32,8 @@ def erase_run(tx: RunTx) -> None:
     """Empty a run that has ended. Its id stays taken, so that its keys are never used again."""
     run = tx.run
     entries = audit.read(tx, run.id)
-    tools = {call.key: call.tool for call in tx.all(CallRow, {CallRow.run: run.id}) if call.offered}
+    made = calls.briefs(tx, CallRow.run == run.id)
+    tools = {call.key: call.tool for call in made if call.offered}
     runs.delete_content(tx, [run.id])
     decisions.erase(tx, ERASED)
     tx.delete(MemoRow, {MemoRow.conversation: run.conversation})  # A later summary may repeat it.

@@ -30,7 +30,7 @@ def run_of(db: Db, key: str) -> RunRow | None:
 
 def complete(tx: RunTx, key: str, outcome: Returned | Declined, by: str) -> Completion:
     """Treat `outcome` as the end of the call's latest start. The first result wins."""
-    if (call := calls.find(tx, key)) is None:
+    if (call := calls.brief(tx, key)) is None:
         raise unknown_call(key)
     if call.effect == "agent":
         raise SignoffError("wrong_kind", f"Call {key} is a sub-agent, which gives its own result.")
@@ -39,21 +39,17 @@ def complete(tx: RunTx, key: str, outcome: Returned | Declined, by: str) -> Comp
         raise SignoffError("not_started", f"{message} {call.run}")
     if call.status:
         audit.note_late_completion(tx, call, outcome.result.text, by)
+        if isinstance(outcome, Returned):
+            claims.keep(tx, key, "ok")
         return "late"
     match next_move(Attempted(outcome, call.effect, call.earlier_doubt), None):
         case moves.Record(result) | moves.Finish(result):
-            _close_request(tx, call)
+            requests.cancel(tx, call, call_ends.RESULT_ARRIVED)
             final = call.final and result.status == "ok"
             call_ends.finish(tx, call, replace(result, final=final, by=by))
         case moves.NoteDoubt(reason):
             calls.note_doubt(tx, call, reason, "job")
     return "accepted"
-
-
-def _close_request(tx: RunTx, call: CallRow) -> None:
-    for opened in requests.open_in(tx, call.run):
-        if opened.key == call.key:
-            requests.close(tx, opened.request, "cancelled", comment=call_ends.RESULT_ARRIVED)
 
 
 def release(tx: RunTx, key: str, by: str, comment: str | None) -> None:
@@ -63,11 +59,14 @@ def release(tx: RunTx, key: str, by: str, comment: str | None) -> None:
     if claim.ended is None:
         message = f"Call {key} has not ended, and may yet act. Decide its request, or cancel it:"
         raise SignoffError("cannot_release", f"{message} signoff cancel {tx.run.id}")
+    call = calls.brief(tx, key)
+    if claim.ended == "ok" and call and call.status != "ok":
+        message = f"Call {key} did act: its result came late. A release would let it happen twice."
+        raise SignoffError("cannot_release", f"{message} See: signoff audit {tx.run.id}")
     if claim.ended == "ok":
         message = f"Call {key} is done, so a release would let it happen twice. To reverse it:"
         raise SignoffError("cannot_release", f"{message} signoff undo {key}")
     claims.free(tx, key)
-    call = calls.find(tx, key)
     audit.note_release(tx, key, call.once if call else None, by, comment)
 
 

@@ -48,7 +48,8 @@ def add_message(tx: RunTx, id: str, text: str, attached: Sequence[File]) -> int:
         raise SignoffError("wrong_kind", f"Run {tx.run.id} has no model that could read a message.")
     if tx.run.status != "running" or tx.run.cancelling:
         raise _too_late(tx.run)
-    if len(_rows(tx, tx.run, "unchecked", "ready")) >= MAX_UNREAD:
+    unread = QueuedRow.run == tx.run.id, QueuedRow.state.in_(["unchecked", "ready"])
+    if tx.execute(sql.select(sql.func.count()).where(*unread)).scalar_one() >= MAX_UNREAD:
         message = f"Run {tx.run.id} has {MAX_UNREAD} unread messages. Wait for its reply."
         raise SignoffError("too_many_messages", message)
     tx.run.last_queued += 1

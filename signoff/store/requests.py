@@ -207,6 +207,18 @@ def open_in(db: Db, run: str) -> list[RequestOpened]:
     return [row.opened for row in of_run(db, run) if row.is_open]
 
 
+def ids_in(db: Db, run: str) -> set[str]:
+    return set(db.execute(sql.select(RequestRow.id).filter_by(run=run)).scalars())
+
+
+def cancel(tx: RunTx, call: CallRow | None = None, comment: str | None = None) -> None:
+    """Close the open requests of one call, or of the whole run."""
+    whose = RequestRow.call == call.key if call else RequestRow.run == tx.run.id
+    query = sql.select(RequestRow.id).where(whose, RequestRow.closed.is_(None))
+    for request in tx.execute(query.order_by(RequestRow.serial)).scalars().all():
+        close(tx, request, "cancelled", comment=comment)
+
+
 def announced_event(db: Db, announcement: Announcement) -> Event | None:
     """None if it has been erased since."""
     if (row := find(db, announcement.request)) is None:

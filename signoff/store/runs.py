@@ -155,7 +155,7 @@ def take_back(tx: RunTx) -> bool:
     if (
         run.status != "running"
         or run.iterations
-        or any(c.version for c in calls.of_run(tx, run.id))
+        or any(c.version for c in calls.briefs(tx, CallRow.run == run.id))
     ):
         return False
     delete_content(tx, [run.id])
@@ -221,12 +221,7 @@ def begin_cancelling(tx: RunTx) -> None:
     if tx.run.status == "running":
         tx.run.cancelling = True
         claims.free_unstarted(tx)
-        _close_requests(tx)
-
-
-def _close_requests(tx: RunTx) -> None:
-    for opened in requests.open_in(tx, tx.run.id):
-        requests.close(tx, opened.request, "cancelled")
+        requests.cancel(tx)
 
 
 def finish(tx: RunTx, ending: LoopEnd) -> RunFinished:
@@ -235,7 +230,7 @@ def finish(tx: RunTx, ending: LoopEnd) -> RunFinished:
         return last_event(tx, tx.run)
     if ending.status == "completed":
         queued.require_all_read(tx, ending.turn)
-    _close_requests(tx)
+    requests.cancel(tx)
     call_ends.abandon_all(tx)
     queued.close(tx)
     if tx.run.kind != "agent":

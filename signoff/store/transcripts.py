@@ -49,10 +49,7 @@ def withdraw_input(tx: RunTx) -> None:
 
 def has_input(db: Db, run: str) -> bool:
     """Whether the input of this run, or of one that it continues, is in the transcript."""
-    if db.find(
-        MessageRow,
-        {MessageRow.run: run, MessageRow.parent: "", MessageRow.turn: 0, MessageRow.position: 0},
-    ):
+    if db.execute(sql.select(MessageRow.run).filter_by(run=run, parent="", turn=0)).first():
         return True
     earlier = db.one(RunRow, {RunRow.id: run}).continues
     return earlier is not None and has_input(db, earlier)

@@ -42,7 +42,7 @@ def reversal_name(tool: str) -> str:
 def run_of(db: Db, key_or_run: str) -> RunRow | None:
     if not is_name(key_or_run, _LONGEST_KEY):
         return None
-    call = calls.find(db, key_or_run)
+    call = calls.brief(db, key_or_run)
     run = db.find(RunRow, {RunRow.id: call.run if call else key_or_run})
     return run or db.find(RunRow, {RunRow.id: key_or_run.rpartition(":")[0], RunRow.pruned: True})
 
@@ -92,7 +92,7 @@ def _identity(run: RunRow) -> tuple[object, ...]:
 
 def _actions(db: Db, run: RunRow, key_or_run: str) -> list[CallRow]:
     """The writes that happened or may have, in the reverse of the order in which they ended."""
-    if call := calls.find(db, key_or_run):
+    if call := calls.brief(db, key_or_run):
         if call.effect == "agent":
             raise _refusal(f"Call {call.key} is a sub-agent. Undo its own calls, or the whole run.")
         if call.status != "ok":
@@ -105,7 +105,7 @@ def _actions(db: Db, run: RunRow, key_or_run: str) -> list[CallRow]:
         query = sql.select(EventRow.event).filter_by(run=run.id, type="tool_finished")
         ends = db.execute(query.order_by(EventRow.seq.desc())).scalars()
         keys = [cast(ToolFinished, event).key for event in ends]
-    made = {call.key: call for call in calls.of_run(db, run.id)}
+    made = {call.key: call for call in calls.briefs(db, CallRow.run == run.id)}
     if run.pruned or (run.tool_calls and not made):
         raise _refusal(f"The content of run {run.id} was removed, so its calls are not known.")
     return [
@@ -116,7 +116,7 @@ def _actions(db: Db, run: RunRow, key_or_run: str) -> list[CallRow]:
 
 
 def _undone_by(db: Db, key: str) -> str | None:
-    done = db.all(CallRow, {CallRow.undoes: key, CallRow.status: "ok"})
+    done = calls.briefs(db, CallRow.undoes == key, CallRow.status == "ok")
     return next((call.key for call in done if call.effect != "read"), None)
 
 

@@ -143,9 +143,7 @@ def _take_back(tx: RunTx, call: CallRow) -> bool:
     """A read that has started, such as a question to the user, has changed nothing."""
     if call.status or call.effect not in (None, "read"):
         return False
-    for opened in requests.open_in(tx, call.run):
-        if opened.key == call.key:
-            requests.close(tx, opened.request, "cancelled", comment=_COMMENT)
+    requests.cancel(tx, call, _COMMENT)
     call_ends.finish(tx, calls.find(tx, call.key) or call, results.withdrawn())
     return True
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import threading
 from datetime import timedelta
 
 import pytest
@@ -30,7 +31,7 @@ class Jobs:
 
 
 async def late_results(run):
-    return [(e["by"], e["result"]) for e in await run.audit() if e["type"] == "late_result"]
+    return [(e.get("by"), e["result"]) for e in await run.audit() if e["type"] == "late_result"]
 
 
 @pytest.mark.parametrize("timeout", [0, -1, None, "60", float("nan"), timedelta(0)])
@@ -163,3 +164,32 @@ async def test_the_runs_end_leaves_the_call_unknown(kit, temporal, ending):
         assert await kit.client.complete(key, "Done.", by="bank") == "late"
     assert await statuses(run) == ["unknown"]
     assert await late_results(run) == [("bank", "Done.")]
+
+
+async def test_a_late_result_keeps_the_name_from_being_released(kit):
+    jobs = Jobs(once="job")
+
+    async def unknown_and_then(**late):
+        run = await kit.call(jobs.agent, "submit")
+        key = (await next_event(run, "tool_pending")).key
+        await run.cancel()
+        assert await statuses(run) == ["unknown"]
+        assert await kit.client.complete(key, **late, by="bank") == "late"
+        return key
+
+    await kit.client.release(await unknown_and_then(error="No funds."), by="lisi")
+    with pytest.raises(SignoffError, match="did act"):
+        await kit.client.release(await unknown_and_then(result="Done."), by="lisi")
+    assert await statuses(await kit.call(jobs.agent, "submit")) == ["blocked"]
+
+
+async def test_so_does_that_of_a_body_which_outlasted_its_timeout(kit):
+    proceed = threading.Event()
+    slow = tool(lambda: proceed.wait(60), name="slow", once="job", timeout=0.05)
+    run = await kit.call(Agent("a", "", tools=[slow]), "slow")
+    key = (await kit.deny(run)).key
+    assert await statuses(run) == ["unknown"]
+    proceed.set()
+    await until(lambda: late_results(run))
+    with pytest.raises(SignoffError, match="did act"):
+        await kit.client.release(key, by="lisi")

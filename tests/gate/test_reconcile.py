@@ -45,6 +45,7 @@ LOST, NO = ConnectionError("Lost."), ToolError("No such payment.")
         ([ToolError("No funds.")], [], {}, "error"),
         ([LOST], ["Sent."], {}, "ok"),
         ([LOST], [0], {}, "ok"),
+        ([LOST], [[]], {}, "ok"),
         ([LOST, "Sent."], [NO], {}, "ok"),
         ([LOST, LOST], [NO, "Sent."], {}, "ok"),
         ([LOST, ToolError("No funds.")], [NO], {}, "error"),

@@ -3,7 +3,12 @@
 import asyncio
 import sys
 
+from typing import Annotated
 import pytest
+from pydantic import AfterValidator
+from signoff import Agent, tool
+from signoff.store import crashes
+from tests.support import events_of
 
 from signoff import Approval, Blocked
 from signoff.testing import ScriptedModel, call, call_tool
@@ -83,3 +88,22 @@ async def test_a_guard_that_kills_its_worker_is_given_up_on_at_its_retries(site)
 
     assert (ended.result(), killed) == (["error"], 2)
     assert lines(site.folder / "ledger") == []
+
+
+async def test_so_is_a_validator_of_its_parameters(kit, monkeypatch):
+    class Killed(BaseException):
+        pass
+
+    def kill(amount):
+        deaths.append(amount)
+        raise Killed
+
+    @tool(retries=1)
+    def pay(amount: Annotated[int, AfterValidator(kill)]): ...
+
+    deaths = []
+    monkeypatch.setattr(crashes, "leave", lambda *_: None)  # A dead worker never gets that far.
+    run = await kit.call(Agent("a", "", tools=[pay]), "pay", {"amount": 1})
+    [finished] = await events_of(run, "tool_finished")
+    assert (finished.status, deaths) == ("error", [1, 1])
+    assert "died each time that a validator of pay ran" in finished.result
