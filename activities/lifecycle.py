@@ -19,6 +19,7 @@ from signoff.payloads import (
 from signoff.step import crashes, hooks
 from signoff.step.activity import current_run, log, step
 from signoff.step.host import Host
+from signoff.step.routing import Requirement, require
 from signoff.store import RunTx, call_ends, calls, direct, queued, runs, turns
 from signoff.turn.ends import check_input, run_end
 from signoff.turn.messages import check_messages
@@ -90,6 +91,7 @@ class Lifecycle:
         stored = await self._host.store.read(calls.load, current_run(), end.key)
         if stored.call.status:
             return call_ends.end_of(stored.call)
+        await require(self._host, Requirement(stored.call.path, stored.call))
         tool = (await self._host.scope(stored.run, stored.call.path).tools()).get(stored.call.tool)
         final = tool is not None and tool.return_directly
 
@@ -105,7 +107,7 @@ class Lifecycle:
 
     async def _after_run(self, finished: RunFinished) -> None:
         if (root := self._host.agents.get(finished.agent)) is None:
-            return
+            return await require(self._host, Requirement([finished.agent], after_run=True))
         layers = hooks.overriding([*self._host.middleware, *root.middleware], "after_run")
         for layer in reversed(layers):
             run = await self._host.store.read(runs.get, finished.run)

@@ -12,6 +12,9 @@ MAX_SIGNAL_CHARACTERS = 200_000
 # is cut to this, and a note of its length then takes it past this.
 OUTPUT_IN_HISTORY = 150_000
 
+NO_WORKER = "no_worker"
+"""The type of the error of a step that waits for a worker which has its code."""
+
 REFUSED = "refused"
 """The type of the error with which the step that judges a signal fails, so that it shows in red."""
 

@@ -9,6 +9,7 @@ from signoff import settings
 from signoff.cli.terminal import emit
 from signoff.cli.view import View
 from signoff.client.run import Run
+from signoff.client.status import untaken
 from signoff.errors import SignoffError
 from signoff.events import Event, RequestOpened
 
@@ -134,19 +135,15 @@ async def _look_out_for_a_worker(run: Run, view: View) -> None:
         with suppress(SignoffError):  # The reader of events deals with outages.
             missing = await needs_worker(run)
             if missing and not warned:
-                view.warn(
-                    f"No worker is polling task queue {settings.task_queue()!r}, so the run is "
-                    f"waiting. Start one with: signoff worker{await _hosting(run)}"
-                )
+                view.warn(await _advice(run))
             warned = missing
 
 
-async def _hosting(run: Run) -> str:
-    """A bare `signoff worker` hosts only the desk, and would fail another agent's run."""
-    with suppress(SignoffError):
-        if (agent := (await run.status()).agent) != "desk":
-            return f" MODULE:AGENT, for agent {agent!r}"
-    return ""
+async def _advice(run: Run) -> str:
+    with suppress(SignoffError):  # It has no status until a worker has stored it.
+        if stalled := (await run.status()).stalled:
+            return stalled
+    return untaken(settings.task_queue())
 
 
 async def needs_worker(run: Run) -> bool:

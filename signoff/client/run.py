@@ -5,12 +5,13 @@ import time
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager, suppress
 from os import PathLike
-from typing import Any, TypeVar, overload
+from typing import Any, TypeVar, cast, overload
 from urllib.parse import quote
 
 from pydantic import BaseModel
 from temporalio.api.enums.v1 import PendingActivityState, PendingWorkflowTaskState
 from temporalio.client import WorkflowExecutionDescription, WorkflowHistoryEventFilterType
+from temporalio.exceptions import FailureError
 from temporalio.service import RPCError
 
 from signoff.client import status
@@ -21,7 +22,7 @@ from signoff.define.files import File, attachments
 from signoff.define.inputs import is_name
 from signoff.errors import RunFailed, SignoffError, StoreUnavailable, TemporalUnavailable
 from signoff.events import Event
-from signoff.payloads import CANCELLED
+from signoff.payloads import CANCELLED, NO_WORKER
 from signoff.schemas.output import restored
 from signoff.store import audit, files, runs, turns, workers
 from signoff.store.database import through_outages
@@ -99,15 +100,15 @@ class Run:
 
     async def status(self) -> RunStatus:
         workflow = None
-        if (await self._stored()).status == "running":
+        if (row := await self._stored()).status == "running":
             with suppress(TemporalUnavailable):  # The store alone still knows most of it.
                 workflow = await self._services.describe(self.id)
                 if not is_running(workflow):
                     workflow = None
                     await self._services.check_alive(self.id)
         read = await self._characters_read(workflow) if workflow else 0
-        untaken = workflow is not None and await self._needs_worker(workflow)
-        return await self._store.read(status.status, self.id, read, untaken)
+        stalled = await self._why_stalled(workflow, row.agent) if workflow else None
+        return await self._store.read(status.status, self.id, read, stalled)
 
     async def send(
         self, text: str, *, files: Sequence[File | str | PathLike[str]] = (), id: str | None = None
@@ -214,15 +215,6 @@ class Run:
                 ):
                     pass
 
-    async def _needs_worker(self, workflow: WorkflowExecutionDescription) -> bool:
-        if _was_turned_away(workflow):
-            return True
-        if not _has_untaken_work(workflow):
-            return False
-        # Work also lies untaken when the workers are only busy.
-        seen = await self._store.read(workers.seen, workflow.task_queue, _SEEN_SECONDS)
-        return not any(each.is_live for each in seen)
-
     async def _characters_read(self, workflow: WorkflowExecutionDescription) -> int:
         total = 0
         for pending in workflow.raw_description.pending_activities:
@@ -230,13 +222,22 @@ class Run:
                 total += sum(await self._services.temporal.data_converter.decode(payloads))
         return total
 
-
-def _was_turned_away(workflow: WorkflowExecutionDescription) -> bool:
-    return any(
-        pending.last_failure.application_failure_info.type == "other_store"
-        and pending.state == PendingActivityState.PENDING_ACTIVITY_STATE_SCHEDULED
-        for pending in workflow.raw_description.pending_activities
-    )
+    async def _why_stalled(self, workflow: WorkflowExecutionDescription, agent: str) -> str | None:
+        for pending in workflow.raw_description.pending_activities:
+            if pending.state == PendingActivityState.PENDING_ACTIVITY_STATE_SCHEDULED:
+                code = pending.last_failure.application_failure_info.type
+                if code == "other_store":  # Its own message says where a database is.
+                    return "The workers that take this run use another store. See: signoff doctor"
+                if code == NO_WORKER:
+                    converter = self._services.temporal.data_converter
+                    return cast(
+                        FailureError, await converter.decode_failure(pending.last_failure)
+                    ).message
+        if _has_untaken_work(workflow):  # As it also has when the workers are only busy.
+            seen = await self._store.read(workers.seen, workflow.task_queue, _SEEN_SECONDS)
+            if not any(each.is_live for each in seen):
+                return status.untaken(workflow.task_queue, agent)
+        return None
 
 
 def _has_untaken_work(workflow: WorkflowExecutionDescription) -> bool:

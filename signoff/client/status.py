@@ -59,7 +59,7 @@ class Continuation(BaseModel):
 
 
 class RunStatus(RunSummary):
-    """One run in full. `needs_worker` means that its work waits, and no worker is there."""
+    """One run in full. With `needs_worker`, no worker takes its work, and `stalled` says why."""
 
     values: dict[str, Any] = {}
     output: Any = None
@@ -68,6 +68,7 @@ class RunStatus(RunSummary):
     positions: Positions
     recoveries: list[Continuation]
     needs_worker: bool
+    stalled: str | None = None
 
 
 def summaries(db: Db, rows: Sequence[RunRow]) -> list[RunSummary]:
@@ -90,7 +91,7 @@ def _summary(row: RunRow, waiting: bool) -> RunSummary:
     )
 
 
-def status(db: Db, run: str, model_read: int, needs_worker: bool) -> RunStatus:
+def status(db: Db, run: str, model_read: int, stalled: str | None) -> RunStatus:
     row = runs.get(db, run)
     finished = runs.last_event(db, row) if row.status != "running" else None
     still_open = [each for each in requests.of_run(db, run) if each.is_open]
@@ -106,7 +107,17 @@ def status(db: Db, run: str, model_read: int, needs_worker: bool) -> RunStatus:
             reader_acknowledged=row.acknowledged,
         ),
         recoveries=[each for turn in turns.of_run(db, run) for each in _recoveries(turn)],
-        needs_worker=needs_worker,
+        needs_worker=stalled is not None,
+        stalled=stalled,
+    )
+
+
+def untaken(task_queue: str, agent: str = "desk") -> str:
+    # A bare `signoff worker` hosts only the desk, and would fail another agent's run.
+    hosting = "" if agent == "desk" else f" MODULE:AGENT, for agent {agent!r}"
+    return (
+        f"No worker is polling task queue {task_queue!r}, so the run is waiting. "
+        f"Start one with: signoff worker{hosting}"
     )
 
 

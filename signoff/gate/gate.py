@@ -36,6 +36,7 @@ from signoff.payloads import AwaitingResult, CallEnd, Delegated, Paused
 from signoff.step.activity import TryAgain, uninterrupted
 from signoff.step.host import Host, Scope, handed
 from signoff.step.timing import attempt, now
+from signoff.step.routing import Requirement, require
 from signoff.store.calls import StoredCall, in_doubt_of
 from signoff.store.requests import NewRequest
 
@@ -62,6 +63,7 @@ class Gate:
     async def enter(self) -> Stop:
         run, call = self._record.run, self._record.call
         if needs_tool(self._found):
+            await require(self._host, Requirement(call.path, call))
             self._scope = self._host.scope(run, call.path)
             self._tools = await self._scope.tools()
             if run.kind == "call":  # It has no model, and a sub-agent would bring one.

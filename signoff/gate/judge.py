@@ -19,6 +19,7 @@ from signoff.payloads import Announcement, Nudge, Signal, Verdict
 from signoff.step.activity import current_run, log
 from signoff.step.host import Host, Scope
 from signoff.step.timing import now
+from signoff.step.routing import Requirement, require
 from signoff.store import RunTx, audit, calls, requests, runs, signatures
 from signoff.store.signatures import Edit
 from signoff.store.tables import CallRow, RequestRow
@@ -156,6 +157,7 @@ class Judge:
         run, call = await store.read(lambda db: (runs.get(db, row.run), calls.find(db, row.call)))
         if call is None:  # Erased since.
             raise decisions.unknown_request(row.id)
+        await require(self._host, Requirement(call.path, call))
         scope = self._host.scope(run, call.path)
         return scope, call, await find_tool(store, await scope.tools(), call)
 

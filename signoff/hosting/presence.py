@@ -23,7 +23,7 @@ _signoff_version = cache(lambda: version("signoff"))
 
 
 @asynccontextmanager
-async def present(host: Host) -> AsyncIterator[None]:
+async def present(host: Host, identity: str | None) -> AsyncIterator[None]:
     """Other workers send this one steps for as long as the block lasts."""
     services = host.services
     host.described = {name: await _agent(host, agent) for name, agent in host.agents.items()}
@@ -31,7 +31,7 @@ async def present(host: Host) -> AsyncIterator[None]:
         queue=host.queue,
         task_queue=services.task_queue,
         namespace=services.namespace_id,
-        identity=services.temporal.identity,
+        identity=identity or services.temporal.identity,
         version=_signoff_version(),
         agents={name: agent.version for name, agent in host.described.items()},
     )

@@ -77,7 +77,7 @@ class WorkerSetup:
             for worker in side_workers(self._host, self._notifications, shared):
                 await stack.enter_async_context(worker)
             await stack.enter_async_context(self._handover.open(config))
-            await stack.enter_async_context(present(self._host))
+            await stack.enter_async_context(present(self._host, config.get("identity")))
             yield
 
 

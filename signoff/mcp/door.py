@@ -114,7 +114,7 @@ def standing(status: RunStatus) -> str:
         opened = status.requests[0]
         return f"{_REQUEST_WORDS[opened.kind]} (request {opened.request}): {opened.summary}"
     if status.needs_worker:
-        return "It waits for a worker, since none is running."
+        return "It waits for a worker, since none that can take it is running."
     return "It is in progress."
 
 

@@ -15,7 +15,7 @@ from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 
 from signoff.define.callables import contained
 from signoff.errors import SignoffError, StoreUnavailable, TemporalUnavailable
-from signoff.payloads import REFUSED, Verdict
+from signoff.payloads import NO_WORKER, REFUSED, Verdict
 from signoff.step import timing
 from signoff.store.transaction import Superseded
 from signoff.temporal.constants import WORKFLOW_TYPE
@@ -40,6 +40,8 @@ _read: ContextVar[list[int]] = ContextVar("read")
 
 class TryAgain(Exception):
     """Has Temporal run this activity again, after `seconds` if given."""
+
+    code = "retry"
 
     def __init__(self, reason: str, seconds: float | None = None) -> None:
         super().__init__(reason)
@@ -117,7 +119,9 @@ def reporting_errors(what: str) -> Iterator[None]:
             raise
         raise _error("retry", "Another worker has what this step needs.", retry=True) from None
     except TryAgain as again:
-        raise _error("retry", str(again), retry=True, seconds=again.seconds) from None
+        if again.code == NO_WORKER:
+            log.warning("%s", again)
+        raise _error(again.code, str(again), retry=True, seconds=again.seconds) from None
     except Refusal as refusal:
         # The reason is in the details, which a codec encrypts. It leaves the message as it is.
         details = astuple(refusal.verdict)

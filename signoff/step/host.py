@@ -7,7 +7,8 @@ from typing import Any
 from signoff.define.agent import Agent, SubAgent, sub_agents_of, tools_of
 from signoff.define.tools import Tool, Toolset
 from signoff.middleware import Middleware
-from signoff.step.activity import TryAgain, log
+from signoff.payloads import NO_WORKER
+from signoff.step.activity import TryAgain
 from signoff.step.files import AttachedFiles
 from signoff.store import Store
 from signoff.store.agents import HostedAgent
@@ -15,6 +16,12 @@ from signoff.store.tables import (
     RunRow,
 )
 from signoff.temporal.services import Services
+
+
+class NeedsWorker(TryAgain):
+    """No worker that is running has a step's code. The run's status shows the reason."""
+
+    code = NO_WORKER
 
 
 @dataclass(frozen=True)
@@ -48,10 +55,10 @@ class Host:
         return self.services.store
 
     def scope(self, run: RunRow, path: Sequence[str]) -> Scope:
+        """As this worker has it. Ask `routing.require` first, since another may have more."""
         if (root := self.agents.get(path[0])) is None:
             # A run that has come this far outlives a worker that was started with the wrong agents.
-            log.warning("%s", reason := self.not_hosted(path[0]))
-            raise TryAgain(reason)
+            raise NeedsWorker(self.not_hosted(path[0]))
         agent: Agent | None = root
         values = run.given_values
         for name in path[1:]:
@@ -72,9 +79,9 @@ class Host:
 
     def not_hosted(self, name: str) -> str:
         return (
-            f"There is no agent {name!r} on this worker, which hosts {', '.join(self.agents)}. "
-            "Name one of those. Or else host it on every worker of this task queue (signoff worker "
-            "MODULE:AGENT …), or give its worker a SIGNOFF_TASK_QUEUE of its own."
+            f"There is no agent {name!r} on this worker, which hosts {', '.join(self.agents)}, nor "
+            "on another of its task queue. Check the name with `signoff agents`, or start one "
+            "with: signoff worker MODULE:AGENT"
         )
 
 

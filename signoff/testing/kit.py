@@ -20,6 +20,7 @@ from signoff.define.tools import Tool, Toolset
 from signoff.events import RequestOpened, ToolPending
 from signoff.hosting.worker import Worker
 from signoff.middleware import Middleware, ModelContext, ModelRequest, Reply
+from signoff.store import workers
 from signoff.testing.scripted import Line, ScriptedModel
 
 
@@ -79,6 +80,8 @@ class Kit:
             drain_seconds=0,
             **self._where,
         )
+        # Or a step that needs what only the last one had would wait ten minutes for it.
+        await self.client._store.transact(workers.forget_stopped, self.task_queue)
         await self._worker.enter_async_context(worker)
         self._hosted, self._deps, self._middleware = list(agents), deps, middleware
 

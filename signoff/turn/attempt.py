@@ -13,6 +13,7 @@ from signoff.payloads import Call, Replied, Turn
 from signoff.step import hooks
 from signoff.step.activity import TryAgain
 from signoff.step.host import Host, Scope
+from signoff.step.routing import Requirement, require_in
 from signoff.store import RunTx, deltas, queued, transcripts, turns
 from signoff.store.tables import CallRow
 from signoff.store.transaction import Superseded, require_wanted
@@ -43,6 +44,7 @@ def open_attempt(
     tx: RunTx, host: Host, turn: Turn, handed_out_at: float
 ) -> OpenAttempt | Replied | SignoffError:
     """Take the turn's next epoch, unless the turn has its reply or has run out of attempts."""
+    require_in(tx, host, Requirement(turn.path))
     row = turns.find(tx, turn)
     if stored := turns.replied(row):
         root = host.scope(tx.run, turn.path).root

@@ -4,18 +4,21 @@ from signoff.define import inputs
 from signoff.define.context import RunContext
 from signoff.errors import SignoffError, StoreUnavailable, TemporalUnavailable
 from signoff.events import RunFinished
-from signoff.payloads import OUTPUT_IN_HISTORY, LoopEnd, RunEnd, Turn
+from signoff.payloads import CANCELLED, OUTPUT_IN_HISTORY, LoopEnd, RunEnd, Turn
 from signoff.step import hooks
 from signoff.step.activity import log
-from signoff.step.host import Host, Scope
+from signoff.step.host import Host, NeedsWorker, Scope
+from signoff.step.routing import Requirement, require
 from signoff.store import RunTx, runs, transcripts
 from signoff.store.tables import RunRow
+from signoff.store.transaction import require_wanted
 from signoff.text import cut, to_json, unfilled
 
 
 async def check_input(host: Host, run: RunRow) -> None:
     """Fail the run here if it has no agent, or if a hook refuses it."""
     try:
+        await _require_agent(host, run)
         if run.agent not in host.agents:
             raise SignoffError("unknown_agent", host.not_hosted(run.agent))
         scope = host.scope(run, [run.agent])
@@ -58,7 +61,16 @@ def run_end(finished: RunFinished, answer: str) -> RunEnd:
     return RunEnd("completed", output, answer=answer if fits else "")
 
 
+async def _require_agent(host: Host, run: RunRow) -> None:
+    try:
+        await require(host, Requirement([run.agent]))
+    except NeedsWorker:
+        require_wanted(run)  # The workflow looks for a cancel only once the run has begun.
+        raise
+
+
 def _refuse(tx: RunTx, error: SignoffError) -> None:
     # An input that no hook has cleared must not reach the model through the session's next run.
     transcripts.withdraw_input(tx)
-    runs.finish(tx, LoopEnd("failed", code=error.code, message=error.message))
+    failed = LoopEnd("failed", code=error.code, message=error.message)
+    runs.finish(tx, CANCELLED if error.code == CANCELLED.code else failed)

@@ -7,6 +7,7 @@ from signoff.errors import SignoffError, StoreUnavailable, TemporalUnavailable
 from signoff.payloads import Heard
 from signoff.step import hooks
 from signoff.step.host import Host
+from signoff.step.routing import Requirement, require
 from signoff.store import files, queued, runs
 from signoff.store.tables import QueuedRow, RunRow
 
@@ -27,6 +28,7 @@ async def check_messages(host: Host, id: str) -> Heard:
 
 
 async def _before_run(host: Host, run: RunRow, row: QueuedRow) -> None:
+    await require(host, Requirement([run.agent]))
     scope = host.scope(run, [run.agent])
     ctx = RunContext(**scope.context)
     if row.files:

@@ -490,7 +490,7 @@ async def test_decisions_with_no_worker_show_to_all_and_each_sender_learns_the_v
     await button(cy, "Deny").click()
     await bob.reload()
     await expect(bob.locator(".request")).to_contain_text("Then cy's denial")
-    await expect(bob.locator("main")).to_contain_text("No worker is running")
+    await expect(bob.locator("main")).to_contain_text("No worker can take this")
 
     await kit.host(AGENT)
     await run.result()

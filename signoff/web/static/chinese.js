@@ -81,8 +81,8 @@ export const CHINESE = {
   "New chat": "新对话",
   Newest: "最新",
   "No chats yet.": "还没有对话。",
-  "No worker is running, so this waits. Start one with ":
-    "没有正在运行的 worker，因此暂时等待。启动命令：",
+  "No worker can take this, so it waits. Start one with ":
+    "没有能处理它的 worker，因此暂时等待。启动命令：",
   "None.": "无。",
   "Not delivered.": "未送达。",
   "Not found": "未找到",

@@ -38,7 +38,7 @@ export const noWorker = () =>
   notice(
     "warn",
     isStaff()
-      ? [t("No worker is running, so this waits. Start one with "), h("code", "signoff worker")]
+      ? [t("No worker can take this, so it waits. Start one with "), h("code", "signoff worker")]
       : t("This is taking longer than usual. Nothing is lost, and it will go on by itself."),
   );
 
