@@ -5,7 +5,7 @@ from typing import Any
 
 from signoff.errors import SignoffError
 from signoff.events import RunFinished
-from signoff.payloads import Replied, Turn
+from signoff.payloads import MOST_IN_FLIGHT, Replied, Turn
 from signoff.step.activity import current_run, log, step
 from signoff.step.host import Host
 from signoff.step.timing import handed_out_at
@@ -23,6 +23,10 @@ class ModelCalls:
 
     @step("signoff.call_model")
     async def call_model(self, turn: Turn) -> Replied:
+        room = min(max(self._host.slots // 2, 1), MOST_IN_FLIGHT)
+        return replace(await self._reply(turn), room=room)
+
+    async def _reply(self, turn: Turn) -> Replied:
         run, write = current_run(), self._host.store.write
         if turn.begins and not (row := await self._host.store.read(runs.get, run)).iterations:
             await ends.check_input(self._host, row)

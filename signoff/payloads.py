@@ -12,6 +12,8 @@ MAX_SIGNAL_CHARACTERS = 200_000
 # is cut to this, and a note of its length then takes it past this.
 OUTPUT_IN_HISTORY = 150_000
 
+MOST_IN_FLIGHT = 100
+
 NO_WORKER = "no_worker"
 """The type of the error of a step that waits for a worker which has its code."""
 
@@ -97,6 +99,7 @@ class Replied:
         read: The number of the last of the user's messages that it has read.
         withdrew: It took back some calls.
         ended: The run's end, if that was stored with it.
+        room: How many steps the run may have in flight, so that others have a place too.
     """
 
     preview: str
@@ -106,6 +109,7 @@ class Replied:
     read: int = 0
     withdrew: bool = False
     ended: RunEnd | None = None
+    room: int = MOST_IN_FLIGHT
 
 
 @dataclass(frozen=True)

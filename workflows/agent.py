@@ -5,7 +5,6 @@ activity that finds its result in the store returns it.
 """
 
 import asyncio
-from collections import Counter
 from collections.abc import Coroutine, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -54,7 +53,9 @@ class AgentWorkflow:
         self._messages = Messages(self._steps)
         self._display = Display()
         self._closed_requests: set[str] = set()
-        self._rechecks = Counter[str]()  # By call. "" stands for all.
+        # Calls of which the store knows no more than this history: no late result, and no reset.
+        self._up_to_date: set[str] = set()
+        workflow.register_random_seed_callback(lambda _: self._up_to_date.clear())
         self._cancelled = False
 
     @workflow.run
@@ -110,16 +111,17 @@ class AgentWorkflow:
         """Take a call through the gate until it has its result."""
         outcome = None
         while True:
-            mark = self._wake_mark(call)
+            self._up_to_date.add(call.key)
             match outcome := await self._steps.run_tool(call, waited=outcome is not None):
                 case CallEnd():
+                    self._up_to_date.discard(call.key)
                     return outcome
                 case Paused():
                     with self._display.waiting_for(call, outcome):
-                        await self._wait_for(call, outcome, mark)
+                        await self._wait_for(call, outcome)
                 case AwaitingResult(until):
                     with self._display.awaiting_result(call):
-                        await self._wait_for_result(call, until, mark)
+                        await self._wait_for_result(call, until)
                 case Held(message):
                     await self._messages.answered(message)
                 case Delegated(turn):
@@ -127,9 +129,9 @@ class AgentWorkflow:
                 case _:
                     assert_never(outcome)
 
-    async def _wait_for(self, call: Call, paused: Paused, mark: tuple[int, int]) -> None:
-        def woken() -> bool:
-            return paused.request in self._closed_requests or self._wake_mark(call) != mark
+    async def _wait_for(self, call: Call, paused: Paused) -> None:
+        def woken() -> bool:  # Asked of every parked call whenever anything happens.
+            return paused.request in self._closed_requests or call.key not in self._up_to_date
 
         nudge = paused.nudge
         while True:
@@ -148,10 +150,10 @@ class AgentWorkflow:
                 return
             nudge = await self._steps.nudge(nudge)
 
-    async def _wait_for_result(self, call: Call, until: float, mark: tuple[int, int]) -> None:
+    async def _wait_for_result(self, call: Call, until: float) -> None:
         with suppress(TimeoutError):  # The gate sees for itself that the time is up.
             await workflow.wait_condition(
-                lambda: self._wake_mark(call) != mark,
+                lambda: call.key not in self._up_to_date,
                 timeout=max(until - workflow.time(), 0.001),
                 timeout_summary=f"{plain(call.tool)} waits for its result",
             )
@@ -160,11 +162,8 @@ class AgentWorkflow:
         """Let go the writes that a message held, and wake the calls that were withdrawn."""
         self._unchecked = None
         self._messages.read = max(self._messages.read, reply.read)
-        self._rechecks[""] += reply.withdrew
-
-    def _wake_mark(self, call: Call) -> tuple[int, int]:
-        """Changes when the store may know more than this history: a late result, or a reset."""
-        return self._rechecks[""] + self._rechecks[call.key], workflow.random_seed()
+        if reply.withdrew:
+            self._up_to_date.clear()
 
     async def _hear_signals(self) -> None:
         """Judge signals one at a time, in the order they came, so the first valid one wins."""
@@ -251,7 +250,10 @@ class AgentWorkflow:
     @workflow.signal(description="Sent when a call's result has been stored. Decides nothing.")
     def recheck(self, *payloads: Any) -> None:
         key = payloads[0] if payloads and isinstance(payloads[0], str) else ""
-        self._rechecks[key if key.startswith(f"{workflow.info().workflow_id}:") else ""] += 1
+        if key.startswith(f"{workflow.info().workflow_id}:"):
+            self._up_to_date.discard(key)
+        else:
+            self._up_to_date.clear()
 
     @workflow.signal(name="user_wrote", description="Sent by a client once its message is stored.")
     def _user_wrote(self, *_: Any) -> None:

@@ -10,7 +10,7 @@ from datetime import timedelta
 from typing import Any
 
 from temporalio import exceptions, workflow
-from temporalio.common import RetryPolicy
+from temporalio.common import Priority, RetryPolicy
 from temporalio.exceptions import ActivityError, ApplicationError, FailureError
 from temporalio.workflow import ActivityCancellationType as OnCancel
 from temporalio.workflow import ActivityHandle
@@ -35,8 +35,10 @@ class StepFailed(Exception):
 
 class Step:
     def __init__(
-        self, name: str, argument: Any, result: Any, label: str, on_cancel: OnCancel
+        self, name: str, argument: Any, result: Any, label: str, on_cancel: OnCancel, urgent: bool
     ) -> None:
+        """An `urgent` step goes ahead of those that are queued for busy workers."""
+        self._priority = Priority(priority_key=1 if urgent else None)
         self.name, self.argument, self.label = name, argument, label
         self.was_slow = False
         self._options: dict[str, Any] = {
@@ -85,6 +87,7 @@ class Step:
             task_queue=to.queue or None,
             schedule_to_start_timeout=_SILENCE if to.queue else None,
             heartbeat_timeout=_SILENCE,
+            priority=self._priority,
             retry_policy=_ONCE if to.queue else _RETRY,
             **self._options,
         )

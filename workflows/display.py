@@ -7,6 +7,7 @@ from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime
+from itertools import chain, islice
 from typing import Any
 
 from temporalio import workflow
@@ -19,6 +20,7 @@ from signoff.text import code_span
 _AGENT = SearchAttributeKey.for_keyword(AGENT_ATTRIBUTE)
 _WAITING = SearchAttributeKey.for_bool(WAITING_ATTRIBUTE)
 
+_MOST_DESCRIBED = 10
 _AWAITED = {"approval": "approval", "question": "an answer", "outcome": "a ruling on its outcome"}
 _TIMERS = {"request_reminded": "a reminder", "request_escalated": "its escalation"}
 _HOW_TO_DECIDE = {
@@ -33,7 +35,8 @@ class Display:
         self._agent = ""
         self._searchable = False
         self._open: dict[str, tuple[Call, Paused]] = {}
-        self._parked: list[Call] = []
+        self._waiting = False
+        self._parked: dict[str, Call] = {}
         self._verdicts = deque[str](maxlen=3)
         self._ended: RunEnd | None = None
 
@@ -51,21 +54,24 @@ class Display:
 
     @contextmanager
     def waiting_for(self, call: Call, paused: Paused) -> Iterator[None]:
-        self._show(self._open | {paused.request: (call, paused)})
+        self._open[paused.request] = call, paused
+        self._show()
         yield
-        self._show({id: entry for id, entry in self._open.items() if id != paused.request})
+        self._open.pop(paused.request, None)
+        self._show()
 
     @contextmanager
     def awaiting_result(self, call: Call) -> Iterator[None]:
-        self._parked.append(call)
+        self._parked[call.key] = call
         self._describe()
         yield
-        self._parked.remove(call)
+        del self._parked[call.key]
         self._describe()
 
     def end(self, ended: RunEnd) -> None:
         self._ended = ended
-        self._show({})
+        self._open.clear()
+        self._show()
 
     def judged(self, signal: Signal, verdict: Verdict) -> None:
         said = code_span(verdict.verdict, 300)
@@ -84,13 +90,13 @@ class Display:
             for id, (call, paused) in self._open.items()
         ]
         state = {"agent": self._agent, "status": status, "requests": requests}
-        parked = [] if self._ended else [vars(call) for call in self._parked]
+        parked = [] if self._ended else [vars(call) for call in self._parked.values()]
         return state | ({"awaiting_results": parked} if parked else {})
 
-    def _show(self, open: dict[str, tuple[Call, Paused]]) -> None:
-        if self._searchable and bool(open) != bool(self._open):
-            workflow.upsert_search_attributes([_WAITING.value_set(bool(open))])
-        self._open = open
+    def _show(self) -> None:
+        if self._searchable and bool(self._open) != self._waiting:
+            workflow.upsert_search_attributes([_WAITING.value_set(bool(self._open))])
+        self._waiting = bool(self._open)
         self._describe()
 
     def _describe(self) -> None:
@@ -98,8 +104,11 @@ class Display:
             why = f": {code_span(self._ended.message, 300)}" if self._ended.code else "."
             details = f"**{self._ended.status.capitalize()}**{why}"
         else:
-            asked = [_request(call, paused) for call, paused in self._open.values()]
-            details = "\n\n".join([*asked, *map(_awaited, self._parked)])
+            asked = (_request(call, paused) for call, paused in self._open.values())
+            waits = chain(asked, map(_awaited, self._parked.values()))
+            details = "\n\n".join(islice(waits, _MOST_DESCRIBED))
+            if (more := len(self._open) + len(self._parked) - _MOST_DESCRIBED) > 0:
+                details += f"\n\n**And {more} more.** The query `state` lists them all."
         parts = [details or f"Agent {code_span(self._agent)} is working."]
         parts += ["**Latest signals**", "\n".join(self._verdicts)] if self._verdicts else []
         workflow.set_current_details("\n\n".join(parts))

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import replace
 from typing import Any, TypeVar, cast
 
@@ -11,6 +11,7 @@ from temporalio.workflow import ActivityCancellationType as OnCancel
 
 from signoff.payloads import (
     CANCELLED,
+    MOST_IN_FLIGHT,
     REFUSED,
     AwaitingResult,
     Begun,
@@ -43,7 +44,10 @@ _NEXT_NUDGE = cast(type[Nudge | None], Nudge | None)
 _RUN_END = cast(type[RunEnd | Turn], RunEnd | Turn)
 
 _HISTORY_EVENTS = 2000
-_MOST_IN_FLIGHT = 100
+# The next execution takes each call of the last reply through the gate again. This many events
+# must come for each, or a wide reply would continue as new at every decision.
+_EVENTS_A_CALL = 10
+_MOST_EVENTS, _MOST_BYTES = 20_000, 20_000_000  # Temporal ends a workflow at about 2.5 times these.
 _ASIDE = ("decide", "sift", "check_messages")  # Not the loop's steps.
 # Not `finish_run`: a signal at the last moment has the whole last workflow task done again.
 _MAY_BE_LOCAL = ("begin_run", "call_model", "run_tool", "end_sub_agent")
@@ -63,6 +67,9 @@ class Steps:
         self._first_release = first_release
         self._slow: set[tuple[str, str]] = set()
         self._in_flight: list[Step] = []
+        self._room = MOST_IN_FLIGHT
+        self._lines = {waited: asyncio.Lock() for waited in (False, True)}
+        self._calls: dict[str, int] = {}  # Of each agent's last reply.
         self._ended: RunEnd | None = None
         self._halted = False
         self._history_full = False
@@ -76,14 +83,15 @@ class Steps:
         agent = plain("/".join(turn.path))
         reply = await self._run("call_model", turn, Replied, f"{agent} turn {turn.number}", agent)
         self._ended = None if self._first_release else reply.ended
+        self._room, self._calls[turn.parent] = reply.room, len(reply.calls) + len(reply.waiting)
         return reply
 
     async def run_tool(self, call: Call, waited: bool) -> _ToolOutcome:
         label = plain(call.tool) + (", after its wait" if waited else "")
         self.at_the_gate.add(call.key)
         try:
-            await self._wait_while(self._held)
-            return await self._run("run_tool", call, _TOOL_OUTCOME, label, call.tool)
+            await self._wait_in_line(waited)
+            return await self._run("run_tool", call, _TOOL_OUTCOME, label, call.tool, waited)
         finally:
             self.at_the_gate.discard(call.key)
 
@@ -111,12 +119,12 @@ class Steps:
         return await self._run("check_messages", None, Heard, "Check the user's message")
 
     async def expire(self, request: str) -> Verdict:
-        await self._wait_while(self._held)
+        await self._wait_in_line(waited=True)
         return await self._run("expire", request, Verdict, f"Expire {plain(request)}")
 
     async def nudge(self, due: Nudge) -> Nudge | None:
         """Remind or escalate. Returns what is due next."""
-        await self._wait_while(self._held)
+        await self._wait_in_line(waited=True)
         label = (
             f"{'Remind of' if due.type == 'request_reminded' else 'Escalate'} {plain(due.request)}"
         )
@@ -151,10 +159,11 @@ class Steps:
     def note_progress(self) -> None:
         """Continuing as new is considered only here, so that each execution gets somewhere."""
         info = workflow.info()
-        self._history_full = (
-            info.get_current_history_length() > _HISTORY_EVENTS
-            or info.is_continue_as_new_suggested()
-        )
+        events = info.get_current_history_length()
+        self._history_full = events > _HISTORY_EVENTS or info.is_continue_as_new_suggested()
+        if self._history_full and not self._first_release:
+            worth_it = events > min(_EVENTS_A_CALL * sum(self._calls.values()), _MOST_EVENTS)
+            self._history_full = worth_it or info.get_current_history_size() > _MOST_BYTES
 
     def ready_to_continue_as_new(self) -> bool:
         return self._continuing() and not self._in_flight
@@ -164,7 +173,7 @@ class Steps:
 
     async def _judge(self, signal: Signal, label: str) -> Verdict:
         try:
-            return await self._run("decide", signal, Verdict, label)
+            return await self._run("decide", signal, Verdict, label, urgent=True)
         except StepFailed as error:
             if error.code == REFUSED:
                 return Verdict(*error.details)
@@ -180,18 +189,31 @@ class Steps:
         return self._history_full and self._signals.can_be_carried()
 
     def _held(self) -> bool:
-        crowded = len(self._in_flight) >= _MOST_IN_FLIGHT
+        crowded = len(self._in_flight) >= self._room
         return self._halted or crowded or self.ready_to_continue_as_new()
+
+    async def _wait_in_line(self, waited: bool) -> None:
+        """Only the first in each line looks for a free place, or each place would wake them all."""
+        async with nullcontext() if self._first_release else self._lines[waited]:
+            await self._wait_while(self._held)
 
     async def _wait_while(self, held: Callable[[], bool]) -> None:
         while held():  # Another waiter may have taken the free place first.
             await workflow.wait_condition(lambda: not held())
 
-    async def _run(self, name: str, argument: Any, result: type[T], label: str, of: str = "") -> T:
+    async def _run(
+        self,
+        name: str,
+        argument: Any,
+        result: type[T],
+        label: str,
+        of: str = "",
+        urgent: bool = False,
+    ) -> T:
         """A step is local if it is alone, and none `of` the same agent or tool has been slow."""
         waits = self._first_release and name == "run_tool"
         on_cancel = OnCancel.WAIT_CANCELLATION_COMPLETED if waits else OnCancel.TRY_CANCEL
-        self._in_flight.append(step := Step(name, argument, result, label, on_cancel))
+        self._in_flight.append(step := Step(name, argument, result, label, on_cancel, urgent))
         try:
             if local := self._may_be_local(step) and (name, of) not in self._slow:
                 await asyncio.sleep(0)  # The other calls of the same reply are about to come.

@@ -35,8 +35,8 @@ from signoff.gate.user_rules import RuleFailed, Rules, followed_up, rebind, vali
 from signoff.payloads import AwaitingResult, CallEnd, Delegated, Paused
 from signoff.step.activity import TryAgain, uninterrupted
 from signoff.step.host import Host, Scope, handed
-from signoff.step.timing import attempt, now
 from signoff.step.routing import Requirement, require
+from signoff.step.timing import attempt, now
 from signoff.store.calls import StoredCall, in_doubt_of
 from signoff.store.requests import NewRequest
 

@@ -18,8 +18,8 @@ from signoff.gate.user_rules import RuleFailed, Rules, rebind, validating
 from signoff.payloads import Announcement, Nudge, Signal, Verdict
 from signoff.step.activity import current_run, log
 from signoff.step.host import Host, Scope
-from signoff.step.timing import now
 from signoff.step.routing import Requirement, require
+from signoff.step.timing import now
 from signoff.store import RunTx, audit, calls, requests, runs, signatures
 from signoff.store.signatures import Edit
 from signoff.store.tables import CallRow, RequestRow
@@ -187,7 +187,9 @@ def _id_of(signal: Signal) -> str:
     return f"{signal.number}-{digest[:12]}"
 
 
-def _junk(signals: list[Signal], known: set[str]) -> Iterator[tuple[Signal, str, Sent | str, RequestRefused]]:
+def _junk(
+    signals: list[Signal], known: set[str]
+) -> Iterator[tuple[Signal, str, Sent | str, RequestRefused]]:
     for signal in signals:
         sent: Sent | str = signal.body
         id = _id_of(signal)

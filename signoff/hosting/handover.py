@@ -23,7 +23,6 @@ from signoff.step.timing import attempt, note_start, seconds_held, workflow_task
 _QUICK_SECONDS = 0.25
 _LONGEST_TASK_SECONDS = 0.5  # For which local activities in a row may keep signals waiting.
 _KEPT_SECONDS = 20  # A result that no activity has come for. It is in the store too.
-_SDK_SLOTS = 100
 _COUNTED = ("signoff.call_model", "signoff.run_tool")
 
 Work = Callable[[], Awaitable[Any]]
@@ -44,7 +43,7 @@ class Handover(worker.Interceptor):
     @asynccontextmanager
     async def open(self, config: worker.WorkerConfig) -> AsyncIterator[None]:
         # Temporal's own limit leaves out local activities, and those on this worker's queue.
-        self._places = asyncio.Semaphore(config.get("max_concurrent_activities") or _SDK_SLOTS)
+        self._places = asyncio.Semaphore(self._host.slots)
         self._drain = config["graceful_shutdown_timeout"]
         try:
             yield

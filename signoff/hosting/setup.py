@@ -65,6 +65,7 @@ class WorkerSetup:
     async def open(self, services: Services, config: WorkerConfig) -> AsyncIterator[None]:
         """`config` is that of the Temporal worker which is about to run the activities."""
         self._host.services = services
+        self._host.slots = config.get("max_concurrent_activities") or self._host.slots
         self._host.queue = f"{services.task_queue}.worker-{secrets.token_hex(6)}"
         async with aclosing(self._endpoints), AsyncExitStack() as stack:
             for tracing in self.tracing:

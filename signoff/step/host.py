@@ -49,6 +49,8 @@ class Host:
     """Its agents, as it has told the other workers of them."""
     queue: str = ""
     """The task queue that only this worker polls. Set when it starts."""
+    slots: int = 100
+    """The model and tool calls that it runs at once. This is the SDK's default."""
 
     @property
     def store(self) -> Store:

@@ -10,7 +10,7 @@ from signoff.gate import moves
 from signoff.gate.next_move import next_move
 from signoff.gate.state import Attempted, Declined, Returned
 from signoff.store import audit, call_ends, calls, claims, requests
-from signoff.store.tables import CallRow, ClaimRow, RunRow
+from signoff.store.tables import ClaimRow, RunRow
 from signoff.store.transaction import Db, RunTx
 from signoff.text import preview
 

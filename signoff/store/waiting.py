@@ -45,7 +45,9 @@ def search(
     matches = sql.case((sql.and_(sql.true(), *wanted), 1), else_=0).label("matches")
     narrow = sql.select(RequestRow.serial, RequestRow.tool, RequestRow.expires_at, matches)
     found = narrow.where(*theirs).cte().prefix_with("MATERIALIZED").c
-    page = sql.select(found.serial).where(found.matches == 1).order_by(*_in(order, found)).limit(limit)
+    page = (
+        sql.select(found.serial).where(found.matches == 1).order_by(*_in(order, found)).limit(limit)
+    )
     counts = sql.select(sql.null(), found.tool, sql.func.count(), sql.func.sum(found.matches))
     both = db.execute(
         counts.group_by(found.tool).union_all(
@@ -54,7 +56,9 @@ def search(
     ).all()
     by_tool = [rest for serial, *rest in both if serial is None]
     shown = RequestRow.serial.in_([serial for serial, *_ in both if serial is not None])
-    rows = db.rows(RequestRow, RequestRow.table.select().where(shown).order_by(*_in(order, RequestRow)))
+    rows = db.rows(
+        RequestRow, RequestRow.table.select().where(shown).order_by(*_in(order, RequestRow))
+    )
     return Found(
         rows if sees_all else decidable(db, person, rows),
         matching=sum(matching for _, _, matching in by_tool),

@@ -2,17 +2,15 @@
 
 import asyncio
 import sys
-
 from typing import Annotated
+
 import pytest
 from pydantic import AfterValidator
-from signoff import Agent, tool
-from signoff.store import crashes
-from tests.support import events_of
 
-from signoff import Approval, Blocked
+from signoff import Agent, Approval, Blocked, tool
+from signoff.store import crashes
 from signoff.testing import ScriptedModel, call, call_tool
-from tests.support import statuses, until
+from tests.support import events_of, statuses, until
 from tests.support.bank import Bank
 from tests.support.crash_app import lines
 

@@ -48,7 +48,9 @@ async def test_a_run_that_waits_for_a_busy_worker_does_not_need_one(
     where = {"database_url": signoff_database_url, "task_queue": kit.task_queue}
     with ScriptedModel([call("hold"), call("hold")]) as model:
         agent = Agent("a", "", tools=[hold], model=model.model)
-        async with Worker(agent, temporal=temporal, max_concurrent_steps=1, drain_seconds=0, **where):
+        async with Worker(
+            agent, temporal=temporal, max_concurrent_steps=1, drain_seconds=0, **where
+        ):
             await kit.client.start(agent, "hi")
             await held.wait()
             run = await kit.client.start(agent, "hi")
@@ -60,3 +62,34 @@ async def test_a_run_that_waits_for_a_busy_worker_does_not_need_one(
             await until(has_untaken_step)
             assert not await needs_worker()
     await until(needs_worker)
+
+
+async def test_one_run_leaves_half_the_slots_and_a_decision_is_urgent(
+    kit, temporal, signoff_database_url
+):
+    @tool(read_only=True)
+    async def hold() -> None:
+        began.append("hold")
+        await asyncio.Event().wait()
+
+    @tool(approval=True)
+    async def pay() -> None:
+        began.append("pay")
+
+    began = []
+    where = {"database_url": signoff_database_url, "task_queue": kit.task_queue}
+    with ScriptedModel([call("hold")] * 10) as model:
+        agent = Agent("a", "", tools=[hold, pay], model=model.model)
+        async with Worker(
+            agent, temporal=temporal, max_concurrent_steps=4, drain_seconds=0, **where
+        ):
+            await kit.client.start(agent, "hi")
+            await until(lambda: len(began) >= 2)
+            await kit.approve(payment := await kit.client.call(agent, "pay"))
+            await payment.result()
+            assert began == ["hold", "hold", "pay"]
+    history = await temporal.get_workflow_handle(payment.id).fetch_history()
+    steps = [event.activity_task_scheduled_event_attributes for event in history.events]
+    assert [s.priority.priority_key for s in steps if s.activity_type.name == "signoff.decide"] == [
+        1
+    ]

@@ -1,6 +1,8 @@
 """History stays small, and the workflow continues as new without losing anything."""
 
 from signoff import Agent, Approval, tool
+from signoff.store.rows import Row
+from signoff.store.tables import CallRow
 from signoff.testing import call
 from signoff.workflows import scheduling
 from tests.support import statuses, until
@@ -64,8 +66,30 @@ async def test_continuing_as_new_loses_no_request_and_no_signal(kit, temporal, m
 
 async def test_a_turn_wider_than_the_history_limit_still_ends(kit, monkeypatch):
     monkeypatch.setattr(scheduling, "_HISTORY_EVENTS", 40)
-    monkeypatch.setattr(scheduling, "_MOST_IN_FLIGHT", 5)
+    monkeypatch.setattr(scheduling, "_EVENTS_A_CALL", 0)
+    monkeypatch.setattr("signoff.activities.call_model.MOST_IN_FLIGHT", 5)
     kit.script(call("fetch"), [call("fetch")] * 20, "ok")
     run = await kit.start(Agent("a", "", tools=[fetch]), "hi")
 
     assert await statuses(run) == ["ok"] * 21
+
+
+async def test_an_approval_costs_the_same_however_many_wait_beside_it(kit, monkeypatch):
+    monkeypatch.setattr(scheduling, "_HISTORY_EVENTS", 40)  # As 1,000 calls are to the real one.
+    paid, read, of = [], [], Row.of.__func__
+    monkeypatch.setattr(Row, "of", classmethod(lambda *row: read.append(row[0]) or of(*row)))
+    pay = tool(lambda: paid.append(1), name="pay", approval=True)
+    kit.script(lambda request: [call("pay")] * int(request["messages"][0]["content"]))
+
+    async def calls_read_for_each(count):
+        read.clear()
+        paid.clear()
+        run = await kit.start(Agent("a", "", tools=[pay], max_iterations=1), str(count))
+        asked = [await kit.request(run) for _ in range(count)]
+        for number, opened in enumerate(asked, 1):
+            await kit.client.approve(opened.request, by="lisi")
+            await until(lambda: len(paid) == number)  # noqa: B023
+        assert await statuses(run) == ["ok"] * count
+        return read.count(CallRow) / count
+
+    assert await calls_read_for_each(24) < 1.5 * await calls_read_for_each(6)
