@@ -63,7 +63,7 @@ def search(
         rows if sees_all else decidable(db, person, rows),
         matching=sum(matching for _, _, matching in by_tool),
         total=sum(count for _, count, _ in by_tool),
-        tools=sorted(name for name, _, _ in by_tool if name),
+        tools=sorted(str(name) for name, _, _ in by_tool if name),
     )
 
 

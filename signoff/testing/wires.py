@@ -70,8 +70,8 @@ def _from_anthropic(request: dict[str, Any]) -> Iterator[Message]:
                 yield _call(block["id"], block["name"], to_json(block["input"]))
             elif block["type"] == "tool_result":
                 yield _result(block["tool_use_id"], block.get("content", ""))
-            elif block["type"] == "text":
-                yield {"role": message["role"], "content": block["text"]}
+            elif block["type"] in ("text", "server_tool_use"):
+                yield {"role": message["role"], "content": block.get("text", "")}
 
 
 def _call(id: str, name: str, arguments: str) -> Message:
