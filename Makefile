@@ -6,10 +6,11 @@ UV := $(or $(shell command -v uv),.tools/bin/uv)
 SYNC := $(UV) sync --frozen --inexact --compile-bytecode --quiet
 BIN := .venv/bin
 
-# The tests start hundreds of processes, each of which would compile signoff again.
+# The tests start dozens of interpreters, each of which would compile signoff again.
 unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test test-clients test-llama test-long test-mcp lint install bench chaos
+.PHONY: lint-mypy lint-pyright lint-rest
 
 demo: $(UV)
 	$(SYNC) --no-dev
@@ -18,8 +19,9 @@ demo: $(UV)
 install: $(UV)
 	$(SYNC)
 
+# More processes than a small machine has cores, because many tests wait for a real timeout.
 test: install
-	$(BIN)/pytest --numprocesses 3 --dist worksteal
+	$(BIN)/pytest --numprocesses 5 --dist worksteal
 
 # Hundreds of workers are killed here, so nothing else runs beside them.
 test-long: install
@@ -46,11 +48,18 @@ bench: install
 	@$(BIN)/python -m benchmarks.publish
 
 lint: install node_modules
+	@$(MAKE) --no-print-directory --jobs --keep-going lint-mypy lint-pyright lint-rest
+
+lint-mypy:
+	$(BIN)/mypy
+
+lint-pyright:
+	npx pyright
+
+lint-rest:
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/lint-imports
-	$(BIN)/mypy
-	npx pyright
 	npx biome check --error-on-warnings
 	npx tsc --project jsconfig.json
 

@@ -3,12 +3,12 @@
 import os
 import signal
 import subprocess
-import sys
 
 import psutil
 import pytest
 
 from signoff.testing import ScriptedModel, call
+from tests.support.forks import python
 from tests.support.terminals import Terminal
 from tests.wire import APIS, USE_RESPONSES
 from tests.wire.requests import check_against_sdk
@@ -63,10 +63,10 @@ def test_with_a_model_configured_it_uses_that_model_over_its_wire(env, name):
     with ScriptedModel(ask, refund, "My own words.") as model:
         variable = "ANTHROPIC_BASE_URL" if "anthropic" in name else "OPENAI_BASE_URL"
         env |= {"SIGNOFF_MODEL": name, variable: model.url}
-        shown = subprocess.check_output(
-            [sys.executable, "-m", "signoff", "demo"], env=env, text=True
-        )
+        with python("-m", "signoff", "demo", env=env, stdout=subprocess.PIPE, text=True) as demo:
+            shown = demo.stdout.read()
 
+    assert demo.returncode == 0
     assert "desk: My own words." in shown
     assert "The ledger has 1 row." in shown
     assert "stand-in" not in shown and "↻" not in shown

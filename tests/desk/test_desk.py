@@ -15,6 +15,7 @@ from signoff.desk import SAMPLE_USER, SAMPLE_VALUES, desk, ledger, lifespan, too
 from signoff.middleware import Middleware
 from signoff.testing import ScriptedModel, call, call_tool
 from tests.support import events_of, last_result, on_both_stores, statuses, until
+from tests.support.forks import python
 from tests.support.postgres import free_port
 
 
@@ -207,7 +208,7 @@ with open_database() as database:
 def test_processes_that_start_at_once_share_one_ledger(signoff_database_url, monkeypatch):
     monkeypatch.setenv("SIGNOFF_DATABASE_URL", signoff_database_url)
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-    racers = [subprocess.Popen([sys.executable, "-c", RACER, name], **pipes) for name in "abc"]
+    racers = [python("-c", RACER, name, **pipes) for name in "abc"]
     for racer in racers:
         with racer.stdout:
             racer.stdout.readline()

@@ -15,6 +15,7 @@ from signoff.mcp import MCPServer
 from signoff.mcp.schema import JsonSchema
 from signoff.testing import call, call_tool
 from tests.support import events_of, statuses, until
+from tests.support.forks import python
 from tests.support.postgres import free_port
 from tests.support.processes import REPO
 
@@ -30,7 +31,7 @@ class Bank:
         self.served = []
 
     async def serve(self):
-        self.served.append(subprocess.Popen([*self.command, str(self.port)]))  # noqa: ASYNC220
+        self.served.append(python(*self.command[1:], str(self.port)))
         await until(self.listens)
 
     def listens(self):

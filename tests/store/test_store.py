@@ -3,7 +3,6 @@
 import asyncio
 import json
 import subprocess
-import sys
 
 import pytest
 import sqlalchemy as sql
@@ -20,6 +19,7 @@ from signoff.payloads import Turn
 from signoff.store import Store, calls, engine, rows, runs, turns, upgrade
 from signoff.store.transaction import Superseded
 from tests.support import on_both_stores
+from tests.support.forks import python
 
 TURN = Turn(["a"])
 ATTEMPTS = [{"model": "m", "seconds": 0}]
@@ -54,9 +54,8 @@ def test_processes_that_start_at_once_reach_the_schema_of_the_tables(signoff_dat
         "database = engine.create(sys.argv[1]); print(flush=True); input();"
         "upgrade.upgrade(database)"
     )
-    command = [sys.executable, "-c", code, signoff_database_url]
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-    processes = [subprocess.Popen(command, bufsize=0, **pipes) for _ in range(4)]
+    processes = [python("-c", code, signoff_database_url, bufsize=0, **pipes) for _ in range(4)]
     for process in processes:
         process.stdout.readline()
     for process in processes:

@@ -2,8 +2,6 @@
 
 import asyncio
 import signal
-import subprocess
-import sys
 from contextlib import asynccontextmanager
 from urllib.parse import quote
 
@@ -22,6 +20,7 @@ from signoff.testing import call
 from signoff.web import Person, create_app, stream
 from signoff.web.server import _listen, _Server
 from tests.support import until
+from tests.support.forks import python
 from tests.support.gateways import events_in, failure, http
 from tests.support.postgres import free_port
 from tests.web import test_page
@@ -214,9 +213,9 @@ async def test_an_open_stream_does_not_keep_the_users_server_from_stopping(
     monkeypatch.setenv("TEMPORAL_ADDRESS", signoff_temporal_address)
     monkeypatch.setenv("SIGNOFF_DATABASE_URL", signoff_database_url)
     log, port = tmp_path / "log", free_port()
-    command = [sys.executable, "-m", "uvicorn", "shop:app", "--port", str(port)]
+    command = ["-m", "uvicorn", "shop:app", "--port", str(port)]
     with log.open("w") as out:
-        server = subprocess.Popen(command, cwd=tmp_path, stdout=out, stderr=out)  # noqa: ASYNC220
+        server = python(*command, cwd=tmp_path, stdout=out, stderr=out)
     try:
         await until(lambda: "running on" in log.read_text())
         path = f"/x/api/runs/{quote(parked.run, safe='')}/events"

@@ -19,7 +19,9 @@ from tests.support import chunk, events_of, until
 from tests.support.gateways import FIRST_HALF, WHOLE, WORDS, Halting
 from tests.support.samples import PDF, PNG
 
-CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
+# The first takes far less CPU.
+BROWSERS = ["chromium-headless-shell", "chromium", "chromium-browser"]
+CHROMIUM = next(filter(None, map(shutil.which, BROWSERS)), None)
 QUIET = "gpu quic background-networking component-update sync"
 
 pytestmark = pytest.mark.skipif(
