@@ -18,8 +18,8 @@ from benchmarks.chaos.judge import judge
 from benchmarks.chaos.people import People
 from benchmarks.chaos.world import Model
 from signoff import connect
-from signoff.cli.connection import silence_the_sdk
 from signoff.temporal import embedded
+from signoff.temporal.connect import silence_the_sdk
 from signoff.testing import ScriptedModel
 from tests.support.postgres import Postgres
 from tests.support.processes import Site

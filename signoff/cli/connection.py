@@ -5,16 +5,10 @@ from collections.abc import Awaitable, Callable
 from functools import wraps
 from typing import Concatenate, ParamSpec
 
-from temporalio.runtime import Runtime, TelemetryConfig
-
 from signoff.client import Client, connect
+from signoff.temporal.connect import silence_the_sdk
 
 P = ParamSpec("P")
-
-
-def silence_the_sdk() -> None:
-    """Its core logs to standard output, in the middle of ours, whenever Temporal is away."""
-    Runtime.set_default(Runtime(telemetry=TelemetryConfig(logging=None)))
 
 
 def connected(body: Callable[Concatenate[Client, P], Awaitable[None]]) -> Callable[P, None]:

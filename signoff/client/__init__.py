@@ -18,13 +18,13 @@ from signoff.client.launch import launch
 from signoff.client.open_requests import alive, open_requests
 from signoff.client.prune import prune
 from signoff.client.run import Run
-from signoff.client.search import DecisionRecord, check_names, decision_pages, find_runs, search_for
+from signoff.client.search import DecisionRecord, decision_pages, find_runs, search_for
 from signoff.client.several import Decided, send_all
 from signoff.client.signals import Receipt, send_decision
 from signoff.client.status import RunSummary
 from signoff.define import inputs
 from signoff.define.files import File, attachments
-from signoff.define.inputs import RunInput
+from signoff.define.inputs import RunInput, check_names
 from signoff.define.model import Message
 from signoff.define.person import Person
 from signoff.errors import RequestRefused, SignoffError

@@ -10,7 +10,7 @@ from signoff.client import status
 from signoff.client.dates import When, period
 from signoff.client.open_requests import alive
 from signoff.client.status import RunSummary
-from signoff.define.inputs import check_name
+from signoff.define.inputs import check_names
 from signoff.errors import SignoffError
 from signoff.events import RequestKind
 from signoff.store import Db, search
@@ -98,12 +98,6 @@ async def decision_pages(
         if len(rows) < size:
             return
         before, limit = rows[-1].serial, limit and limit - size
-
-
-def check_names(**names: str | None) -> None:
-    for what, name in names.items():
-        if name is not None:
-            check_name(what, name)
 
 
 def _check_choice(what: str, given: str | None, choices: Any) -> None:

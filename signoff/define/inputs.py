@@ -42,6 +42,12 @@ def check_name(what: str, text: object) -> None:
         )
 
 
+def check_names(**names: str | None) -> None:
+    for what, name in names.items():
+        if name is not None:
+            check_name(what, name)
+
+
 class DirectCall(BaseModel):
     """The one call that a run makes in place of asking a model."""
 

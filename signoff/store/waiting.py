@@ -1,4 +1,4 @@
-"""The open requests that wait for one person: searched, sorted and counted in SQL."""
+"""The open requests, by pages. Those that wait for one person are searched and counted in SQL."""
 
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -6,8 +6,9 @@ from typing import Any, Literal
 import sqlalchemy as sql
 
 from signoff.define.person import Person
+from signoff.events import RequestOpened
 from signoff.gate import policy
-from signoff.store import inbox
+from signoff.store import inbox, receipts, requests
 from signoff.store.access import Everything, decidable, may
 from signoff.store.tables import RequestRow
 from signoff.store.transaction import Db
@@ -25,6 +26,27 @@ class Found:
     matching: int
     total: int
     tools: list[str]
+
+
+def page(
+    db: Db,
+    by: str | Person | None,
+    user: str | None,
+    tenant: str | None,
+    after: str | None,
+    size: int,
+) -> tuple[list[RequestOpened], str | None]:
+    """Oldest first, with the next page's `after`. A bare name is taken for an approver's."""
+    person = by if by is None or isinstance(by, Person) else Person(by, approver=True)
+    if isinstance(by, Person):
+        if tenant not in (None, by.tenant or ""):
+            return [], None
+        tenant = by.tenant or ""
+    rows = requests.page_of_open(db, after, size, user, tenant, person)
+    kept = receipts.with_queued(db, decidable(db, person, rows) if person else rows)
+    more_after = rows[-1].id if len(rows) == size else None
+    # Warnings are for the operator, and cost a read of every group's members.
+    return kept if isinstance(by, Person) else requests.with_warnings(db, kept), more_after
 
 
 def search(

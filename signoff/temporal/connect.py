@@ -6,19 +6,21 @@ import re
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from datetime import timedelta
+from typing import TYPE_CHECKING
 
-from pydantic import TypeAdapter
 from temporalio.api.workflowservice.v1 import UpdateNamespaceRequest
 from temporalio.client import Client
 from temporalio.envconfig import ClientConfig, ClientConnectConfig
+from temporalio.runtime import Runtime, TelemetryConfig
 
 from signoff import otel, settings
 from signoff.errors import SignoffError, TemporalUnavailable
-from signoff.store import Store
 from signoff.temporal import embedded
 from signoff.temporal.rpc import RPC_TIMEOUT, describe_namespace, talking_to_temporal
-from signoff.temporal.services import Services
 from signoff.text import preview
+
+if TYPE_CHECKING:
+    from signoff.temporal.services import Services
 
 _CLIENTS_FILES = "TEMPORAL_TLS_CLIENT_CERT_PATH and TEMPORAL_TLS_CLIENT_KEY_PATH"
 # The SDK gives the cause only as text. The first that matches is taken.
@@ -40,8 +42,11 @@ _TLS_FAULTS = {
 @asynccontextmanager
 async def open_services(
     temporal: Client | None, database_url: str | None, task_queue: str | None
-) -> AsyncIterator[Services]:
+) -> AsyncIterator["Services"]:
     """Whatever is None comes from the environment."""
+    from signoff.store import Store  # `cli.lookout` is quick only if it loads no store.
+    from signoff.temporal.services import Services
+
     ui, home = settings.temporal_ui(), None
     if temporal is None:
         temporal, embedded_ui = await connect_to_temporal()
@@ -54,6 +59,11 @@ async def open_services(
     async with Store.open(database_url or settings.database_url()) as store:
         queue = task_queue or settings.task_queue()
         yield Services(temporal, store, queue, namespace.namespace_info.id, ui, embedded_home=home)
+
+
+def silence_the_sdk() -> None:
+    """Its core logs to standard output, in the middle of ours, whenever Temporal is away."""
+    Runtime.set_default(Runtime(telemetry=TelemetryConfig(logging=None)))
 
 
 async def _keep_histories_longer(temporal: Client) -> None:
@@ -89,6 +99,8 @@ def _config() -> ClientConnectConfig:
 
 
 def _switch(word: str) -> str:
+    from pydantic import TypeAdapter
+
     try:
         return str(TypeAdapter(bool).validate_python(word)).lower()
     except ValueError:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import timedelta
 
 from temporalio.api.enums.v1 import TaskQueueType
@@ -25,6 +25,8 @@ from signoff.temporal.constants import STORE_MEMO
 from signoff.text import preview
 
 RPC_TIMEOUT = timedelta(seconds=10)
+
+_ASKED_ONE_BY_ONE = 3
 
 
 @contextmanager
@@ -72,6 +74,25 @@ def is_running(workflow: WorkflowExecutionDescription | None) -> bool:
     # A description taken just as a run continues as new can be of the execution that it left.
     alive = (WorkflowExecutionStatus.RUNNING, WorkflowExecutionStatus.CONTINUED_AS_NEW)
     return workflow is not None and (workflow.status in alive or not workflow.close_time)
+
+
+async def listed_as_running(temporal: Client, runs: set[str]) -> set[str]:
+    """It can miss some: Temporal's lists never match an id with a quote or a backslash."""
+    # The lists lag a moment behind, so a few runs are worth asking about directly.
+    if len(runs) > _ASKED_ONE_BY_ONE:
+        query = f'WorkflowId IN ({", ".join(map(quoted, runs))}) AND ExecutionStatus = "Running"'
+        with suppress(RPCError):  # Then each is asked about.
+            found = temporal.list_workflows(query, rpc_timeout=RPC_TIMEOUT)
+            return {each.id async for each in found} & runs
+    return set()
+
+
+async def all_running(temporal: Client, store: str, runs: set[str]) -> bool:
+    for run in runs - await listed_as_running(temporal, runs):
+        workflow = await temporal.get_workflow_handle(run).describe(rpc_timeout=RPC_TIMEOUT)
+        if not is_running(workflow) or await store_of(workflow) not in (None, store):
+            return False
+    return True
 
 
 def quoted(text: str) -> str:

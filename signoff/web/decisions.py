@@ -9,7 +9,8 @@ from fastapi.responses import StreamingResponse
 
 from signoff.client.dates import period
 from signoff.client.export import as_csv
-from signoff.client.search import DecisionRecord, RecordedDecision, check_names, decision_pages
+from signoff.client.search import DecisionRecord, RecordedDecision, decision_pages
+from signoff.define.inputs import check_names
 from signoff.store.search import Search
 from signoff.text import parse_values
 from signoff.web.gateway import TheCaller, TheGateway, guarded_router

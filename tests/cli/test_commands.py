@@ -95,6 +95,20 @@ async def test_a_command_that_only_reads_loads_no_part_of_a_worker_or_a_gateway(
     assert ("sqlalchemy.dialects.postgresql.base" in loaded) == ("psycopg" in loaded)
 
 
+async def test_pending_lists_each_request_once_and_none_of_a_terminated_run(site, clerk, temporal):
+    await clerk(call("pay", amount=680), "Paid.")
+    runs, requests = zip(*[await parked(site) for _ in range(3)], strict=True)
+
+    async def listed():
+        done = await signoff(site, "pending", "--json")
+        assert (done.returncode, done.stderr) == (0, "")
+        return tuple(each["request"] for each in objects(done.stdout))
+
+    assert await listed() == requests
+    await temporal.get_workflow_handle(runs[1].id).terminate()
+    assert await listed() == requests[::2]
+
+
 async def test_a_script_starts_decides_and_reads_a_run_as_pure_json(site, id, clerk, paid):
     await clerk(call("whoami"), call("pay", amount=680), "已付款")
     ui = {"SIGNOFF_TEMPORAL_UI": "http://ui.test"}
@@ -221,6 +235,7 @@ async def test_cancel_replay_and_erase(site, id, clerk, temporal):
         (["approve", "nope"], {}, 1, "signoff pending"),
         (["approve", "r:1", "--arguments", "[1]"], {}, 2, "one JSON object"),
         (["runs"], {"TEMPORAL_ADDRESS": "127.0.0.1:9"}, 1, "Cannot reach Temporal"),
+        (["pending"], {"TEMPORAL_ADDRESS": "127.0.0.1:9"}, 1, "Cannot reach Temporal"),
         (["worker", "missing:agent"], {}, 1, "no module 'missing'"),
         (["worker", "broken:agent"], {}, 1, "broken.py, line 2"),
         (["worker", "mine:typo"], {}, 2, "Use mine:agent"),

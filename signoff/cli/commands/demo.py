@@ -12,7 +12,6 @@ from signoff import desk, settings
 from signoff.cli import prompts
 from signoff.cli.commands.decide import Answer, Approve, Decision
 from signoff.cli.commands.runs import announce
-from signoff.cli.connection import silence_the_sdk
 from signoff.cli.demo_stage import Stage, open_stage
 from signoff.cli.follow import follow
 from signoff.cli.terminal import STAND_IN_NOTICE, complain, count, draw, interactive, say, text
@@ -21,6 +20,7 @@ from signoff.client import Client, connect
 from signoff.errors import RequestRefused
 from signoff.events import RequestOpened
 from signoff.temporal import embedded
+from signoff.temporal.connect import silence_the_sdk
 
 _MESSAGE = "我想退款订单 #12345，金额 680 元"
 _MEANING = "I'd like a refund of 680 yuan for order #12345"

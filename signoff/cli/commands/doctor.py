@@ -11,7 +11,6 @@ from temporalio.client import Client
 
 from signoff import settings
 from signoff.cli import findings
-from signoff.cli.connection import silence_the_sdk
 from signoff.cli.findings import Finding, Polling
 from signoff.cli.loading import load_agent
 from signoff.cli.terminal import say
@@ -23,7 +22,7 @@ from signoff.store import Db, Store, runs, workers
 from signoff.store.workers import Sighting
 from signoff.temporal import rpc
 from signoff.temporal.clock import Clock
-from signoff.temporal.connect import connect_to_temporal
+from signoff.temporal.connect import connect_to_temporal, silence_the_sdk
 from signoff.wire import Endpoints, ModelFault
 from signoff.wire.address import address
 

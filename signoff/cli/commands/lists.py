@@ -1,4 +1,4 @@
-"""`pending`, `runs` and `decisions`."""
+"""`runs` and `decisions`."""
 
 import sys
 from typing import Any
@@ -6,7 +6,6 @@ from typing import Any
 from rich.cells import cell_len, set_cell_size
 
 from signoff.cli.connection import connected
-from signoff.cli.panels import show_request
 from signoff.cli.terminal import emit, moment, note, out, say, text
 from signoff.client import Client
 from signoff.client.export import as_csv
@@ -15,24 +14,7 @@ from signoff.client.status import RunSummary
 from signoff.errors import SignoffError
 from signoff.text import call_text, inert, parse_values, preview
 
-_PAGE = 100
 _STYLES = {"running": "cyan", "waiting": "yellow", "completed": "green", "failed": "red"}
-
-
-@connected
-async def pending(
-    client: Client, user: str | None, by: str | None, tenant: str | None, json: bool
-) -> None:
-    last, size = None, 1  # The oldest is shown while Temporal is asked about the rest.
-    while page := await client.pending(user=user, by=by, tenant=tenant, after=last, limit=size):
-        for request in page:
-            if json:
-                emit(request.model_dump(mode="json"))
-            else:
-                show_request(request)
-        last, size = page[-1].request, _PAGE
-    if last is None and not json:
-        say(f"No request is waiting for {by}." if by else "No request is waiting.")
 
 
 @connected

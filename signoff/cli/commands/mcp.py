@@ -14,7 +14,6 @@ from pathlib import Path
 from mcp.server.stdio import stdio_server
 
 from signoff import settings
-from signoff.cli.connection import silence_the_sdk
 from signoff.cli.sample_user import with_sample_user
 from signoff.cli.shared_flags import Caller
 from signoff.cli.stored import stored_tenant
@@ -25,7 +24,7 @@ from signoff.errors import SignoffError
 from signoff.mcp import MCPServer
 from signoff.mcp.door import Door
 from signoff.mcp.server import server_for
-from signoff.temporal.connect import open_services
+from signoff.temporal.connect import open_services, silence_the_sdk
 from signoff.temporal.services import Services
 from signoff.text import to_json
 

@@ -4,12 +4,12 @@ import asyncio
 import os
 from pathlib import Path
 
-from signoff.cli.connection import connected, silence_the_sdk
+from signoff.cli.connection import connected
 from signoff.cli.terminal import count, say
 from signoff.client import Client
 from signoff.errors import SignoffError
 from signoff.hosting.replay import replay_export, replay_run
-from signoff.temporal.connect import open_services
+from signoff.temporal.connect import open_services, silence_the_sdk
 
 
 def replay(source: str) -> None:

@@ -29,9 +29,9 @@ def pending(
     json: Json = False,
 ) -> None:
     """List the open requests of all runs."""
-    from signoff.cli.commands import lists
+    from signoff.cli.commands.pending import pending
 
-    lists.pending(user, by, tenant, json)
+    pending(user, by, tenant, json)
 
 
 @app.command()

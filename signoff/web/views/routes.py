@@ -6,7 +6,7 @@ from typing import Annotated
 from fastapi import Depends, Header, Query, Request, Response
 
 from signoff.client.open_requests import alive
-from signoff.client.search import check_names
+from signoff.define.inputs import check_names
 from signoff.errors import TemporalUnavailable
 from signoff.events import RequestKind
 from signoff.store import Db, waiting
