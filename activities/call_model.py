@@ -8,8 +8,9 @@ from signoff.events import RunFinished
 from signoff.payloads import MOST_IN_FLIGHT, Replied, Turn
 from signoff.step.activity import current_run, log, step
 from signoff.step.host import Host
+from signoff.step.still_wanted import ask_ahead
 from signoff.step.timing import handed_out_at
-from signoff.store import RunTx, runs, turns
+from signoff.store import RunTx, calls, runs, turns
 from signoff.turn import ends, interim, output
 from signoff.turn.attempt import OpenAttempt, open_attempt, record_fault, record_reply
 from signoff.turn.exchange import Exchange
@@ -54,7 +55,13 @@ class ModelCalls:
 
         goes_on = reply.calls or open.waiting or reply.finish_reason == PAUSED
         answer = None if goes_on else _answer(open, reply.text)
-        plan = interim.plan(reply.calls, open.earlier, await open.scope.tools())
+        plan = interim.plan(reply.calls, open.earlier, tools := await open.scope.tools())
+        if (
+            len(reply.calls) == 1
+            and (tool := tools.get(reply.calls[0].name))
+            and not tool.read_only
+        ):
+            ask_ahead(self._host.services, calls.key(run, turn, 1))
 
         def record(tx: RunTx) -> tuple[Replied | SignoffError, RunFinished | None]:
             replied = record_reply(tx, open, reply, exchange.offered, answer, plan)

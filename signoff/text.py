@@ -16,8 +16,13 @@ _ACTIVE = re.compile(r"[\0-\b\v-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\u
 _PLACEHOLDER = re.compile(r"\{\{\w+\}\}|\{(\w+(?:\.\w+)*)\}")
 
 
+_ENCODER = json.JSONEncoder(ensure_ascii=False)
+
+
 def clean(text: str) -> str:
     """Replace lone surrogates, which UTF-8 cannot carry, with U+FFFD."""
+    if text.isascii():
+        return text
     return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
 
 
@@ -27,7 +32,7 @@ def inert(words: str) -> str:
 
 
 def to_json(value: Any) -> str:
-    return clean(json.dumps(value, ensure_ascii=False))
+    return clean(_ENCODER.encode(value))
 
 
 def clean_json(value: T) -> T:

@@ -5,8 +5,6 @@ import time
 from collections.abc import Callable
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
-from temporalio import activity
-
 from signoff import settings
 from signoff.errors import SignoffError
 from signoff.events import Need, RequestClosed, RequestOpened
@@ -16,20 +14,18 @@ from signoff.gate.results import Result
 from signoff.gate.state import Declaration, Duplicate, Finding, Outcome, Returned
 from signoff.payloads import Announcement, AwaitingResult, CallEnd, Delegated, Paused, Turn
 from signoff.step.activity import log
+from signoff.step.still_wanted import require_still_wanted
 from signoff.step.timing import handed_out_at, now
 from signoff.store import RunTx, call_ends, calls, requests, turns
 from signoff.store.calls import StoredCall
 from signoff.store.database import through_outages
 from signoff.store.requests import NewRequest
 from signoff.store.tables import CallRow
-from signoff.store.transaction import Superseded, cancelled
-from signoff.temporal.rpc import is_running
+from signoff.store.transaction import Superseded
 from signoff.temporal.services import Services
 
 P = ParamSpec("P")
 T = TypeVar("T")
-
-_FRESH_SECONDS = 0.5
 
 _awaiting_late_results: set[asyncio.Task[None]] = set()
 
@@ -109,13 +105,12 @@ class CallRecord:
         self.call = taken
         return None
 
-    async def ended_unknown(self, *names: str | None) -> list[CallRow]:
-        read = self._services.store.read
-        return await read(calls.ended_unknown, self.run.conversation, names)
+    def ended_unknown(self, *names: str | None) -> list[CallRow]:
+        return [call for call in self._stored.unknown if call.tool in names]
 
     async def start(self, tool: Declaration, arguments: dict[str, Any], cleared: bool) -> None:
         if tool.effect != "read":
-            await self._check_still_wanted()
+            await require_still_wanted(self._services, self.call.key)
         # Not through outages: if the commit was unsure, the body must not run.
         self.call = await self._services.store.write(
             self.run.id,
@@ -185,18 +180,6 @@ class CallRecord:
         if opened.warning:
             log.warning("%s: %s See: signoff people", opened.request, opened.warning)
         return await self._paused(opened, announced)
-
-    async def _check_still_wanted(self) -> None:
-        """A cancel sent straight to Temporal would reach this step too late to stop a start."""
-        info = activity.info()
-        # Either clock can be behind: this worker's if it is wrong, and `now` if it was frozen.
-        age = max(time.time(), now().timestamp()) - info.scheduled_time.timestamp()
-        if info.is_local or age > _FRESH_SECONDS:
-            workflow = await self._services.describe(self.run.id)
-            if not workflow or not is_running(workflow):
-                raise SignoffError("terminated", "The run's workflow has closed.")
-            if workflow.raw_description.workflow_extended_info.cancel_requested:
-                raise cancelled()
 
     async def _paused(self, opened: RequestOpened, announced: bool) -> Paused:
         if announced:

@@ -29,7 +29,7 @@ class Assessment:
     async def checked(self, as_approved: bool) -> Checked:
         """`as_approved` says that the arguments still mean what an approval, if any, was for."""
         # A model that is told `unknown` may call again, and a new call has a new key.
-        if earlier := await self._repeats_an_unknown():
+        if earlier := self._repeats_an_unknown():
             self._warning = f"\nThe same call, {earlier.key}, may or may not have happened."
         if not (read := self.record.read_by_signers):
             needed = earlier or await self._rules(self.arguments).needs_approval()
@@ -44,10 +44,10 @@ class Assessment:
             new, summary=new.summary + self._warning, replaces=stale[-1] if stale else None
         )
 
-    async def _repeats_an_unknown(self) -> CallRow | None:
+    def _repeats_an_unknown(self) -> CallRow | None:
         if self.tool.read_only or self.tool.once is not None or isinstance(self.tool, SubAgent):
             return None
-        unknown = await self.record.ended_unknown(self.tool.name, self.tool.former_name)
+        unknown = self.record.ended_unknown(self.tool.name, self.tool.former_name)
         return next(filter(self._has_same_arguments, unknown), None)
 
     def _has_same_arguments(self, other: CallRow) -> bool:

@@ -33,6 +33,7 @@ from signoff.gate.state import (
 )
 from signoff.payloads import Call, Turn
 from signoff.store import audit, claims, queued, transcripts
+from signoff.store.prepared import Prepared
 from signoff.store.tables import CallRow, ClaimRow, RequestRow, RunRow
 from signoff.store.transaction import (
     Db,
@@ -49,6 +50,8 @@ _WORKER_STOPPED = "The worker stopped while the tool was running."
 _BRIEFS = sql.select(
     *(sql.null().label(c.name) if c.name in ("output", "text") else c for c in CallRow.table.c)
 ).order_by(CallRow.key)
+_IN_CONVERSATION = sql.select(RunRow.id).where(RunRow.conversation == sql.bindparam("conversation"))
+_UNKNOWN = Prepared(_BRIEFS.where(CallRow.run.in_(_IN_CONVERSATION), CallRow.status == "unknown"))
 _FINDINGS = {
     Returned: "happened",
     Declined: "did_not_happen",
@@ -64,6 +67,8 @@ class StoredCall:
     run: RunRow
     call: CallRow
     requests: Sequence[RequestRow]
+    unknown: Sequence[CallRow] = ()
+    """The conversation's calls that ended, and may or may not have happened."""
 
     def of_kind(self, kind: RequestKind) -> list[RequestRow]:
         return [request for request in self.requests if request.opened.kind == kind]
@@ -172,18 +177,12 @@ def load(db: Db, run: str, call_key: str) -> StoredCall:
     # The call is read before its requests, so its version can only be too old, never too new.
     if (call := find(db, call_key)) is None:
         raise store_behind(run)
-    return StoredCall(row, call, requests_of(db, call))
+    unknown = _UNKNOWN.select(db.connection, {"conversation": row.conversation})
+    return StoredCall(row, call, requests_of(db, call), [CallRow.of(each) for each in unknown])
 
 
 def requests_of(db: Db, call: CallRow) -> list[RequestRow]:
     return db.all(RequestRow, {RequestRow.call: call.key}) if call.version else []
-
-
-def ended_unknown(db: Db, conversation: str, names: Collection[str | None]) -> list[CallRow]:
-    """A conversation's calls, under any of a tool's names, that may or may not have happened."""
-    in_it = sql.select(RunRow.id).where(RunRow.conversation == conversation)
-    query = CallRow.table.select().where(CallRow.run.in_(in_it), CallRow.status == "unknown")
-    return [call for call in db.rows(CallRow, query.order_by(CallRow.key)) if call.tool in names]
 
 
 def signers_of(requests: Sequence[RequestRow]) -> list[str]:

@@ -4,7 +4,7 @@ import asyncio
 import logging
 from collections.abc import AsyncIterator, Awaitable, Callable
 from concurrent.futures import Executor, ThreadPoolExecutor
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from typing import Concatenate, ParamSpec, Self, TypeVar
 
 import sqlalchemy as sql
@@ -14,6 +14,7 @@ from tenacity import RetryCallState, retry, retry_if_exception_type, wait_expone
 from signoff.errors import SignoffError, StoreUnavailable
 from signoff.store import engine, identity
 from signoff.store.changes import Changes
+from signoff.store.prepared import Prepared
 from signoff.store.transaction import Db, RunTx
 from signoff.store.upgrade import upgrade
 from signoff.text import preview
@@ -22,6 +23,8 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 log = logging.getLogger("signoff")
+
+_BEGIN_IMMEDIATE = Prepared(sql.text("BEGIN IMMEDIATE"))
 
 
 class Store:
@@ -79,7 +82,7 @@ class Store:
         def work() -> T:
             with self._engine.begin() as connection:
                 if self._sqlite:
-                    connection.exec_driver_sql("BEGIN IMMEDIATE")
+                    _BEGIN_IMMEDIATE.change(connection, {})
                 return change(Db(connection), *args, **kwargs)
 
         return await self._run(self._writers, work)
@@ -132,6 +135,9 @@ async def through_outages(operation: Callable[[], Awaitable[T]], holding: str = 
         if holding and state.outcome and state.attempt_number % 30 == 1:  # About once a minute.
             cause = state.outcome.exception()
             log.warning("Holding %s in memory, so keep this worker running. %s", holding, cause)
+
+    with suppress(StoreUnavailable):  # Setting up the retries costs as much as a short read.
+        return await operation()
 
     @retry(
         retry=retry_if_exception_type(StoreUnavailable),

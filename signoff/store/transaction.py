@@ -11,6 +11,7 @@ import sqlalchemy as sql
 from signoff.errors import SignoffError
 from signoff.events import Event
 from signoff.payloads import CANCELLED, Turn
+from signoff.store.prepared import Prepared
 from signoff.store.rows import Row
 from signoff.store.tables import CallRow, EventRow, RunRow
 
@@ -36,7 +37,8 @@ class Db:
 
     def all(self, kind: type[R], where: Values, *, lock: bool = False) -> list[R]:
         """Matching rows, in the order of the primary key."""
-        return self.rows(kind, _select(kind.table, _names(where), lock), _bound(where))
+        found = _select(kind.table, _names(where), lock).select(self.connection, _bound(where))
+        return [kind.of(values) for values in found]
 
     def find(self, kind: type[R], where: Values, *, lock: bool = False) -> R | None:
         return next(iter(self.all(kind, where, lock=lock)), None)
@@ -48,17 +50,20 @@ class Db:
     def insert(self, *rows: Row) -> None:
         """Insert rows of one table."""
         if rows:
-            self.execute(_insert(rows[0].table), [_to_insert(row) for row in rows])
+            _insert(rows[0].table).change(self.connection, *map(vars, rows))
 
     def insert_first(self, row: Row) -> bool:
         """Insert unless the row's key is taken. Returns whether it did."""
         statement = _insert_first(row.table, self.connection.dialect.name)
-        return self.execute(statement, _to_insert(row)).first() is not None
+        values = {name: getattr(row, name) for name in _given(row.table)}
+        return self.execute(statement, values).first() is not None
 
     def update(self, kind: type[Row], where: Values, changes: Values) -> bool:
         """Returns whether a row matched."""
         bound = _bound(where) | {column.name: value for column, value in changes.items()}
-        return self.execute(_update(kind.table, _names(where)), bound).rowcount > 0
+        return (
+            _update(kind.table, _names(where), _names(changes)).change(self.connection, bound) > 0
+        )
 
     def delete(self, kind: type[Row], where: Values) -> None:
         statement = kind.table.delete().where(*_matching(kind.table, _names(where)))
@@ -138,14 +143,14 @@ def unknown_run(run: str) -> SignoffError:
 
 # Building a statement costs more than running it, so each shape is built once.
 @cache
-def _select(table: sql.Table, where: tuple[str, ...], lock: bool) -> sql.Select[Any]:
+def _select(table: sql.Table, where: tuple[str, ...], lock: bool) -> Prepared:
     statement = table.select().where(*_matching(table, where)).order_by(*table.primary_key)
-    return statement.with_for_update() if lock else statement
+    return Prepared(statement.with_for_update() if lock else statement)
 
 
 @cache
-def _insert(table: sql.Table) -> sql.Insert:
-    return table.insert()
+def _insert(table: sql.Table) -> Prepared:
+    return Prepared(table.insert().inline(), _given(table))
 
 
 @cache
@@ -156,8 +161,8 @@ def _insert_first(table: sql.Table, dialect: str) -> sql.Executable:
 
 
 @cache
-def _update(table: sql.Table, where: tuple[str, ...]) -> sql.Update:
-    return table.update().where(*_matching(table, where))
+def _update(table: sql.Table, where: tuple[str, ...], sets: tuple[str, ...]) -> Prepared:
+    return Prepared(table.update().where(*_matching(table, where)), sets)
 
 
 def _matching(table: sql.Table, names: tuple[str, ...]) -> list[sql.ColumnElement[bool]]:
@@ -172,6 +177,6 @@ def _bound(where: Values) -> dict[str, Any]:
     return {f"where_{column.name}": value for column, value in where.items()}
 
 
-def _to_insert(row: Row) -> dict[str, Any]:
+def _given(table: sql.Table) -> list[str]:
     """A `serial` is the database's to fill in."""
-    return {name: value for name, value in vars(row).items() if name != "serial"}
+    return [column.name for column in table.c if column.name != "serial"]

@@ -1,13 +1,14 @@
 """Messages, as the model is sent them, and what middleware keeps beside them."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import sqlalchemy as sql
 
 from signoff.define.model import Message
 from signoff.store import files
+from signoff.store.prepared import Prepared
 from signoff.store.tables import (
     CallRow,
     MemoRow,
@@ -20,13 +21,13 @@ from signoff.store.transaction import Db, RunTx, within
 
 # Read as text and parsed in one go, which is several times faster for a long transcript.
 _TEXT = sql.type_coerce(MessageRow.message, sql.Text)
-_CONVERSATION = (
+_CONVERSATION = Prepared(
     sql.select(_TEXT)
     .join_from(RunRow.table, MessageRow.table, MessageRow.run == RunRow.id)
     .where(RunRow.conversation == sql.bindparam("conversation"), MessageRow.parent == "")
     .order_by(RunRow.serial, MessageRow.turn, MessageRow.position)
 )
-_SUB_AGENT = (
+_SUB_AGENT = Prepared(
     sql.select(_TEXT)
     .where(MessageRow.run == sql.bindparam("run"), MessageRow.parent == sql.bindparam("parent"))
     .order_by(MessageRow.turn, MessageRow.position)
@@ -56,14 +57,13 @@ def has_input(db: Db, run: str) -> bool:
 
 
 def of_conversation(db: Db, conversation: str) -> list[Message]:
-    return _parse(db.execute(_CONVERSATION, {"conversation": conversation}))
+    return _parser(_CONVERSATION.select(db.connection, {"conversation": conversation}))()
 
 
-def of_agent(tx: RunTx, parent: str) -> list[Message]:
-    """What the root agent or a sub-agent has seen so far."""
-    if not parent:
-        return of_conversation(tx, tx.run.conversation)
-    return _parse(tx.execute(_SUB_AGENT, {"run": tx.run.id, "parent": parent}))
+def of_agent(tx: RunTx, parent: str) -> Callable[[], list[Message]]:
+    """What the root agent or a sub-agent has seen so far, to be parsed once the lock is free."""
+    bound = {"conversation": tx.run.conversation, "run": tx.run.id, "parent": parent}
+    return _parser((_SUB_AGENT if parent else _CONVERSATION).select(tx.connection, bound))
 
 
 def leading_to(db: Db, request: RequestRow) -> list[Message]:
@@ -117,6 +117,5 @@ def _memos_of(tx: RunTx, parent: str) -> str:
     return within(tx.run.tenant, parent) if parent else tx.run.conversation
 
 
-def _parse(found: sql.Result[Any]) -> list[Message]:
-    parsed: list[Message] = json.loads(f"[{','.join(found.scalars().all())}]")
-    return parsed
+def _parser(found: list[list[str]]) -> Callable[[], list[Message]]:
+    return lambda: json.loads(f"[{','.join(text for [text] in found)}]")

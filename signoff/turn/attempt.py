@@ -1,7 +1,7 @@
 """One attempt at a turn, as the store sees it: opened, then failed or replied."""
 
 import time
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -32,7 +32,7 @@ class OpenAttempt:
     model: Model
     lease: Lease
     attempts: list[Attempt]
-    transcript: list[Message]
+    transcript: Callable[[], list[Message]]
     draft: Draft
     waiting: list[CallRow]
     """Calls of earlier turns whose results the transcript lacks."""

@@ -65,7 +65,7 @@ class Exchange:
         tools = await self._open.scope.tools()
         withdraw = [interim.offer(tools)] if self._open.waiting else []
         return ModelRequest(
-            [*system, *paired(self._open.transcript)],
+            [*system, *paired(self._open.transcript())],
             [tool.offer for tool in tools.values()] + withdraw,
             output.schema(agent.output) if agent.output else None,
         )

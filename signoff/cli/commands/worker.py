@@ -1,6 +1,7 @@
 """`worker`."""
 
 import asyncio
+import gc
 import logging
 import signal
 from contextlib import AsyncExitStack, suppress
@@ -40,6 +41,9 @@ async def _serve(agents: list[Agent], lifespan: str | None) -> None:
                 log.info(STAND_IN_NOTICE)
         stop = _stop_on_signal()
         await stack.enter_async_context(Worker(agents, deps))
+        # Steps make many short-lived objects, and what is loaded by now is here to stay.
+        gc.freeze()
+        gc.set_threshold(20_000)
         names = ", ".join(agent.name for agent in agents)
         log.info("Hosting %s on task queue %r. Ctrl-C stops.", names, settings.task_queue())
         await stop.wait()
