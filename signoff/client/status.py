@@ -39,7 +39,7 @@ class Positions(BaseModel):
 
     Attributes:
         model_read: Characters that the worker has read of the replies now streaming, as of its
-            last heartbeat.
+            last heartbeat or commit.
         store_committed: The last `seq` in the store.
         reader_acknowledged: The highest `seq` that a reader has said it has.
     """
@@ -95,6 +95,12 @@ def status(db: Db, run: str, model_read: int, stalled: str | None) -> RunStatus:
     row = runs.get(db, run)
     finished = runs.last_event(db, row) if row.status != "running" else None
     still_open = [each for each in requests.of_run(db, run) if each.is_open]
+    taken = turns.of_run(db, run)
+    # A heartbeat is up to five seconds old, and the first comes late.
+    streaming = [
+        turn for turn in taken if not finished and turn.attempts[-1]["state"] == "streaming"
+    ]
+    model_read = max(model_read, sum(len(turns.draft(db, turn)[0]) for turn in streaming))
     return RunStatus(
         **dict(summaries(db, [row])[0]),
         values=row.given_values,
@@ -106,7 +112,7 @@ def status(db: Db, run: str, model_read: int, stalled: str | None) -> RunStatus:
             store_committed=row.last_seq,
             reader_acknowledged=row.acknowledged,
         ),
-        recoveries=[each for turn in turns.of_run(db, run) for each in _recoveries(turn)],
+        recoveries=[each for turn in taken for each in _recoveries(turn)],
         needs_worker=stalled is not None,
         stalled=stalled,
     )

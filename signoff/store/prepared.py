@@ -21,7 +21,7 @@ _Convert = Callable[[Any], Any]
 class _Compiled:
     text: str
     positional: bool
-    parameters: list[tuple[str, Any, _Convert | None]]  # Each with the value that it was given.
+    parameters: Sequence[tuple[str, Any, _Convert | None]]  # Each with the value that it was given.
     columns: list[tuple[int, _Convert]] | None = None
 
     def bind(self, bound: Bound) -> Any:
@@ -62,12 +62,12 @@ class Prepared:
 
     @contextmanager
     def _cursor(self, connection: sql.Connection) -> Iterator[tuple[Any, _Compiled]]:
-        dialect = connection.dialect
+        dialect, driver = connection.dialect, connection.dialect.loaded_dbapi
         compiled = self._compiled.get(dialect.name) or self._compile(dialect)
         try:
             yield connection.connection.cursor(), compiled
-        except (base := dialect.loaded_dbapi.Error) as error:
-            raise exc.DBAPIError.instance(compiled.text, None, error, base) from error
+        except driver.Error as error:
+            raise exc.DBAPIError.instance(compiled.text, None, error, driver.Error) from error
 
     def _compile(self, dialect: sql.Dialect) -> _Compiled:
         compiler = self._statement.compile(dialect=dialect, column_keys=self._sets)

@@ -4,11 +4,11 @@ import csv
 import io
 
 import pytest
-import sqlalchemy as sql
 
 from signoff import Agent, Approval, Group, SignoffError, tool
 from tests.support import events_of, on_both_stores
 from tests.support.gateways import failure
+from tests.support.statements import statements
 
 
 @tool(approval=Approval(approvers=Group("finance", count=2)))
@@ -123,12 +123,10 @@ async def test_a_page_of_runs_or_of_requests_takes_as_many_queries_at_any_length
     for number in range(12):
         await kit.request(await kit.client.call("a", "pay", {"to": f"{number}"}))
     await kit.stop_worker()
-    asked = []
-    sql.event.listen(kit.client._store._engine, "before_cursor_execute", lambda *a: asked.append(1))
 
     async def queries(listing, limit, **filters):
-        asked.clear()
-        assert len(await listing(limit=limit, **filters)) == limit
+        with statements() as asked:
+            assert len(await listing(limit=limit, **filters)) == limit
         return len(asked)
 
     async def are_fixed(listing, **filters):

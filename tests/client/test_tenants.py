@@ -3,7 +3,6 @@
 import secrets
 
 import pytest
-import sqlalchemy as sql
 
 from signoff import Agent, Approval, Group, Person, SignoffError, ToolContext, connect, tool
 from signoff.define import inputs
@@ -14,6 +13,7 @@ from signoff.store.tables import InboxRow, RequestRow
 from signoff.temporal.services import Services
 from signoff.testing import call
 from tests.support import events_of, next_event, on_both_stores, until
+from tests.support.statements import statements
 
 
 @tool(approval=Approval(approvers=Group("finance")))
@@ -117,10 +117,9 @@ async def test_an_empty_inbox_is_one_indexed_query_and_no_rpc(acme, signoff_data
     await acme.set_person("fay", groups=["finance"])
     await acme._store.transact(fill, 40)
     async with Store.open(signoff_database_url) as store:
-        asked = []
-        sql.event.listen(store._engine, "before_cursor_execute", lambda *a: asked.append(a[2:4]))
         no_temporal = type(acme)(Services(None, store, "", "", None, tenant="acme"))
-        assert await no_temporal.pending(by="fay") == []
+        with statements() as asked:
+            assert await no_temporal.pending(by="fay") == []
         [(statement, parameters)] = asked
 
         def plan(db):

@@ -7,7 +7,6 @@ from collections import Counter
 from dataclasses import replace
 
 import pytest
-import sqlalchemy as sql
 from temporalio.worker import Worker
 
 from signoff import Agent, Approval, RunFailed, ToolContext, tool
@@ -16,6 +15,7 @@ from signoff.store import workers
 from signoff.store.tables import WorkerRow
 from signoff.testing import call
 from tests.support import events_of, last_result, on_both_stores, statuses, until
+from tests.support.statements import statements
 
 OTHER_TEAM = Agent("hr", "")
 
@@ -189,20 +189,13 @@ async def test_a_new_run_waits_for_its_team_until_it_is_cancelled_or_time_is_up(
 
 
 async def test_a_worker_that_has_the_code_does_not_ask_who_else_has(kit, host, pay):
-    def note(connection, cursor, statement, *_):
-        statements.append(statement)
-
-    statements = []
     clerk = Agent("clerk", "", tools=[pay], model=kit.script(call("pay", amount=1), "Paid.").model)
     model = kit.script(call("clerk", task="Pay."), "ok").model
     await host(Agent("desk", "", tools=[clerk], model=model))
-    sql.event.listen(sql.Engine, "before_cursor_execute", note)
-    try:
+    with statements() as asked:
         run = await kit.client.start("desk", "hi")
         await kit.approve(run, by="bob")
         await run.result()
-    finally:
-        sql.event.remove(sql.Engine, "before_cursor_execute", note)
 
-    assert any("FROM signoff_calls" in each for each in statements)
-    assert not any("FROM signoff_workers" in each for each in statements)
+    assert any("FROM signoff_calls" in text for text, _ in asked)
+    assert not any("FROM signoff_workers" in text for text, _ in asked)

@@ -19,6 +19,8 @@ from temporalio.worker import ActivityInboundInterceptor, Interceptor
 
 import signoff.desk.app
 from signoff import Agent, Pending, ToolError, Worker, tool
+from signoff.hosting import handover
+from signoff.payloads import Redirect
 from signoff.store import workers
 from tests.support.crash_app import lines
 
@@ -29,6 +31,7 @@ class Points(ClientInterceptor, Interceptor):
     def __init__(self, fatal):
         self._fatal = fatal
         self._activity = None
+        self._steps = 0
         self._names = {}
         self._seen = Counter()
 
@@ -55,14 +58,19 @@ class Points(ClientInterceptor, Interceptor):
         class Naming(ActivityInboundInterceptor):
             async def execute_activity(self, input):
                 info = activity.info()
-                points._activity = f"{info.activity_id} {info.activity_type}"
+                points._activity = f"{points._steps + 1} {info.activity_type}"
                 points._names[info.task_token] = points._activity
-                return await super().execute_activity(input)
+                result = await super().execute_activity(input)
+                points._steps += not isinstance(result, Redirect)
+                return result
 
         return Naming(next)
 
     def install(self):
         workers.REFRESH_SECONDS = 86_400  # Its commits would count among a step's.
+        # Whether a step is handed over must not depend on how busy the machine is.
+        handover._QUICK_SECONDS = float(os.environ.get("QUICK_SECONDS", 60))
+        handover._LONGEST_TASK_SECONDS = 600
         dialect = SQLiteDialect_pysqlite
         commit, complete = dialect.do_commit, temporalio.bridge.worker.Worker.complete_activity_task
 

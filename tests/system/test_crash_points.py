@@ -115,6 +115,21 @@ async def test_every_crash_point_ends_in_the_same_transcript_and_one_effect(
     await kill_at_each(points, case, (transcript, 1))
 
 
+@pytest.mark.timeout(500)
+async def test_every_crash_point_of_a_write_that_is_handed_over_ends_in_one_effect(
+    tmp_path, temporal, signoff_temporal_address, monkeypatch
+):
+    def case(name):
+        return Case(tmp_path / str(name), temporal, signoff_temporal_address, "bank")
+
+    monkeypatch.setenv("QUICK_SECONDS", "0")
+    expected = await (clean := case("clean")).play(None)
+    points = [point for point in points_of(clean) if "run_tool" in point]
+    assert "after 2 signoff.run_tool: completion 2" in points
+    assert expected[1] == 1
+    await kill_at_each(points, case, expected)
+
+
 class EffectCase(Case):
     """One direct call of the tool that the story is named after, and then a duplicate of it."""
 
@@ -245,7 +260,7 @@ async def test_every_crash_point_of_a_withdrawal_reads_the_message_once_and_pays
 
     clean, expected = case("clean"), (["withdrawn", "ok"], 1, [])
     assert await clean.play(None) == expected
-    new = ("4 signoff.check_messages", "5 signoff.call_model")
+    new = ("3 signoff.check_messages", "4 signoff.call_model")
     points = [point for point in points_of(clean) if any(step in point for step in new)]
     assert len(points) >= 10
     await kill_at_each(points, case, expected)
