@@ -5,10 +5,13 @@ attempt with a `Redirect` to one worker's own queue. Whatever fails in either pl
 run's queue, where Temporal retries it.
 """
 
+from collections.abc import Callable
 from contextlib import suppress
 from datetime import timedelta
-from typing import Any
+from functools import cache
+from typing import Annotated, Any
 
+from pydantic import Field, TypeAdapter
 from temporalio import exceptions, workflow
 from temporalio.common import Priority, RetryPolicy
 from temporalio.exceptions import ActivityError, ApplicationError, FailureError
@@ -41,8 +44,8 @@ class Step:
         self._priority = Priority(priority_key=1 if urgent else None)
         self.name, self.argument, self.label = name, argument, label
         self.was_slow = False
+        self._read = _reader(result)
         self._options: dict[str, Any] = {
-            "result_type": Redirect | result,
             "summary": label,
             "start_to_close_timeout": LONGEST_STEP,
             "cancellation_type": on_cancel,
@@ -60,7 +63,7 @@ class Step:
         while not self._cancelled:
             self._attempt = self._start_here() if local else self._start(to)
             try:
-                outcome = await self._attempt
+                outcome = self._read(await self._attempt)
             except FailureError as error:
                 # A local activity's failure comes bare.
                 cause = error.cause if isinstance(error, ActivityError) else error
@@ -99,6 +102,13 @@ class Step:
                 await workflow.wait_condition(
                     lambda: self._cancelled, timeout=pause, timeout_summary=f"Retry {self.label}"
                 )
+
+
+@cache
+def _reader(result: Any) -> Callable[[Any], Any]:
+    """Many times faster than the SDK's own, which works out a type's fields for each value."""
+    either = Annotated[Redirect | result, Field(union_mode="left_to_right")]
+    return TypeAdapter(either).validate_python
 
 
 def _is_final(cause: BaseException | None) -> bool:

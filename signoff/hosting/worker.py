@@ -72,6 +72,9 @@ class Worker:
                 # How long a dead worker's runs wait for it before another takes them.
                 sticky_queue_schedule_to_start_timeout=timedelta(seconds=2),
                 max_cached_workflows=300,
+                # Workflows run on the event loop, with no watch for deadlocks. They hold no user
+                # code, and a thread would cost each step more than its workflow does.
+                debug_mode=True,
             )
             await stack.enter_async_context(worker)
             self._stack = stack.pop_all()
