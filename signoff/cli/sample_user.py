@@ -32,8 +32,8 @@ async def _is_the_bundled_desk(services: Services, agent: str) -> bool:
     if agent != "desk":
         return False
     patience = time.monotonic() + _WORKER_START_SECONDS  # The first one may be starting just now.
-    while not (hosted := await services.store.read(agents.find, services.task_queue, agent)):
+    while not (hosted := await services.store.read(agents.versions, services.task_queue, agent)):
         if time.monotonic() > patience:
             return True
         await asyncio.sleep(0.1)
-    return any(tool.module.startswith("signoff.desk.") for tool in hosted.tools)
+    return any(tool.module.startswith("signoff.desk.") for tool in hosted[0].agent.tools)

@@ -5,11 +5,10 @@ from functools import cache
 from typing import Any
 
 import sqlalchemy as sql
-from sqlalchemy.dialects import postgresql, sqlite
 
 from signoff.define.inputs import is_name
 from signoff.store.tables import CallRow, DecisionRow, RequestRow, RunRow, TotalRow
-from signoff.store.transaction import Db, RunTx
+from signoff.store.transaction import Db, RunTx, upsert
 
 _SHARDS = 16
 _USAGE = ("prompt_tokens", "completion_tokens", "cached_tokens", "reasoning_tokens", "cost")
@@ -29,7 +28,7 @@ def add(tx: RunTx, code: str) -> None:
 @cache
 def _adding(dialect: str) -> sql.Executable:
     calls = sql.select(sql.func.count()).where(CallRow.run == sql.bindparam("run"))
-    insert = (postgresql if dialect == "postgresql" else sqlite).insert(TotalRow.table)
+    insert = upsert(TotalRow.table, dialect)
     insert = insert.values(
         error_calls=calls.where(CallRow.status == "error").scalar_subquery(),
         unknown_calls=calls.where(CallRow.status == "unknown").scalar_subquery(),

@@ -141,6 +141,11 @@ def unknown_run(run: str) -> SignoffError:
     return SignoffError("unknown_run", f"There is no run {run!r}. List them with: signoff runs")
 
 
+def upsert(table: sql.Table, dialect: str) -> Any:
+    """An insert that can say what to do on a conflict. The unused dialect is slow to load."""
+    return import_module(f"sqlalchemy.dialects.{dialect}").insert(table)
+
+
 # Building a statement costs more than running it, so each shape is built once.
 @cache
 def _select(table: sql.Table, where: tuple[str, ...], lock: bool) -> Prepared:
@@ -155,8 +160,8 @@ def _insert(table: sql.Table) -> Prepared:
 
 @cache
 def _insert_first(table: sql.Table, dialect: str) -> sql.Executable:
-    insert = import_module(f"sqlalchemy.dialects.{dialect}").insert  # The other is slow to load.
-    statement: sql.Executable = insert(table).on_conflict_do_nothing().returning(*table.primary_key)
+    insert = upsert(table, dialect).on_conflict_do_nothing()
+    statement: sql.Executable = insert.returning(*table.primary_key)
     return statement
 
 

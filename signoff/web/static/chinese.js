@@ -89,6 +89,7 @@ export const CHINESE = {
   "Nothing is waiting for you.": "没有待您处理的请求。",
   "Nothing matches.": "没有符合条件的结果。",
   "Nothing was changed.": "没有做任何更改。",
+  "Older messages are no longer kept.": "更早的消息已不再保留。",
   Oldest: "最早",
   "Open a ticket: my keyboard arrived broken": "帮我建个工单：键盘到货就是坏的",
   "Open the new request": "查看新请求",
