@@ -4,7 +4,6 @@ import asyncio
 import logging
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
-from functools import cache
 from importlib.metadata import version
 
 from signoff.define.agent import Agent, SubAgent, tools_of
@@ -19,7 +18,8 @@ from signoff.store.tables import WorkerRow
 
 log = logging.getLogger("signoff")
 
-_signoff_version = cache(lambda: version("signoff"))
+VERSION = version("signoff")
+BUILD_ID = f"signoff-{VERSION}"  # With none, the SDK takes a second to hash every loaded module.
 
 
 @asynccontextmanager
@@ -32,7 +32,7 @@ async def present(host: Host, identity: str | None) -> AsyncIterator[None]:
         task_queue=services.task_queue,
         namespace=services.namespace_id,
         identity=identity or services.temporal.identity,
-        version=_signoff_version(),
+        version=VERSION,
         agents={name: agent.version for name, agent in host.described.items()},
     )
     await host.store.transact(agents.record, row, host.described)

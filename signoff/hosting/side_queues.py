@@ -7,6 +7,7 @@ from temporalio.client import Client
 from temporalio.worker import PollerBehaviorSimpleMaximum, Worker, WorkerConfig
 
 from signoff.activities.notify import Notifications
+from signoff.hosting.presence import BUILD_ID
 from signoff.notify.channel import AT_ONCE
 from signoff.step.host import Host
 from signoff.temporal.constants import HEARTBEAT_INTERVAL, delivery_queue
@@ -25,6 +26,7 @@ def side_workers(
     yield Worker(
         Client(**config),
         task_queue=host.queue,
+        build_id=BUILD_ID,
         activities=shared["activities"],
         interceptors=shared["interceptors"],
         max_concurrent_activities=_MOST_JOINED,
@@ -37,6 +39,7 @@ def side_workers(
         yield Worker(
             Client(**config),
             task_queue=delivery_queue(services.task_queue, channel),
+            build_id=BUILD_ID,
             activities=[notifications.deliver],
             interceptors=shared["interceptors"],
             max_concurrent_activities=AT_ONCE,

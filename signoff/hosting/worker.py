@@ -9,6 +9,7 @@ import temporalio.client
 import temporalio.worker
 
 from signoff.define.agent import Agent
+from signoff.hosting.presence import BUILD_ID
 from signoff.hosting.setup import WorkerSetup
 from signoff.middleware import Middleware
 from signoff.temporal.connect import open_services
@@ -63,6 +64,7 @@ class Worker:
                 services.temporal,
                 task_queue=services.task_queue,
                 workflows=WORKFLOWS,
+                build_id=BUILD_ID,
                 activities=self._setup.activities,
                 interceptors=self._setup.interceptors,
                 max_concurrent_activities=self._max_concurrent_steps,
