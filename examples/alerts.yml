@@ -30,6 +30,11 @@ groups:
         expr: sum by (tenant) (increase(signoff_cost_dollars_total[1h])) > 50
         annotations:
           summary: Models cost over $50 in an hour.
+      - alert: SignoffNoWorker
+        expr: sum by (agent) (signoff_open_runs) > 0 unless on (agent) signoff_workers > 0
+        for: 5m
+        annotations:
+          summary: An agent has open runs, and no worker hosts it. Run `signoff doctor`.
       - alert: SignoffDown
         expr: up{job="signoff"} == 0
         for: 5m

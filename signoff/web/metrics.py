@@ -14,7 +14,7 @@ from prometheus_client.registry import Collector
 from signoff import settings
 from signoff.errors import SignoffError
 from signoff.events import RequestKind
-from signoff.store import Db, totals
+from signoff.store import Db, totals, workers
 from signoff.store.access import Everything, may
 from signoff.text import clean
 from signoff.web import auth
@@ -27,6 +27,7 @@ _MEANINGS = {
     "oldest_request_age_seconds": "How long the oldest open request has waited.",
     "calls_in_doubt": "Writes that may or may not have happened, and wait for a person to say.",
     "open_runs": "Runs that are working or parked.",
+    "workers": "Running workers that host the agent.",
     "decisions_total": "Signatures, denials, answers and expiries.",
     "runs_total": "Runs that have ended.",
     "failures_total": "Runs that have failed, by the code of their error.",
@@ -66,6 +67,10 @@ class _Figures(Collector):
             name: defaultdict[tuple[tuple[str, str], ...], float](float) for name in _MEANINGS
         }
         self._add_tenant(tenant or "")
+        if tenant is None:  # Workers are the operator's, and no tenant's.
+            for each in workers.seen(db, None):
+                for agent in each.worker.agents:
+                    self._add("workers", each.is_live, agent=agent)
         for whose, agent, count in totals.open_runs(db, tenant):
             self._add_agent(whose, agent)
             self._add("open_runs", count, tenant=whose, agent=agent)

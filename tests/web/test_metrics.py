@@ -62,6 +62,7 @@ async def test_they_count_what_happened_and_never_fall(kit, web, monkeypatch):
             ("open_requests", "outcome", ODD): 1,
             ("calls_in_doubt", ODD): 1,
             ("open_runs", "a", ODD): 1,
+            ("workers", "a"): 1,
         }
         assert await scrape(await web.login("audrey", auditor=True)) == ours
 
@@ -74,6 +75,8 @@ async def test_they_count_what_happened_and_never_fall(kit, web, monkeypatch):
         await kit.client.erase_run(declined.id)
         assert await kit.client.prune(0) == 4
         assert await scrape(prometheus) == ended
+        await kit.stop_worker()
+        assert ("workers", "a") not in await scrape(prometheus)
         assert failure(await prometheus.get("/api/runs")) == (401, "unauthorized")
 
     async with http(web.url, "the secre") as guesser:
