@@ -76,7 +76,12 @@ async def live(stage: Stage, sizes: Sizes, report: Report) -> None:
 
 async def parked(stage: Stage, sizes: Sizes, report: Report) -> None:
     ours, measure = await stage.signoff(), f"{sizes.parked:,} parked runs"
-    report.figure(measure, "worker memory before", "MB", [ours.worker.memory_info().rss / 1e6])
+
+    def megabytes(when: str) -> float:
+        resident = ours.worker.memory_info().rss / 1e6
+        return report.figure(measure, f"worker memory {when}", "MB", [resident])
+
+    megabytes("before")
     started = time.monotonic()
     earlier: list[Run] = []
     for done in range(0, sizes.parked, _PARKED_AT_A_TIME):
@@ -85,6 +90,8 @@ async def parked(stage: Stage, sizes: Sizes, report: Report) -> None:
         for run in earlier[-1:]:  # So that the worker is never far behind.
             await _first(run)
         earlier = batch
+        if done < sizes.parked / 2 <= done + count:
+            megabytes("half way")
     await asyncio.gather(*map(_first, earlier))
     report.figure(measure, "time to park them", "s", [time.monotonic() - started])
 
@@ -93,7 +100,7 @@ async def parked(stage: Stage, sizes: Sizes, report: Report) -> None:
     await asyncio.sleep(sizes.idle_seconds)
     busy = 100 * (ours.cpu_seconds() - before) / sizes.idle_seconds
     report.figure(measure, "worker CPU", "% of a core", [busy])
-    memory = report.figure(measure, "worker memory", "MB", [ours.worker.memory_info().rss / 1e6])
+    memory = megabytes("at the end")
 
     if len(requests := await ours.client.pending()) != sizes.parked:
         raise RuntimeError(f"{len(requests)} of {sizes.parked} runs are parked.")

@@ -15,7 +15,7 @@ _COLUMNS = {
     NAMES["openai_agents"]: "OpenAI Agents SDK on Temporal",
     NAMES["langgraph"]: "LangGraph, with no server",
 }
-_ROWS = ("A run of", "Runs a second", "History at", "Temporal Cloud's", capacity.HELD)
+_ROWS = ("A run of", "Runs a second", "History at", "Temporal Cloud's", capacity.HELD, capacity.CPU)
 _PLACE = re.compile(r"(?<=<!-- make bench -->\n).*?(?=<!-- end -->)", re.DOTALL)
 
 
