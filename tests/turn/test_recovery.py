@@ -132,7 +132,7 @@ async def test_a_stalled_stream_shows_three_positions_and_is_continued(kit):
 async def test_an_attempt_that_a_frozen_worker_starts_late_takes_nothing_over(signoff_database_url):
     host, turn = Host({"a": Agent("a", "", model="m")}, None, ()), Turn(["a"])
     async with Store.open(signoff_database_url) as store:
-        host.services = SimpleNamespace(store=store)
+        host.services = SimpleNamespace(store=store, task_queue="q")
         await store.transact(runs.create, "r", "n", inputs.parse({"agent": "a", "input": "hi"}))
         live = await store.write("r", open_attempt, host, turn, handed_out_at=20)
 
