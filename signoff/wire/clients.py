@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterator
 from contextlib import aclosing, asynccontextmanager
+from functools import cache
 from importlib import import_module
 from types import ModuleType
 from typing import Any
@@ -14,6 +15,8 @@ from signoff.errors import missing_extra
 from signoff.text import to_json
 from signoff.wire.address import Address
 from signoff.wire.faults import ModelFault
+
+_tls = cache(httpx2.create_ssl_context)  # It is a quarter of the time of a test that has a worker.
 
 
 class BadStatus(Exception):
@@ -27,7 +30,7 @@ class Clients:
         import openai  # It takes half a second, which only a worker should pay.
 
         # A redirect would carry headers such as `api-key` to whichever host it names.
-        self._http = openai.DefaultAsyncHttpxClient(follow_redirects=False)
+        self._http = openai.DefaultAsyncHttpxClient(follow_redirects=False, verify=_tls())
         self._sdks: dict[str, ModuleType] = {"openai": openai}
         self._clients: dict[tuple[str, str], Any] = {}
 

@@ -61,7 +61,10 @@ class Web:
 
 def http(url, token=None):
     headers = {"Authorization": f"Bearer {token}"} if token else {}
-    return httpx2.AsyncClient(base_url=url, headers=headers, timeout=60, trust_env=False)
+    # There is no TLS to verify, and reading the system's authorities is slow.
+    return httpx2.AsyncClient(
+        base_url=url, headers=headers, timeout=60, trust_env=False, verify=False
+    )
 
 
 async def url_of(process):
