@@ -80,6 +80,12 @@ def arguments(database: Path, port: int, ui_port: int, *, durable: bool = True) 
         # Drops a frozen worker's connection, whose open polls would each swallow a retry.
         '--dynamic-config-value=frontend.keepAliveTime="2s"',
         '--dynamic-config-value=frontend.keepAliveTimeout="5s"',
+        # One partition is cheaper, but a database that is kept may have tasks in the others.
+        *(
+            f"--dynamic-config-value=matching.numTaskqueue{side}Partitions=1"
+            for side in ("Read", "Write")
+            if not durable
+        ),
     ]
 
 
@@ -93,7 +99,7 @@ def ensure(home: Path, *, durable: bool = True) -> Server:
     """The home's server, started if need be. Several processes may ask at once.
 
     Args:
-        durable: Whether it waits for the disk. A test's server need not.
+        durable: Whether its database must last. A test's need not, which is faster.
     """
     if server := running(home):
         return server

@@ -27,8 +27,7 @@ async def test_one_run_does_not_wait_behind_all_of_anothers(kit, temporal):
 
     await until(all_are_queued)
     poll = PollWorkflowTaskQueueRequest(**queue)
-    # Generous, since each of the queue's partitions has its own order, and a poll picks any.
-    first = [await service.poll_workflow_task_queue(poll) for _ in range(56)]
+    first = [await service.poll_workflow_task_queue(poll) for _ in range(12)]
     assert {run.id for run in late} <= {task.workflow_execution.workflow_id for task in first}
 
 

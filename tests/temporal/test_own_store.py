@@ -93,6 +93,7 @@ async def test_a_finished_id_started_again_is_not_run_anew_on_another_store(
 ):
     """This is also how `run_agent` attaches."""
     monkeypatch.setattr(scheduling, "_HISTORY_EVENTS", 1)
+    monkeypatch.setattr(scheduling, "_EVENTS_A_CALL", 0)
     bank, model = Bank(), kit.script(refund(1), refund(2), refund(3), "ok")
     await kit.host(bank.agent())
     id = secrets.token_hex(8)
