@@ -67,6 +67,8 @@ class Prepared:
         try:
             yield connection.connection.cursor(), compiled
         except driver.Error as error:
+            if dialect.is_disconnect(error, connection.connection, None):
+                connection.invalidate(error)
             raise exc.DBAPIError.instance(compiled.text, None, error, driver.Error) from error
 
     def _compile(self, dialect: sql.Dialect) -> _Compiled:

@@ -11,6 +11,7 @@ import pytest
 import sqlalchemy as sql
 
 from signoff.define.inputs import parse
+from signoff.errors import StoreUnavailable
 from signoff.payloads import CANCELLED
 from signoff.store import Store, runs
 from signoff.store.database import through_outages
@@ -81,6 +82,20 @@ async def test_behind_pgbouncer_writes_work_and_readers_poll(pgbouncer, caplog):
     async with Store.open(pgbouncer) as store:
         show = sql.text("SHOW idle_in_transaction_session_timeout")
         assert await store.transact(lambda db: db.execute(show).scalar()) == "5s"
+
+
+async def test_a_connection_that_breaks_in_use_is_dropped_with_no_traceback(postgres, caplog):
+    def cut_off(db):
+        pid = db.connection.connection.driver_connection.info.backend_pid
+        store.read_blocking(lambda other: other.execute(sql.func.pg_terminate_backend(pid, 10_000)))
+        return runs.find(db, "r")
+
+    async with Store.open(postgres.new_database()) as store:
+        for use in (store.read, store.transact):
+            with pytest.raises(StoreUnavailable):
+                await use(cut_off)
+            assert await use(runs.find, "r") is None
+    assert not caplog.records
 
 
 async def test_a_result_that_a_full_disk_holds_up_is_in_the_log(tmp_path, caplog):
