@@ -1,10 +1,13 @@
 """Imported messages never break a session."""
 
 import json
+import threading
+from types import SimpleNamespace
 
 import pytest
 
 from signoff import Agent, SignoffError
+from signoff.store import transcripts
 from signoff.turn.prompt import paired
 
 USER = {"role": "user", "content": "Go on."}
@@ -48,3 +51,15 @@ async def test_a_call_that_no_result_could_name_is_refused_at_the_start(kit):
     kit.script("ok")
     with pytest.raises(SignoffError, match=r"tool_calls\.0\.id"):
         await kit.start(Agent("a", ""), [calling(None), USER])
+
+
+async def test_a_transcript_is_not_parsed_under_the_write_lock(kit, monkeypatch):
+    def loads(text):
+        threads.add(threading.current_thread())
+        return json.loads(text)
+
+    threads = set()
+    monkeypatch.setattr(transcripts, "json", SimpleNamespace(loads=loads))
+    kit.script("ok")
+    await (await kit.start(Agent("a", ""), "hi")).result()
+    assert threads == {threading.current_thread()}
