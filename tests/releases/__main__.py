@@ -6,37 +6,68 @@ import os
 import sqlite3
 import sys
 import tempfile
+import threading
 from contextlib import closing
 from pathlib import Path
 
 import temporalio.client
+from temporalio.converter import DataConverter, DefaultFailureConverter
 
 from signoff import Worker, connect
 from signoff.temporal import embedded
 from signoff.testing import ScriptedModel
 from tests.releases import CALLS, agent, script
-from tests.support import events_of, next_event, until
+from tests.support import events_of, next_event, until, webhooks
+
+
+class WithoutPaths(DefaultFailureConverter):
+    def to_failure(self, exception, payload_converter, failure):
+        super().to_failure(exception, payload_converter, failure)
+        failure.stack_trace = ""
 
 
 async def record(address, folder):
-    temporal = await temporalio.client.Client.connect(address, identity="release")
+    temporal = await temporalio.client.Client.connect(
+        address,
+        identity="release",
+        data_converter=DataConverter(failure_converter_class=WithoutPaths),
+    )
     async with Worker([agent([])], temporal=temporal), connect(temporal) as client:
+
+        async def parked(run):
+            opened = await next_event(run, "request_opened")
+            await until(lambda: is_parked(temporal.get_workflow_handle(run.id)))
+            return opened.request
+
+        await client.set_person("lisi", groups=["finance"])
         for name in CALLS:
             run = await client.start("desk", name, id=name, session=name, user="ann")
-            opened = await next_event(run, "request_opened")
-            handle = temporal.get_workflow_handle(name)
-            await until(lambda handle=handle: is_parked(handle))
+            if name == "awaiting":
+                await next_event(run, "tool_pending")
+                continue
+            request = await parked(run)
             if name == "finished":
-                await handle.signal("approve", "junk")
-                await client.approve(opened.request, by="lisi")
+                await temporal.get_workflow_handle(name).signal("approve", "junk")
+                await client.approve(request, by="lisi")
             elif name == "cancelled":
                 await run.cancel()
+            elif name == "signed":
+                await client.approve(request, by="wangwu")
+                await run.send("Any news?")
             if name in ("finished", "cancelled"):
                 await events_of(run)
+
+        request = await parked(run := await client.call("desk", "pay", {"amount": 7}, id="direct"))
+        for by in ("wangwu", "lisi"):
+            await client.approve(request, by=by)
+        await run.result()
+        undo = await client.undo("direct", by="ann", id="undo")
+        await client.approve(await parked(undo), by="wangwu")
         await asyncio.sleep(2)  # For the list of executions to catch up.
     async for execution in temporal.list_workflows():
         handle = temporal.get_workflow_handle(execution.id, run_id=execution.run_id)
-        name = f"{execution.id}-{execution.status.name.lower()}.json"
+        is_run = execution.workflow_type == "AgentWorkflow"  # Of the others, one is enough.
+        name = f"{execution.id if is_run else 'announcement'}-{execution.status.name.lower()}.json"
         save(folder / name, (await handle.fetch_history()).to_json().encode())
 
 
@@ -51,8 +82,17 @@ def save(path, data):
 def main(version):
     folder = Path(__file__).with_name(version)
     folder.mkdir()
-    with tempfile.TemporaryDirectory() as name, ScriptedModel(script) as model:
+    with (
+        tempfile.TemporaryDirectory() as name,
+        ScriptedModel(script) as model,
+        webhooks.Endpoint() as receiver,
+    ):
         home = Path(name)
+        threading.Thread(target=receiver.serve_forever, daemon=True).start()
+        os.environ.update(
+            SIGNOFF_WEBHOOK_URL=f"http://127.0.0.1:{receiver.server_port}{webhooks.SECRET_PATH}",
+            SIGNOFF_WEBHOOK_SECRET=webhooks.SECRET,
+        )
         os.environ.update(SIGNOFF_HOME=name, SIGNOFF_MODEL="scripted", OPENAI_BASE_URL=model.url)
         try:
             asyncio.run(record(embedded.ensure(home).address, folder))

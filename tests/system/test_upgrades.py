@@ -34,10 +34,12 @@ async def test_replay_objects_to_a_history_that_this_code_would_not_make():
 
 
 @pytest.mark.parametrize(
-    "store", sorted(RELEASES.glob("*/signoff.db.xz")), ids=lambda p: p.parent.name
+    ("release", "answers", "payments"), [("0.1.0", 6, [2, 3, 4]), ("0.2.0", 8, [-7, 2, 3, 4, 6])]
 )
-async def test_runs_parked_under_a_release_finish_under_this_code(store, monkeypatch):
-    home, paid = settings.home(), []
+async def test_runs_parked_under_a_release_finish_under_this_code(
+    release, answers, payments, monkeypatch
+):
+    store, home, paid = RELEASES / release / "signoff.db.xz", settings.home(), []
     (home / "temporal").mkdir()
     (home / "signoff.db").write_bytes(unpacked(store))
     (home / "temporal" / "temporal.db").write_bytes(unpacked(store.with_name("temporal.db.xz")))
@@ -53,6 +55,8 @@ async def test_runs_parked_under_a_release_finish_under_this_code(store, monkeyp
                         await client.answer(
                             opened.request, "Yes.", by="ann" if opened.for_user else "lisi"
                         )
+                if release != "0.1.0":
+                    assert await client.complete("awaiting:1.1", "Wired.", by="bank") == "accepted"
                 ends = {
                     each.run: (await events_of(client.run(each.run)))[-1]
                     for each in await client.runs()
@@ -64,8 +68,9 @@ async def test_runs_parked_under_a_release_finish_under_this_code(store, monkeyp
         embedded.stop(home)
 
     assert ends.pop("cancelled").status == "cancelled"
-    assert [end.output for end in ends.values()] == ["Done."] * 6
-    assert (sorted(paid), len(model.requests)) == ([2, 3, 4], 6)
+    assert {end.status for end in ends.values()} == {"completed"}
+    assert [end.output for end in ends.values()].count("Done.") == answers
+    assert (sorted(paid), len(model.requests)) == (payments, answers)
 
 
 def test_the_public_api_is_as_pinned():
