@@ -17,7 +17,7 @@ class Sizes:
     interruptions: int = 20
     streams: int = 5
     approvals: int = 40
-    parked: int = 2000
+    parked: int = 10_000
     stored_runs: int = 100_000
     idle_seconds: int = 10
 

@@ -18,8 +18,9 @@ from temporalio import activity, worker
 from signoff.payloads import Redirect
 from signoff.step.activity import Elsewhere, TryAgain, heartbeats, reporting_errors, uninterrupted
 from signoff.step.host import Host
-from signoff.step.timing import attempt, note_start, seconds_held, workflow_task
+from signoff.step.timing import attempt, note_start, seconds_idle, workflow_task
 
+# Both are in `seconds_idle`: handing steps over would only add to the load of a busy worker.
 _QUICK_SECONDS = 0.25
 _LONGEST_TASK_SECONDS = 0.5  # For which local activities in a row may keep signals waiting.
 _KEPT_SECONDS = 20  # A result that no activity has come for. It is in the store too.
@@ -73,9 +74,11 @@ class Handover(worker.Interceptor):
             return Redirect("", slow=True)
         note_start()
         busy = self._places.locked() or activity.is_worker_shutdown()
-        if busy or seconds_held() > _LONGEST_TASK_SECONDS:
+        if busy or seconds_idle() > _LONGEST_TASK_SECONDS:
             return Redirect("")
-        await _wait_for(job := self._begin(work), _QUICK_SECONDS)
+        job, limit = self._begin(work), seconds_idle() + _QUICK_SECONDS
+        while not job.task.done() and (left := limit - seconds_idle()) > 0:
+            await _wait_for(job, max(left, 0.01))
         if job.task.done():
             return job.task.result()
         self._jobs[key] = job

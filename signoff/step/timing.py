@@ -2,7 +2,7 @@
 
 import time
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from functools import lru_cache
 
@@ -16,7 +16,8 @@ _FIRST_WORKFLOW_TASK = 3  # The id of the event that starts it.
 @dataclass(frozen=True)
 class _HandedOut:
     at: datetime
-    received: float
+    received: float = field(default_factory=time.monotonic)
+    cpu: float = field(default_factory=time.process_time)
 
 
 _handed_out: ContextVar[_HandedOut] = ContextVar("handed_out")
@@ -28,7 +29,7 @@ def note_start() -> None:
     if task and task.started_time:
         _handed_out.set(_received(info.workflow_run_id, task.started_time))
     else:
-        _handed_out.set(_HandedOut(info.started_time, time.monotonic()))
+        _handed_out.set(_HandedOut(info.started_time))
     _first_here(info.workflow_run_id)
 
 
@@ -61,22 +62,28 @@ def handed_out_at() -> float:
     return _handed_out.get().at.timestamp()
 
 
-def seconds_held() -> float:
-    return time.monotonic() - _handed_out.get().received
+def seconds_idle() -> float:
+    """Since the hand-out, less what this process has spent computing, but at least a quarter."""
+    held = _seconds_held()
+    return max(held - (time.process_time() - _handed_out.get().cpu), held / 4)
 
 
 def now() -> datetime:
     """The time by Temporal's clock, which its timers are on. This worker's own may be far off."""
-    return _handed_out.get().at + timedelta(seconds=seconds_held())
+    return _handed_out.get().at + timedelta(seconds=_seconds_held())
 
 
 def deadline(seconds: float | None) -> datetime | None:
     return None if seconds is None else now() + timedelta(seconds=seconds)
 
 
+def _seconds_held() -> float:
+    return time.monotonic() - _handed_out.get().received
+
+
 @lru_cache(maxsize=1000)
 def _received(execution: str | None, at: datetime) -> _HandedOut:
-    return _HandedOut(at, time.monotonic())
+    return _HandedOut(at)
 
 
 @lru_cache(maxsize=1000)

@@ -2,12 +2,14 @@
 
 import asyncio
 import json
+from types import SimpleNamespace
 
 import pytest
 from temporalio.client import WorkflowFailureError
 
 from signoff import Agent, RunFailed, Worker, tool
 from signoff.hosting import handover
+from signoff.step import timing
 from signoff.testing import ScriptedModel, call
 from tests.support import next_event, statuses, until
 
@@ -195,3 +197,11 @@ async def test_steps_that_were_handed_over_count_towards_a_workers_limit(
             assert slow.starts == 1
             slow.go.set()
             assert [await statuses(first), await statuses(second)] == [["ok"], ["ok"]]
+
+
+@pytest.mark.parametrize(("cpu", "idle"), [(0, 2), (1, 1), (2, 0.5), (4, 0.5)])
+async def test_time_spent_computing_stretches_the_limits_fourfold_at_most(monkeypatch, cpu, idle):
+    timing._handed_out.set(timing._HandedOut(None, received=100, cpu=10))
+    clocks = SimpleNamespace(monotonic=lambda: 102, process_time=lambda: 10 + cpu)
+    monkeypatch.setattr(timing, "time", clocks)
+    assert timing.seconds_idle() == idle
