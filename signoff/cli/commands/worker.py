@@ -43,7 +43,7 @@ async def _serve(agents: list[Agent], lifespan: str | None) -> None:
         await stack.enter_async_context(Worker(agents, deps))
         # Steps make many short-lived objects, and what is loaded by now is here to stay.
         gc.freeze()
-        gc.set_threshold(20_000)
+        gc.set_threshold(20_000, 1, 1)  # Only a full collection frees an evicted workflow.
         names = ", ".join(agent.name for agent in agents)
         log.info("Hosting %s on task queue %r. Ctrl-C stops.", names, settings.task_queue())
         await stop.wait()
