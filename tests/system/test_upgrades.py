@@ -34,12 +34,10 @@ async def test_replay_objects_to_a_history_that_this_code_would_not_make():
 
 
 @pytest.mark.parametrize(
-    ("release", "answers", "payments"), [("0.1.0", 6, [2, 3, 4]), ("0.2.0", 8, [-7, 2, 3, 4, 6])]
+    "store", sorted(RELEASES.glob("*/signoff.db.xz")), ids=lambda p: p.parent.name
 )
-async def test_runs_parked_under_a_release_finish_under_this_code(
-    release, answers, payments, monkeypatch
-):
-    store, home, paid = RELEASES / release / "signoff.db.xz", settings.home(), []
+async def test_runs_parked_under_a_release_finish_under_this_code(store, monkeypatch):
+    home, paid, is_first = settings.home(), [], store.parent.name == "0.1.0"
     (home / "temporal").mkdir()
     (home / "signoff.db").write_bytes(unpacked(store))
     (home / "temporal" / "temporal.db").write_bytes(unpacked(store.with_name("temporal.db.xz")))
@@ -55,7 +53,7 @@ async def test_runs_parked_under_a_release_finish_under_this_code(
                         await client.answer(
                             opened.request, "Yes.", by="ann" if opened.for_user else "lisi"
                         )
-                if release != "0.1.0":
+                if not is_first:
                     assert await client.complete("awaiting:1.1", "Wired.", by="bank") == "accepted"
                 ends = {
                     each.run: (await events_of(client.run(each.run)))[-1]
@@ -68,8 +66,10 @@ async def test_runs_parked_under_a_release_finish_under_this_code(
         embedded.stop(home)
 
     assert ends.pop("cancelled").status == "cancelled"
-    assert {end.status for end in ends.values()} == {"completed"}
-    assert [end.output for end in ends.values()].count("Done.") == answers
+    if not is_first:
+        assert (ends.pop("direct").output, ends.pop("undo").status) == ("Paid.", "completed")
+    answers, payments = (6, [2, 3, 4]) if is_first else (8, [-7, 2, 3, 4, 6])
+    assert [end.output for end in ends.values()] == ["Done."] * answers
     assert (sorted(paid), len(model.requests)) == (payments, answers)
 
 
