@@ -17,14 +17,8 @@ from tests.support.slack import SECRET, TOKEN, Slack
 
 @pytest.fixture
 def endpoint(monkeypatch):
-    with webhooks.Endpoint() as server:
-        threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
-        url = f"http://127.0.0.1:{server.server_port}{webhooks.SECRET_PATH}"
-        monkeypatch.setenv("SIGNOFF_WEBHOOK_URL", url)
-        monkeypatch.setenv("SIGNOFF_WEBHOOK_SECRET", webhooks.SECRET)
+    with webhooks.receiving(monkeypatch.setenv) as server:
         yield server
-        server.answering.set()
-        server.shutdown()
 
 
 @pytest.fixture

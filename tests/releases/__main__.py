@@ -6,7 +6,6 @@ import os
 import sqlite3
 import sys
 import tempfile
-import threading
 from contextlib import closing
 from pathlib import Path
 
@@ -85,14 +84,9 @@ def main(version):
     with (
         tempfile.TemporaryDirectory() as name,
         ScriptedModel(script) as model,
-        webhooks.Endpoint() as receiver,
+        webhooks.receiving(os.environ.__setitem__),
     ):
         home = Path(name)
-        threading.Thread(target=receiver.serve_forever, daemon=True).start()
-        os.environ.update(
-            SIGNOFF_WEBHOOK_URL=f"http://127.0.0.1:{receiver.server_port}{webhooks.SECRET_PATH}",
-            SIGNOFF_WEBHOOK_SECRET=webhooks.SECRET,
-        )
         os.environ.update(SIGNOFF_HOME=name, SIGNOFF_MODEL="scripted", OPENAI_BASE_URL=model.url)
         try:
             asyncio.run(record(embedded.ensure(home).address, folder))

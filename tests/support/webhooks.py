@@ -4,10 +4,23 @@ import base64
 import json
 import secrets
 import threading
+from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 SECRET = f"whsec_{base64.b64encode(secrets.token_bytes(32)).decode()}"
 SECRET_PATH = "/hooks/T0PSECRET"
+
+
+@contextmanager
+def receiving(setenv):
+    """An endpoint that is serving, with the variables that point workers at it."""
+    with Endpoint() as server:
+        threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
+        setenv("SIGNOFF_WEBHOOK_URL", f"http://127.0.0.1:{server.server_port}{SECRET_PATH}")
+        setenv("SIGNOFF_WEBHOOK_SECRET", SECRET)
+        yield server
+        server.answering.set()
+        server.shutdown()
 
 
 class Endpoint(ThreadingHTTPServer):
