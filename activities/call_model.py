@@ -14,8 +14,10 @@ from signoff.step.activity import Elsewhere, TryAgain, current_run, log, step
 from signoff.step.host import Host
 from signoff.step.still_wanted import ask_ahead
 from signoff.step.timing import attempt, handed_out_at
-from signoff.store import RunTx, calls, runs, turns
-from signoff.store.transaction import Superseded
+from signoff.store import RunTx
+from signoff.store.calls import calls
+from signoff.store.db.transaction import Superseded
+from signoff.store.runs import runs, turns
 from signoff.turn import ends, interim, output
 from signoff.turn.attempt import OpenAttempt, open_attempt, postpone, record_fault, record_reply
 from signoff.turn.exchange import Exchange

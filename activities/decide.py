@@ -1,9 +1,228 @@
 """A signal's verdict, and what a request's timers do."""
 
-from signoff.gate.judge import Judge
-from signoff.payloads import Nudge, Signal, Verdict
-from signoff.step.activity import Refusal, step
-from signoff.step.host import Host
+import hashlib
+from collections.abc import Iterator
+from contextlib import suppress
+
+from signoff.core import decisions, results
+from signoff.core.decisions import Sent
+from signoff.core.state import Duplicate
+from signoff.define.approval import lowerable_under
+from signoff.define.context import ToolContext
+from signoff.define.parameters import Arguments, InvalidArguments
+from signoff.define.tools import Tool
+from signoff.errors import Blocked, RequestRefused
+from signoff.events import RequestOpened
+from signoff.gate.call_writes import holder_has_gone
+from signoff.gate.reversal import find_tool
+from signoff.gate.user_rules import RuleFailed, Rules, rebind, validating
+from signoff.payloads import Announcement, Nudge, Signal, Verdict
+from signoff.step.activity import Refusal, current_run, log, step
+from signoff.step.host import Host, Scope
+from signoff.step.routing import Requirement, require
+from signoff.step.timing import now
+from signoff.store import RunTx, audit
+from signoff.store.calls import calls, requests, signatures
+from signoff.store.calls.signatures import Edit
+from signoff.store.db.tables import CallRow, RequestRow
+from signoff.store.runs import runs
+from signoff.temporal import clock
+from signoff.text import clean, to_json
+
+# MERGED Judging a signal by the rules in `decisions.py`, and by those in the tool's own code.
+
+_STILL_OPEN = "Nothing ran, and the request is still open."
+
+
+class Judge:
+    def __init__(self, host: Host) -> None:
+        self._host = host
+
+    async def decide(self, signal: Signal) -> Verdict:
+        run, store = current_run(), self._host.store
+        sent: Sent | str = signal.body
+        id, row = _id_of(signal), None
+        try:
+            sent = decisions.parse(signal.name, signal.body)
+            id = sent.body.id or id
+            row = await store.read(requests.find, sent.body.request)
+            if row is None or row.run != run:
+                row = None
+                raise decisions.unknown_request(sent.body.request)
+            if not signatures.heard(row, id):
+                row = await self._apply(signal, sent, id, row)
+        except RequestRefused as refusal:
+            log.info("refused a signal: %s. `signoff audit` has the details.", refusal.code)
+            await store.write(run, audit.note_refusal, id, signal.name, sent, refusal)
+            # The run may have ended, or a late result have come, since it was read.
+            row = row and await store.read(requests.find, row.id)
+            return Verdict(f"refused: {refusal}", row.id if row and not row.is_open else None)
+        await self._announce_signature(row, id)
+        if row.is_open:
+            log.info("%s signed by %s", row.id, sent.body.by)
+            return Verdict(f"signed by {sent.body.by}. It waits for {row.opened.waits_for}")
+        return await self._settled(row)
+
+    async def sift(self, signals: list[Signal]) -> list[int]:
+        """Refuse at once all that could decide nothing in this run. Returns their numbers."""
+        run, store = current_run(), self._host.store
+        junk = [*_junk(signals, await store.read(requests.ids_in, run))]
+
+        def refuse(tx: RunTx) -> None:
+            for signal, id, sent, refusal in junk:
+                audit.note_refusal(tx, id, signal.name, sent, refusal)
+
+        await store.write(run, refuse)
+        refused = [signal.number for signal, *_ in junk]
+        log.info("refused %d signals. `signoff audit` has the details.", len(refused))
+        return refused
+
+    async def expire(self, request: str) -> Verdict:
+        row = await self._host.store.write(current_run(), requests.close, request, "expired")
+        return await self._settled(row)
+
+    async def nudge(self, due: Nudge) -> Nudge | None:
+        row = await self._host.store.read(requests.get, due.request)
+        with suppress(RequestRefused):  # Then those who could decide before are the ones told.
+            await self._reread(row)
+        row = await self._host.store.write(row.run, signatures.nudge, due, now())
+        if not row.is_open:
+            return None
+        if seq := (row.progress or {}).get(due.type):
+            await self._announce(row, Announcement(row.id, due.type, seq))
+        return requests.next_nudge(row.opened)
+
+    async def _apply(self, signal: Signal, sent: Sent, id: str, row: RequestRow) -> RequestRow:
+        store, body = self._host.store, sent.body
+        decisions.judge(sent, row.opened, row.closed, groups=None)
+        if signal.failure:
+            raise decisions.not_judged(signal.failure)
+        if await self._came_late(signal, row.opened):
+            raise decisions.too_late(row.opened)
+        row, edit = await self._reread(row), None
+        if sent.verb == "approve" and body.arguments is not None:
+            await store.read(
+                signatures.check, sent, row
+            )  # Before the guard sees a stranger's edit.
+            edit = await self._check_edit(row, to_json(body.arguments), body.by)
+        try:
+            done = await store.write(row.run, signatures.decide, sent, id, edit)
+            if isinstance(done, Duplicate) and await holder_has_gone(self._host.services, done):
+                done = await store.write(row.run, signatures.decide, sent, id, edit)
+        except Blocked as nobody_could_approve:
+            raise _blocked(str(nobody_could_approve)) from None
+        if isinstance(done, Duplicate):
+            raise _blocked(results.duplicate(done.name, done.holder, done.state).output["message"])
+        return done
+
+    async def _came_late(self, signal: Signal, opened: RequestOpened) -> bool:
+        """A signal can wait for a worker, and only the history says when it was sent."""
+        if not decisions.is_due(opened, now()):
+            return False
+        arrived = await clock.arrival(self._host.services.temporal, opened.run, signal)
+        return decisions.is_due(opened, arrived)
+
+    async def _reread(self, row: RequestRow) -> RequestRow:
+        """Ask an `approvers=` function again, and store what it says in place of what it said."""
+        if not row.reread or row.opened.kind == "question" or not row.is_open:
+            return row
+        scope, call, tool = await self._find_tool(row)
+        try:
+            if tool is None:
+                raise RuleFailed(f"there is no tool {call.tool!r} any more")
+            async with validating(tool, call.source):
+                arguments, _ = rebind(tool, call.source, row.opened.arguments)
+            policy = await _rules(scope, call, tool, arguments).policy()
+        except (RuleFailed, Blocked, InvalidArguments) as error:
+            message = f"Who may decide is not known: {str(error).rstrip('.')}. {_STILL_OPEN}"
+            raise RequestRefused("not_allowed", clean(message)) from None
+        policy = policy.for_an_outcome() if row.opened.kind == "outcome" else policy
+        return await self._host.store.write(row.run, signatures.replace_policy, row.id, policy)
+
+    async def _check_edit(self, row: RequestRow, source: str, by: str) -> Edit:
+        """Edited arguments pass all that the model's did, so an edit is no way around a rule."""
+        scope, call, tool = await self._find_tool(row)
+        try:
+            if tool is None:
+                raise InvalidArguments(f"there is no tool {call.tool!r} any more")
+            async with validating(tool, source):
+                arguments = tool.parameters.validate(source)
+            rules = _rules(scope, call, tool, arguments, by)
+            await rules.guard()
+            request, once = await rules.request(), await rules.name() if tool.once else None
+            lowers = False
+            with suppress(InvalidArguments):  # After a deploy, only the edit may still fit.
+                async with validating(tool, call.source):
+                    old, _ = rebind(tool, call.source, row.opened.arguments)
+                old = Arguments(old.python, row.opened.arguments)
+                lowers = decisions.only_lowers(old, arguments, lowerable_under(tool.policy))
+            return Edit(source, request, once, lowers)
+        except InvalidArguments as error:
+            message = f"The edit is invalid ({error}). It replaces all the arguments. {_STILL_OPEN}"
+            raise RequestRefused("invalid_arguments", message) from None
+        except (Blocked, RuleFailed) as error:
+            raise _blocked(str(error)) from None
+
+    async def _find_tool(self, row: RequestRow) -> tuple[Scope, CallRow, Tool | None]:
+        store = self._host.store
+        run, call = await store.read(lambda db: (runs.get(db, row.run), calls.find(db, row.call)))
+        if call is None:  # Erased since.
+            raise decisions.unknown_request(row.id)
+        await require(self._host, Requirement(call.path, call))
+        scope = self._host.scope(run, call.path)
+        return scope, call, await find_tool(store, await scope.tools(), call)
+
+    async def _settled(self, row: RequestRow) -> Verdict:
+        await self._announce(row, Announcement(row.id, "request_closed"))
+        assert row.closed
+        if row.closed.replaced_by and row.signal:
+            successor = await self._host.store.read(requests.get, row.closed.replaced_by)
+            await self._announce(successor, Announcement(successor.id, "request_opened"))
+            await self._announce_signature(successor, row.signal)
+        verdict = row.closed.decision + (f" by {row.closed.by}" if row.closed.by else "")
+        log.info("%s %s", row.id, verdict)
+        return Verdict(verdict, row.id)
+
+    async def _announce_signature(self, row: RequestRow, signal: str) -> None:
+        if seq := signatures.signed_at(row, signal):
+            await self._announce(row, Announcement(row.id, "request_signed", seq))
+
+    async def _announce(self, row: RequestRow, announcement: Announcement) -> None:
+        if row.announced:
+            await self._host.services.announce(announcement)
+
+
+def _id_of(signal: Signal) -> str:
+    """A signal that a retry or a reset brings again has the same id, and is not refused as late."""
+    digest = hashlib.sha256(clean(signal.name + signal.body).encode()).hexdigest()
+    return f"{signal.number}-{digest[:12]}"
+
+
+def _junk(
+    signals: list[Signal], known: set[str]
+) -> Iterator[tuple[Signal, str, Sent | str, RequestRefused]]:
+    for signal in signals:
+        sent: Sent | str = signal.body
+        id = _id_of(signal)
+        try:
+            sent = decisions.parse(signal.name, signal.body)
+            id = sent.body.id or id
+            if sent.body.request not in known:
+                raise decisions.unknown_request(sent.body.request)
+        except RequestRefused as refusal:
+            yield signal, id, sent, refusal
+
+
+def _rules(
+    scope: Scope, call: CallRow, tool: Tool, arguments: Arguments, by: str | None = None
+) -> Rules:
+    ctx = ToolContext(**scope.context, key=call.key, approved_by=by, undoes=call.undoes)
+    return Rules(tool, ctx, arguments)
+
+
+def _blocked(reason: str) -> RequestRefused:
+    message = f"The edit is blocked: {reason.rstrip('.')}. {_STILL_OPEN}"
+    return RequestRefused("blocked", clean(message))
 
 
 class Decisions:

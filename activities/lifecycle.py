@@ -2,26 +2,21 @@
 
 from typing import Any
 
+from signoff.core import results
 from signoff.define import inputs
 from signoff.define.context import RunContext
 from signoff.errors import SignoffError
 from signoff.events import RunFinished
-from signoff.gate import results
-from signoff.payloads import (
-    Begun,
-    CallEnd,
-    EndSubAgent,
-    Heard,
-    LoopEnd,
-    RunEnd,
-    Turn,
-)
+from signoff.payloads import Begun, CallEnd, EndSubAgent, Heard, LoopEnd, RunEnd, Turn
 from signoff.step import crashes, hooks
 from signoff.step.activity import current_run, log, step
 from signoff.step.host import Host
 from signoff.step.routing import Requirement, require
-from signoff.store import Db, RunTx, call_ends, calls, direct, queued, runs, turns
-from signoff.store.tables import RunRow
+from signoff.store import Db, RunTx
+from signoff.store.calls import call_ends, calls
+from signoff.store.db.tables import RunRow
+from signoff.store.messages import queued
+from signoff.store.runs import runs, turns
 from signoff.temporal.constants import IN_THE_STORE, INPUT_IN_HISTORY
 from signoff.temporal.services import other_input
 from signoff.text import to_json
@@ -46,12 +41,12 @@ class Lifecycle:
             elif run.status != "running" and await self._host.store.read(_is_other, run, new):
                 raise other_input(id)
         if run.kind != "agent":
-            made = await self._host.store.read(direct.calls_of, id)
+            made = await self._host.store.read(runs.direct_calls, id)
             if not any(call.version for call in made):
                 await check_input(self._host, run)
             searchable = await self._host.services.search_attributes.exist()
             return Begun(
-                Turn([run.agent]), searchable, direct.remaining(made), store=self._host.store.id
+                Turn([run.agent]), searchable, runs.remaining_calls(made), store=self._host.store.id
             )
         if run.status == "failed" and not run.iterations:  # Its first turn has refused it.
             error = (await self._host.store.read(runs.last_event, run)).error

@@ -3,14 +3,15 @@
 from temporalio import activity
 
 from signoff import notify
+from signoff.core import policy
 from signoff.errors import SignoffError
-from signoff.gate import policy
 from signoff.notify import words
 from signoff.notify.channel import Undelivered
 from signoff.payloads import Announcement, Delivery
 from signoff.step.activity import TryAgain, log, step
 from signoff.step.host import Host
-from signoff.store import access, requests
+from signoff.store.calls import requests
+from signoff.store.people import access
 
 _HOUR = 3600
 

@@ -4,8 +4,8 @@ from signoff.gate.gate import Gate, Stop
 from signoff.payloads import Call, Held
 from signoff.step.activity import current_run, step
 from signoff.step.host import Host
-from signoff.store import calls
-from signoff.store.queued import WriteHeld
+from signoff.store.calls import calls
+from signoff.store.messages.queued import WriteHeld
 
 
 class ToolCalls:

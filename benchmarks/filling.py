@@ -11,9 +11,11 @@ from typing import Any
 import sqlalchemy as sql
 
 from signoff.events import Need, RequestClosed, RequestOpened
-from signoff.store import Db, inbox, search
-from signoff.store import tables as t
-from signoff.store.rows import Row
+from signoff.store import Db
+from signoff.store.calls import inbox
+from signoff.store.db import tables as t
+from signoff.store.db.rows import Row
+from signoff.store.record import search
 
 TENANT = "acme"
 FIRST_DAY = datetime(2026, 1, 1, tzinfo=UTC)

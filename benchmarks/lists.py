@@ -14,8 +14,12 @@ from benchmarks.sizes import Sizes
 from benchmarks.stage import Stage
 from signoff import Person
 from signoff.client import status
-from signoff.store import Db, Store, access, marks, receipts, requests, search, sessions, waiting
-from signoff.store.search import Search
+from signoff.store import Db, Store
+from signoff.store.calls import requests
+from signoff.store.people import access
+from signoff.store.record import marks, receipts, search, waiting
+from signoff.store.record.search import Search
+from signoff.store.runs import sessions
 from tests.support.postgres import Postgres
 
 _PAGE = 101

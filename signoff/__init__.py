@@ -12,9 +12,8 @@ if TYPE_CHECKING:
     from signoff.define.context import ToolContext
     from signoff.define.files import File
     from signoff.define.model import Model
-    from signoff.define.pending import Pending
     from signoff.define.person import Person
-    from signoff.define.tools import ask_user, tool
+    from signoff.define.tools import Pending, ask_user, tool
     from signoff.errors import Blocked, RequestRefused, RunFailed, SignoffError, ToolError
     from signoff.hosting.plugin import SignoffPlugin
     from signoff.hosting.worker import Worker

@@ -20,8 +20,7 @@ from temporalio.workflow import ParentClosePolicy
 
 from signoff.payloads import ANSWER, OUTPUT_IN_HISTORY
 from signoff.schemas.output import restored
-from signoff.temporal.constants import WORKFLOW_TASK_TIMEOUT, WORKFLOW_TYPE
-from signoff.temporal.fairness import share_of
+from signoff.temporal.constants import WORKFLOW_TASK_TIMEOUT, WORKFLOW_TYPE, share_of
 from signoff.text import code_span
 from signoff.workflows.child_input import fitted
 

@@ -83,7 +83,7 @@ def take_out_the_fence():
     """Any attempt's deltas are stored, whatever its epoch."""
     from dataclasses import replace
 
-    from signoff.store import turns
+    from signoff.store.runs import turns
 
     append = turns.append
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from datetime import timedelta
 
 from signoff.cli.terminal import count
-from signoff.store.workers import Sighting
+from signoff.store.people.workers import Sighting
 
 _CLOCK_TOLERANCE_SECONDS = 5
 _FIRST_POLL_SECONDS = 5

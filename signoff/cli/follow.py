@@ -12,7 +12,7 @@ from signoff.client.run import Run
 from signoff.client.status import untaken
 from signoff.errors import SignoffError
 from signoff.events import Event, RequestOpened
-from signoff.store import holders
+from signoff.store.record import holders
 
 T = TypeVar("T")
 Prompt = Callable[[RequestOpened], Awaitable[object]]

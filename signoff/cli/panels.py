@@ -5,8 +5,8 @@ from rich.panel import Panel
 from rich.table import Column, Table
 
 from signoff.cli.terminal import command, draw, literal, moment, out, say, speaker, text
+from signoff.core.decisions import VERBS, barred
 from signoff.events import RequestOpened
-from signoff.gate.decisions import VERBS, barred
 
 _WIDEST = 88
 _TITLES = {"approval": "Approval needed", "question": "Question", "outcome": "Outcome in doubt"}

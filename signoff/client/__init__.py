@@ -21,6 +21,7 @@ from signoff.client.search import DecisionRecord, decision_pages, find_runs, sea
 from signoff.client.several import Decided, send_all
 from signoff.client.signals import Receipt, send_decision
 from signoff.client.status import RunSummary
+from signoff.core import decisions
 from signoff.define import inputs
 from signoff.define.files import File, attachments
 from signoff.define.inputs import RunInput, check_names
@@ -28,10 +29,12 @@ from signoff.define.model import Message
 from signoff.define.person import Person
 from signoff.errors import RequestRefused, SignoffError
 from signoff.events import RequestOpened
-from signoff.gate import decisions
-from signoff.store import files as stored_files
-from signoff.store import people, runs, transcripts, undos
-from signoff.store.outside import Completion
+from signoff.store.calls import undos
+from signoff.store.calls.call_ends import Completion
+from signoff.store.messages import files as stored_files
+from signoff.store.messages import transcripts
+from signoff.store.people import people
+from signoff.store.runs import runs
 from signoff.temporal.connect import open_services
 from signoff.temporal.services import Services
 

@@ -3,13 +3,13 @@
 from contextlib import suppress
 from typing import Any
 
+from signoff.core import results
+from signoff.core.state import Declined, Returned
 from signoff.define.inputs import check_name
 from signoff.errors import SignoffError, TemporalUnavailable
-from signoff.gate import results
-from signoff.gate.state import Declined, Returned
-from signoff.store import outside
-from signoff.store.outside import Completion
-from signoff.store.tables import RunRow
+from signoff.store.calls import call_ends
+from signoff.store.calls.call_ends import Completion
+from signoff.store.db.tables import RunRow
 from signoff.temporal.rpc import RPC_TIMEOUT, suppress_not_found, talking_to_temporal
 from signoff.temporal.services import Services
 from signoff.text import clean
@@ -21,7 +21,7 @@ async def complete(
     check_name("name", by)
     outcome = outcome_of(result, error)
     run = await _run_of(services, key)
-    completion = await services.store.write(run.id, outside.complete, key, outcome, by.strip())
+    completion = await services.store.write(run.id, call_ends.complete, key, outcome, by.strip())
     # Also when it is late: this may be the retry of a sender that died just here.
     if run.status == "running":
         with talking_to_temporal(services.temporal), suppress_not_found():
@@ -46,14 +46,16 @@ def outcome_of(result: Any, error: str | None) -> Returned | Declined:
 async def release(services: Services, key: str, by: str, comment: str | None) -> None:
     check_name("name", by)
     run = await _run_of(services, key)
-    await services.store.write(run.id, outside.release, key, by.strip(), comment and clean(comment))
+    await services.store.write(
+        run.id, call_ends.release, key, by.strip(), comment and clean(comment)
+    )
 
 
 async def _run_of(services: Services, key: str) -> RunRow:
     """The call's run. If that was terminated, its calls have their results after this."""
-    run = await services.store.read(outside.run_of, key)
+    run = await services.store.read(call_ends.run_of, key)
     if run is None or not services.sees(run.tenant):
-        raise outside.unknown_call(str(key))
+        raise call_ends.unknown_call(str(key))
     if run.status == "running":
         with suppress(TemporalUnavailable):  # A result is worth storing all the same.
             await services.check_alive(run.id)

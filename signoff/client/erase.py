@@ -8,7 +8,10 @@ from temporalio.api.workflowservice.v1 import DeleteWorkflowExecutionRequest
 
 from signoff.errors import TemporalUnavailable
 from signoff.payloads import CANCELLED, Announcement
-from signoff.store import Db, erasure, requests, runs
+from signoff.store import Db
+from signoff.store.calls import requests
+from signoff.store.record import erasure
+from signoff.store.runs import runs
 from signoff.temporal import embedded
 from signoff.temporal.rpc import (
     RPC_TIMEOUT,

@@ -7,8 +7,9 @@ from importlib.util import find_spec
 
 from signoff.define.inputs import is_name
 from signoff.errors import SignoffError, missing_extra
-from signoff.store import Db, agents
-from signoff.store.agents import HostedAgent, HostedTool
+from signoff.store import Db
+from signoff.store.people import agents
+from signoff.store.people.agents import HostedAgent, HostedTool
 from signoff.temporal.services import Services
 from signoff.text import preview
 

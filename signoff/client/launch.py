@@ -14,18 +14,17 @@ from temporalio.service import RPCError, RPCStatusCode
 from signoff.client.erase import delete_histories
 from signoff.define.inputs import RunInput, check_name
 from signoff.errors import StoreUnavailable
-from signoff.store import runs
-from signoff.store.tables import RunRow
+from signoff.store.db.tables import RunRow
+from signoff.store.runs import runs
 from signoff.temporal.constants import (
     IN_THE_STORE,
     INPUT_IN_HISTORY,
     STORE_MEMO,
     WORKFLOW_TASK_TIMEOUT,
     WORKFLOW_TYPE,
+    share_of,
 )
-from signoff.temporal.fairness import share_of
-from signoff.temporal.rpc import RPC_TIMEOUT, store_of, talking_to_temporal
-from signoff.temporal.search_attributes import of_new_run
+from signoff.temporal.rpc import RPC_TIMEOUT, of_new_run, store_of, talking_to_temporal
 from signoff.temporal.services import Services, other_input, other_store
 from signoff.text import code_span, to_json
 

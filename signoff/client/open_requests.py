@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from signoff.define.person import Person
 from signoff.errors import SignoffError
 from signoff.events import RequestOpened
-from signoff.store import waiting
+from signoff.store.record import waiting
 from signoff.temporal.rpc import listed_as_running
 from signoff.temporal.services import Services
 

@@ -5,8 +5,9 @@ import time
 
 from signoff.define.model import is_amount
 from signoff.errors import SignoffError
-from signoff.store import Store, erasure, pruning
-from signoff.store.overview import DAY
+from signoff.store import Store
+from signoff.store.record import erasure, pruning
+from signoff.store.record.overview import DAY
 from signoff.text import preview
 
 _BATCH_SECONDS = 0.05

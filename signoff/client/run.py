@@ -24,12 +24,13 @@ from signoff.errors import RunFailed, SignoffError, StoreUnavailable, TemporalUn
 from signoff.events import Event
 from signoff.payloads import CANCELLED, NO_WORKER
 from signoff.schemas.output import restored
-from signoff.store import audit, files, runs, turns, workers
+from signoff.store import audit
 from signoff.store.database import through_outages
-from signoff.store.tables import (
-    RunRow,
-)
-from signoff.store.transaction import unknown_run
+from signoff.store.db.tables import RunRow
+from signoff.store.db.transaction import unknown_run
+from signoff.store.messages import files
+from signoff.store.people import workers
+from signoff.store.runs import runs, turns
 from signoff.temporal.constants import WORKFLOW_TYPE
 from signoff.temporal.rpc import (
     RPC_TIMEOUT,

@@ -13,9 +13,10 @@ from signoff.client.status import RunSummary
 from signoff.define.inputs import check_names
 from signoff.errors import SignoffError
 from signoff.events import RequestKind
-from signoff.store import Db, search
-from signoff.store.search import Search
-from signoff.store.tables import DecisionRow
+from signoff.store import Db
+from signoff.store.db.tables import DecisionRow
+from signoff.store.record import search
+from signoff.store.record.search import Search
 from signoff.temporal.services import Services
 from signoff.text import preview
 

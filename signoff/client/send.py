@@ -7,8 +7,9 @@ from signoff.client.signals import Receipt, await_verdict
 from signoff.define import inputs
 from signoff.define.files import File
 from signoff.errors import SignoffError, TemporalUnavailable
-from signoff.store import Db, audit, queued
-from signoff.store.tables import RunRow
+from signoff.store import Db, audit
+from signoff.store.db.tables import RunRow
+from signoff.store.messages import queued
 from signoff.temporal.rpc import RPC_TIMEOUT, suppress_not_found, talking_to_temporal
 from signoff.temporal.services import Services
 from signoff.text import clean

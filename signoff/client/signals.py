@@ -10,14 +10,14 @@ from typing import Any, Literal
 
 from pydantic_core import to_jsonable_python
 
+from signoff.core import decisions
+from signoff.core.decisions import Sent, Verb
 from signoff.errors import RequestRefused, StoreUnavailable
 from signoff.events import SentDecision
-from signoff.gate import decisions
-from signoff.gate.decisions import Sent, Verb
-from signoff.store import Db, Store, audit, receipts, requests, signatures
-from signoff.store.tables import (
-    RequestRow,
-)
+from signoff.store import Db, Store, audit
+from signoff.store.calls import requests, signatures
+from signoff.store.db.tables import RequestRow
+from signoff.store.record import receipts
 from signoff.temporal.rpc import RPC_TIMEOUT, suppress_not_found, talking_to_temporal
 from signoff.temporal.services import Services
 from signoff.text import describe

@@ -8,11 +8,11 @@ from pydantic import BaseModel, ConfigDict
 
 from signoff.define.model import Usage
 from signoff.events import RequestOpened, RunError
-from signoff.store import Db, receipts, requests, runs, search, turns, wraps
-from signoff.store.tables import (
-    RunRow,
-    TurnRow,
-)
+from signoff.store import Db
+from signoff.store.calls import requests
+from signoff.store.db.tables import RunRow, TurnRow
+from signoff.store.record import receipts, search
+from signoff.store.runs import mcp_calls, runs, turns
 
 Status = Literal["running", "waiting", "completed", "failed", "cancelled"]
 
@@ -119,8 +119,8 @@ def status(db: Db, run: str, model_read: int, stalled: str | None) -> RunStatus:
 
 
 def untaken(task_queue: str, agent: str = "desk") -> str:
-    if wraps.is_queue(task_queue):
-        return wraps.not_running()
+    if mcp_calls.is_queue(task_queue):
+        return mcp_calls.not_running()
     # A bare `signoff worker` hosts only the desk, and would fail another agent's run.
     hosting = "" if agent == "desk" else f" MODULE:AGENT, for agent {agent!r}"
     return (

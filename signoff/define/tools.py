@@ -4,13 +4,14 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from datetime import timedelta
 from functools import cached_property
 from typing import Any, Self, TypedDict, Unpack, overload
 
 from pydantic import PydanticUserError, TypeAdapter
 
 from signoff.define import templates
-from signoff.define.approval import Approval, lowerable_under
+from signoff.define.approval import Approval, check_seconds, lowerable_under
 from signoff.define.callables import check_parameters
 from signoff.define.context import ToolContext
 from signoff.define.parameters import (
@@ -229,3 +230,22 @@ async def ask_user(ctx: ToolContext, question: str) -> str:
         question: One clear question, in the user's language.
     """
     return await ctx.ask(question)
+
+
+# MERGED A tool's way to say that its result comes later.
+
+
+@dataclass(frozen=True)
+class Pending:
+    """Return this from a tool that has handed its job to another system, along with `ctx.key`.
+
+    The call then waits, holding no thread, until `client.complete(key, result)` gives its result.
+
+    Args:
+        timeout: Seconds to wait. After that the call is in doubt.
+    """
+
+    timeout: float | timedelta
+
+    def __post_init__(self) -> None:
+        check_seconds("Pending: timeout", self.timeout)

@@ -8,16 +8,15 @@ from copy import deepcopy
 from functools import partial
 from typing import Any
 
+from signoff.core import results
+from signoff.core.state import Crashed, Declined, Deferred, Outcome, Question, Returned
 from signoff.define.approval import seconds_of
 from signoff.define.callables import NO_FAILURES, invoke
 from signoff.define.context import Asked, ToolContext
 from signoff.define.parameters import Arguments
-from signoff.define.pending import Pending
-from signoff.define.tools import Tool
+from signoff.define.tools import Pending, Tool
 from signoff.errors import Blocked, ToolError
-from signoff.gate import results
 from signoff.gate.result_json import Reading
-from signoff.gate.state import Crashed, Declined, Deferred, Outcome, Question, Returned
 from signoff.middleware import Middleware
 from signoff.step import crashes, hooks
 from signoff.step.activity import log, note_withheld

@@ -8,24 +8,26 @@ from contextlib import asynccontextmanager
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from signoff import settings
+from signoff.core.policy import Policy
+from signoff.core.results import Result
+from signoff.core.state import Declaration, Duplicate, Finding, Outcome, Returned
 from signoff.errors import SignoffError
 from signoff.events import Need, RequestClosed, RequestOpened
 from signoff.gate.body import is_under_way
 from signoff.gate.moves import Outstanding
-from signoff.gate.policy import Policy
-from signoff.gate.results import Result
-from signoff.gate.state import Declaration, Duplicate, Finding, Outcome, Returned
 from signoff.payloads import Announcement, AwaitingResult, CallEnd, Delegated, Paused, Turn
 from signoff.step.activity import TryAgain, log
 from signoff.step.still_wanted import require_still_wanted
 from signoff.step.timing import attempt, handed_out_at, now
-from signoff.store import RunTx, bodies, call_ends, calls, earlier, locks, requests, turns
-from signoff.store.calls import StoredCall
+from signoff.store import RunTx
+from signoff.store.calls import call_ends, calls, claims, earlier, locks, requests
+from signoff.store.calls.calls import StoredCall
+from signoff.store.calls.requests import NewRequest
 from signoff.store.database import through_outages
-from signoff.store.queued import WriteHeld
-from signoff.store.requests import NewRequest
-from signoff.store.tables import CallRow
-from signoff.store.transaction import Superseded
+from signoff.store.db.tables import CallRow
+from signoff.store.db.transaction import Superseded
+from signoff.store.messages.queued import WriteHeld
+from signoff.store.runs import turns
 from signoff.temporal.services import Services
 
 P = ParamSpec("P")
@@ -239,7 +241,7 @@ class CallRecord:
 
     async def _body_ended(self) -> None:
         if self.call.once:
-            await self._write(bodies.end, self.call.key, self._start)
+            await self._write(claims.end_body, self.call.key, self._start)
 
     async def _write(
         self, change: Callable[Concatenate[RunTx, P], T], /, *args: P.args, **kwargs: P.kwargs

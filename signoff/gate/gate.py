@@ -5,21 +5,9 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import assert_never
 
-from signoff.define.agent import SubAgent
-from signoff.define.approval import needs_of
-from signoff.define.context import ToolContext
-from signoff.define.parameters import Arguments, InvalidArguments
-from signoff.define.tools import Tool
-from signoff.errors import Blocked
-from signoff.gate import moves, results
-from signoff.gate.body import Body, is_under_way
-from signoff.gate.call_writes import CallRecord
-from signoff.gate.needs_approval import Assessment
-from signoff.gate.next_move import needs_tool, next_move
-from signoff.gate.policy import Policy
-from signoff.gate.reconcile import reconcile
-from signoff.gate.reversal import find_tool
-from signoff.gate.state import (
+from signoff.core import results
+from signoff.core.policy import Policy
+from signoff.core.state import (
     Attempted,
     CallState,
     Crashed,
@@ -33,16 +21,28 @@ from signoff.gate.state import (
     Reconciled,
     Returned,
 )
-from signoff.gate.user_rules import RuleFailed, Rules, followed_up, rebind, validating
+from signoff.define.agent import SubAgent
+from signoff.define.approval import needs_of
+from signoff.define.context import ToolContext
+from signoff.define.parameters import Arguments, InvalidArguments
+from signoff.define.tools import Tool
+from signoff.errors import Blocked
+from signoff.gate import moves
+from signoff.gate.body import Body, is_under_way
+from signoff.gate.call_writes import CallRecord
+from signoff.gate.needs_approval import Assessment
+from signoff.gate.next_move import needs_tool, next_move
+from signoff.gate.reversal import find_tool
+from signoff.gate.user_rules import RuleFailed, Rules, followed_up, rebind, reconcile, validating
 from signoff.payloads import AwaitingResult, CallEnd, Delegated, Paused
 from signoff.step import hooks
 from signoff.step.activity import TryAgain, uninterrupted
 from signoff.step.host import Host, Scope, handed
 from signoff.step.routing import Requirement, require
 from signoff.step.timing import attempt, now
-from signoff.store import wraps
-from signoff.store.calls import StoredCall, in_doubt_of
-from signoff.store.requests import NewRequest
+from signoff.store.calls.calls import StoredCall, in_doubt_of
+from signoff.store.calls.requests import NewRequest
+from signoff.store.runs import mcp_calls
 
 Stop = CallEnd | Paused | AwaitingResult | Delegated
 """As far as one pass through the gate can take a call."""
@@ -184,7 +184,7 @@ class Gate:
 
     async def _outcome_request(self, reason: str) -> NewRequest:
         call = self._record.call
-        if server := wraps.server_of(self._record.run):
+        if server := mcp_calls.server_of(self._record.run):
             reason += f"\nServer: {server}"
         summary = (
             f"{call.tool} may or may not have happened. {reason}\n"

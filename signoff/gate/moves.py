@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from signoff.core.results import Result
 from signoff.events import RequestOpened
-from signoff.gate.results import Result
 
 Outstanding = Literal["body", "job"]
 """What a start has left behind that may still act: its body, or the job behind a `Pending`."""

@@ -5,18 +5,18 @@ from dataclasses import dataclass, field, replace
 
 from pydantic_core import from_json
 
+from signoff.core.policy import Policy
+from signoff.core.state import Checked, DeniedBefore
 from signoff.define.agent import SubAgent
 from signoff.define.context import ToolContext
 from signoff.define.parameters import Arguments, InvalidArguments
 from signoff.define.tools import Tool
 from signoff.events import RequestOpened
 from signoff.gate.call_writes import CallRecord
-from signoff.gate.policy import Policy
-from signoff.gate.state import Checked, DeniedBefore
 from signoff.gate.user_rules import Rules, validating
-from signoff.store.earlier import Denial, Earlier
-from signoff.store.requests import NewRequest
-from signoff.store.tables import CallRow
+from signoff.store.calls.earlier import Denial, Earlier
+from signoff.store.calls.requests import NewRequest
+from signoff.store.db.tables import CallRow
 from signoff.text import clean, to_json
 
 

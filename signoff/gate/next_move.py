@@ -17,31 +17,8 @@ the attempt that reached them. If it dies, the next one finds the call `Ready` o
 from dataclasses import replace
 from typing import assert_never
 
-from signoff.gate import results
-from signoff.gate.moves import (
-    AskApproval,
-    AskOutcome,
-    AskUser,
-    Assess,
-    AwaitResult,
-    BackOff,
-    Check,
-    Claim,
-    Delegate,
-    Finish,
-    Move,
-    NoteDoubt,
-    Park,
-    Reconcile,
-    Record,
-    Reject,
-    Repeat,
-    Restart,
-    Return,
-    Start,
-    Wait,
-)
-from signoff.gate.state import (
+from signoff.core import results
+from signoff.core.state import (
     Attempted,
     CallState,
     Checked,
@@ -64,6 +41,29 @@ from signoff.gate.state import (
     Returned,
     Supplied,
     Waiting,
+)
+from signoff.gate.moves import (
+    AskApproval,
+    AskOutcome,
+    AskUser,
+    Assess,
+    AwaitResult,
+    BackOff,
+    Check,
+    Claim,
+    Delegate,
+    Finish,
+    Move,
+    NoteDoubt,
+    Park,
+    Reconcile,
+    Record,
+    Reject,
+    Repeat,
+    Restart,
+    Return,
+    Start,
+    Wait,
 )
 
 

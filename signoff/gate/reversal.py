@@ -14,9 +14,10 @@ from signoff.define.tools import Tool
 from signoff.errors import Blocked
 from signoff.events import Need
 from signoff.gate.user_rules import rebind
-from signoff.store import Store, undos
-from signoff.store.tables import CallRow
-from signoff.store.undos import Original, reversal_name
+from signoff.store import Store
+from signoff.store.calls import undos
+from signoff.store.calls.undos import Original, reversal_name
+from signoff.store.db.tables import CallRow
 from signoff.text import call_text, cut, to_json
 
 

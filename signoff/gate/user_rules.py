@@ -9,19 +9,22 @@ from dataclasses import replace
 from datetime import timedelta
 from typing import Any
 
+from signoff.core import results
+from signoff.core.policy import Policy
+from signoff.core.state import Crashed, Declined, Deferred, Finding, Returned
 from signoff.define import guard_verdicts, templates
 from signoff.define.approval import Approval, needs_of, seconds_of
 from signoff.define.callables import invoke_by_name
 from signoff.define.context import ToolContext
 from signoff.define.parameters import Arguments, InvalidArguments
-from signoff.define.tools import Tool
-from signoff.errors import Blocked
+from signoff.define.tools import Pending, Tool
+from signoff.errors import Blocked, ToolError
 from signoff.events import Escalation, Reminder
-from signoff.gate.policy import Policy
+from signoff.gate.result_json import Reading
 from signoff.step import crashes
 from signoff.step.crashes import KeepsCrashing
 from signoff.step.timing import deadline, now
-from signoff.store.requests import NewRequest
+from signoff.store.calls.requests import NewRequest
 from signoff.text import call_text, clean, cut, fill, to_json
 from signoff.withheld import is_ours, withheld
 
@@ -168,3 +171,48 @@ def followed_up(new: NewRequest, approval: Approval) -> NewRequest:
         [to], after = needs_of(escalate.to), timedelta(seconds=seconds_of(escalate.after))
         new = replace(new, escalation=Escalation(to=to, at=now() + after))
     return replace(new, reread=callable(approval.approvers))
+
+
+# MERGED Asking a tool's `reconcile=` function what became of a write that is in doubt.
+
+
+async def reconcile(tool: Tool, ctx: ToolContext, arguments: Arguments) -> Finding:
+    try:
+        async with crashes.limited(
+            f"the reconcile= function of {tool.name}", tool.retries, ctx.key
+        ):
+            return await _found(tool, ctx, arguments)
+    except crashes.KeepsCrashing as error:
+        return Crashed(f"reconcile= could not tell: {error}.")
+
+
+async def _found(tool: Tool, ctx: ToolContext, arguments: Arguments) -> Finding:
+    assert tool.reconcile
+    try:
+        async with asyncio.timeout(tool.timeout):
+            found = await invoke_by_name(tool.reconcile, deepcopy(arguments.python) | {"ctx": ctx})
+            reading = await Reading(found).finish()
+            is_false = _is_false(reading)
+    except ToolError as error:
+        return Declined(results.tool_error(str(error), error.retry), str(error))
+    except Exception as error:
+        told = withheld(error, f"the reconcile= function of {tool.name}")
+        return Crashed(f"reconcile= raised {told.rstrip('.')}.")
+    if isinstance(found, Pending):
+        return Deferred(seconds_of(found.timeout))
+    if isinstance(found, BaseException):  # A slip gives the error that it meant to raise.
+        return Crashed("reconcile= could not tell.")
+    if is_false:
+        return Crashed(
+            "reconcile= could not tell: a false or empty value is no answer. It returns the "
+            "result, or raises ToolError if nothing happened."
+        )
+    return Returned(replace(results.returned(reading, final=tool.return_directly), by="reconcile"))
+
+
+def _is_false(reading: Reading) -> bool:
+    """As a search that found nothing is, also when it gives a cursor or a data frame."""
+    with suppress(ValueError, TypeError):  # A frame or an array won't say.
+        if not reading.returned:
+            return True
+    return not (reading.data or reading.too_large or reading.problem)

@@ -12,7 +12,7 @@ from signoff.errors import StoreUnavailable
 from signoff.step import crashes
 from signoff.step.activity import current_run, note_withheld, reporting_errors
 from signoff.step.host import Host
-from signoff.store import runs
+from signoff.store.runs import runs
 from signoff.temporal.constants import STORE_MEMO, WORKFLOW_TYPE
 from signoff.temporal.rpc import executions_of, store_of
 from signoff.withheld import collecting

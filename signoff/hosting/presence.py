@@ -12,9 +12,10 @@ from signoff.define.tools import Tool
 from signoff.errors import SignoffError
 from signoff.step import hooks
 from signoff.step.host import Host
-from signoff.store import Store, agents, workers
-from signoff.store.agents import HostedAgent, HostedTool
-from signoff.store.tables import WorkerRow
+from signoff.store import Store
+from signoff.store.db.tables import WorkerRow
+from signoff.store.people import agents, workers
+from signoff.store.people.agents import HostedAgent, HostedTool
 
 log = logging.getLogger("signoff")
 

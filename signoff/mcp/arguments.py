@@ -12,7 +12,7 @@ from signoff.define.parameters import InvalidArguments
 from signoff.errors import SignoffError
 from signoff.mcp.schema import JsonSchema
 from signoff.schemas.near_misses import Schema, alternatives
-from signoff.store.agents import HostedAgent, HostedTool
+from signoff.store.people.agents import HostedAgent, HostedTool
 from signoff.text import preview, to_json
 
 _MORE_DIGITS_THAN_A_FLOAT = re.compile(r'(?<=")[-+\d.]{17,}(?=")')

@@ -16,7 +16,9 @@ from signoff.client.run import Run
 from signoff.client.status import RunStatus
 from signoff.define.files import File
 from signoff.mcp import arguments
-from signoff.store import Db, direct, files, joins, pace, runs
+from signoff.store import Db
+from signoff.store.messages import files
+from signoff.store.runs import mcp_calls, runs
 from signoff.temporal.services import Services
 from signoff.text import to_json
 
@@ -86,9 +88,9 @@ class Door:
 
     def _claim(self, db: Db, digest: str) -> str:
         new = f"run-{secrets.token_hex(10)}"
-        id = joins.claim(db, digest, new, self.services.task_queue)
+        id = mcp_calls.join(db, digest, new, self.services.task_queue)
         if id == new and (most := self.services.runs_per_minute):  # A refusal leaves no claim.
-            pace.require_room(db, self.services.tenant or "", self.user, most)
+            runs.require_room(db, self.services.tenant or "", self.user, most)
         return id
 
     async def find(self, id: str) -> Run | None:
@@ -107,13 +109,13 @@ class Door:
         result = await store.read(_result, run.id)
         # Before sending, or a client's deliberate second call could get the first one's result.
         with anyio.CancelScope(shield=True):
-            digest = await store.transact(joins.release, run.id)
+            digest = await store.transact(mcp_calls.unjoin, run.id)
         try:
             await anyio.lowlevel.checkpoint()
         except asyncio.CancelledError:  # The client has just left, and will ask again.
             if digest:
                 with anyio.CancelScope(shield=True):
-                    await store.transact(joins.claim, digest, run.id)
+                    await store.transact(mcp_calls.join, digest, run.id)
             raise
         return result
 
@@ -146,7 +148,7 @@ def failure(status: str, message: str, **fields: str) -> types.CallToolResult:
 
 def _result(db: Db, run: str) -> types.CallToolResult:
     error = runs.last_event(db, runs.get(db, run)).error
-    call = next(iter(direct.calls_of(db, run)), None)
+    call = next(iter(runs.direct_calls(db, run)), None)
     if error and (call is None or call.status not in (error.code, "unknown")):
         return failure(error.code, error.message)
     assert call and call.text is not None

@@ -3,7 +3,8 @@
 import logging
 
 from signoff.payloads import LoopEnd
-from signoff.store import Db, direct, joins, wraps
+from signoff.store import Db
+from signoff.store.runs import mcp_calls, runs
 from signoff.temporal.rpc import RPC_TIMEOUT, suppress_not_found, talking_to_temporal
 from signoff.temporal.services import Services
 
@@ -18,7 +19,7 @@ log = logging.getLogger("signoff.mcp")
 
 
 async def end_calls(services: Services, queue: str) -> None:
-    for run in await services.store.read(wraps.unbound):
+    for run in await services.store.read(mcp_calls.unbound):
         if (workflow := await services.describe(run.id)) and workflow.task_queue == queue:
             await services.abandon(run.id, _ENDING)
             log.warning("Run %s: %s", run.id, _ENDING.message)
@@ -29,10 +30,10 @@ async def end_calls(services: Services, queue: str) -> None:
 
 def release(db: Db, digest: str) -> str | None:
     """If the same call may have acted and no client has been told, what to tell this one."""
-    if (run := joins.find(db, digest)) is None:
+    if (run := mcp_calls.joined(db, digest)) is None:
         return None
-    joins.release(db, run)
-    for call in direct.calls_of(db, run):
+    mcp_calls.unjoin(db, run)
+    for call in runs.direct_calls(db, run):
         if call.status in ("ok", "unknown") and call.effect != "read":
             went = "was carried out" if call.status == "ok" else "may or may not have happened"
             return (

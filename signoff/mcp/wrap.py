@@ -31,7 +31,8 @@ from signoff.mcp.roots import Roots, path_of
 from signoff.mcp.schema import AS_SENT
 from signoff.mcp.server import Context, answer_call, server_for
 from signoff.mcp.toolset import MCPServer
-from signoff.store import identity, runs, wraps
+from signoff.store.db import identity
+from signoff.store.runs import mcp_calls, runs
 from signoff.text import call_text, cut, preview, to_json
 
 _ROOTS = "mcp_roots"  # Among a run's values, and the name of our question to a client.
@@ -67,7 +68,7 @@ class Wrap(MCPServer):
         same = json.dumps([command, self._environment, surroundings.machine()], sort_keys=True)
         digest = await door.services.store.read(identity.keyed, same)
         self._id = digest[:6]
-        services = replace(door.services, task_queue=wraps.task_queue(shared, digest))
+        services = replace(door.services, task_queue=mcp_calls.task_queue(shared, digest))
         former = f"{shared}-mcp-{hashlib.sha256(to_json(command).encode()).hexdigest()[:12]}"
         door = _Door(services, door.agent, door.user, door.values, door.wait, former_queue=former)
 
@@ -120,7 +121,7 @@ class Wrap(MCPServer):
                 message = "Nothing was started, since the client did not answer roots/list."
                 return failure("unavailable", message, next="Make the same call again.")
         scope = {_ROOTS: roots.model_dump(mode="json", by_alias=True)} if roots else {}
-        values = {**door.values, **scope, wraps.SERVER: self._title}
+        values = {**door.values, **scope, mcp_calls.SERVER: self._title}
         return await answer_call(replace(door, values=values, scope=scope), ctx, params)
 
     async def _heard(self, ctx: Context, params: object) -> None:

@@ -22,7 +22,10 @@ from signoff.events import RequestOpened
 from signoff.notify import words
 from signoff.notify.channel import AT_ONCE, SECONDS, Undelivered
 from signoff.payloads import Announcement
-from signoff.store import Db, Store, access, holders, people, requests
+from signoff.store import Db, Store
+from signoff.store.calls import requests
+from signoff.store.people import access, people
+from signoff.store.record import holders
 from signoff.text import cut
 
 _PORTS = {"smtp": 587, "smtps": 465}

@@ -13,9 +13,12 @@ from signoff.errors import missing_extra
 from signoff.notify import blocks, words
 from signoff.notify.channel import AT_ONCE, SECONDS, Undelivered
 from signoff.payloads import Announcement
-from signoff.store import Db, Store, access, holders, people, requests, slack_messages
+from signoff.store import Db, Store
+from signoff.store.calls import requests
 from signoff.store.database import through_outages
-from signoff.store.tables import SlackMessageRow
+from signoff.store.db.tables import SlackMessageRow
+from signoff.store.people import access, people
+from signoff.store.record import holders, slack_messages
 from signoff.text import preview
 from signoff.wire.retry_after import retry_after
 

@@ -16,7 +16,8 @@ from signoff import settings
 from signoff.errors import SignoffError
 from signoff.notify.channel import SECONDS, Undelivered
 from signoff.payloads import Announcement
-from signoff.store import Store, requests
+from signoff.store import Store
+from signoff.store.calls import requests
 from signoff.wire.retry_after import retry_after
 
 _SHORTEST_KEY = 24

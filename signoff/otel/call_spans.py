@@ -8,9 +8,9 @@ from typing import Any
 
 from opentelemetry.trace import NoOpTracer, Span, SpanKind, StatusCode, Tracer, use_span
 
+from signoff.core import results
 from signoff.define.context import Asked, RunContext, ToolContext
 from signoff.define.model import ModelRequest, Reply
-from signoff.gate import results
 from signoff.middleware import Middleware, ModelContext, Observation
 from signoff.otel import attributes as genai
 from signoff.text import describe, to_json

@@ -37,10 +37,10 @@ from signoff.otel.call_spans import CallSpans
 from signoff.payloads import Call, Replied, Turn
 from signoff.step.activity import current_run, log
 from signoff.step.host import Host
-from signoff.store import Db, calls, runs
-from signoff.store.tables import (
-    RunRow,
-)
+from signoff.store import Db
+from signoff.store.calls import calls
+from signoff.store.db.tables import RunRow
+from signoff.store.runs import runs
 
 
 class Tracing(Interceptor):

@@ -18,7 +18,7 @@ from signoff.errors import SignoffError, StoreUnavailable, TemporalUnavailable
 from signoff.payloads import NO_WORKER, REFUSED, Verdict
 from signoff.step import timing
 from signoff.store import Store
-from signoff.store.transaction import Superseded
+from signoff.store.db.transaction import Superseded
 from signoff.temporal.constants import WORKFLOW_TYPE
 from signoff.text import clean, cut
 from signoff.withheld import collected, is_ours, withheld

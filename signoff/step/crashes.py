@@ -8,8 +8,9 @@ from temporalio import activity
 
 from signoff.step.activity import current_run
 from signoff.step.timing import may_be_repeat
-from signoff.store import Store, crashes
+from signoff.store import Store
 from signoff.store.database import through_outages
+from signoff.store.people import workers
 
 worker_store: ContextVar[Store | None] = ContextVar("worker_store", default=None)
 """Set for each step on a worker. `call_tool` has no worker to lose."""
@@ -33,9 +34,9 @@ async def limited(what: str, retries: int = _HOOK_RETRIES, call: str = "") -> As
         yield
         return
     place = f"{info.workflow_run_id} {call} {what}"
-    if not await store.transact(crashes.enter, run, place, max(retries, 1)):
+    if not await store.transact(workers.enter_user_code, run, place, max(retries, 1)):
         raise KeepsCrashing(f"its worker died each time that {what} ran")
     try:
         yield
     finally:
-        await through_outages(lambda: store.transact(crashes.leave, run, place))
+        await through_outages(lambda: store.transact(workers.leave_user_code, run, place))

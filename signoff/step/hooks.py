@@ -16,7 +16,7 @@ from signoff.middleware import Middleware, Observation
 from signoff.step import crashes
 from signoff.step.activity import log
 from signoff.step.host import Scope
-from signoff.store.transaction import Superseded
+from signoff.store.db.transaction import Superseded
 from signoff.wire import ModelFault
 from signoff.withheld import is_ours, withheld
 

@@ -2,19 +2,19 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 from signoff.define.agent import Agent, SubAgent, sub_agents_of, tools_of
+from signoff.define.files import File
 from signoff.define.tools import Tool, Toolset
 from signoff.middleware import Middleware
 from signoff.payloads import NO_WORKER
 from signoff.step.activity import TryAgain
-from signoff.step.files import AttachedFiles
 from signoff.store import Store
-from signoff.store.agents import HostedAgent
-from signoff.store.tables import (
-    RunRow,
-)
+from signoff.store.db.tables import RunRow
+from signoff.store.messages import files
+from signoff.store.people.agents import HostedAgent
 from signoff.temporal.services import Services
 
 
@@ -104,3 +104,22 @@ def with_sub_agents(agents: Sequence[Agent]) -> Iterator[Agent]:
 def toolsets(agents: Sequence[Agent]) -> list[Toolset]:
     entries = (entry for agent in with_sub_agents(agents) for entry in agent.tools)
     return list({id(entry): entry for entry in entries if isinstance(entry, Toolset)}.values())
+
+
+# MERGED `ctx.files`, which costs a step nothing until it is read.
+
+
+class AttachedFiles(Sequence[File]):
+    def __init__(self, store: Store, conversation: str) -> None:
+        self._store = store
+        self._conversation = conversation
+
+    def __getitem__(self, index: Any) -> Any:
+        return self._files[index]
+
+    def __len__(self) -> int:
+        return len(self._files)
+
+    @cached_property
+    def _files(self) -> list[File]:
+        return self._store.read_blocking(files.attached_in, self._conversation)

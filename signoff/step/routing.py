@@ -9,10 +9,11 @@ from typing import Any
 
 from signoff.step.activity import Elsewhere
 from signoff.step.host import Host, NeedsWorker
-from signoff.store import Db, agents
-from signoff.store.agents import HostedAgent, HostedTool
-from signoff.store.tables import CallRow
-from signoff.store.undos import reversal_name
+from signoff.store import Db
+from signoff.store.calls.undos import reversal_name
+from signoff.store.db.tables import CallRow
+from signoff.store.people import agents
+from signoff.store.people.agents import HostedAgent, HostedTool
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,6 @@ Each module here is plain functions over one transaction. `Store` runs them off 
 """
 
 from signoff.store.database import Store
-from signoff.store.transaction import Db, RunTx
+from signoff.store.db.transaction import Db, RunTx
 
 __all__ = ["Db", "RunTx", "Store"]

@@ -6,16 +6,10 @@ from typing import Any
 
 import sqlalchemy as sql
 
+from signoff.core.decisions import Sent
 from signoff.errors import RequestRefused, SignoffError
-from signoff.gate.decisions import Sent
-from signoff.store.tables import (
-    CallRow,
-    EventRow,
-    NoteRow,
-    RequestRow,
-    RunRow,
-)
-from signoff.store.transaction import Db, RunTx
+from signoff.store.db.tables import CallRow, EventRow, NoteRow, RequestRow, RunRow
+from signoff.store.db.transaction import Db, RunTx
 from signoff.text import clean, cut
 from signoff.withheld import Withheld
 

@@ -12,11 +12,12 @@ from sqlalchemy import exc
 from tenacity import RetryCallState, retry, retry_if_exception_type, wait_exponential
 
 from signoff.errors import SignoffError, StoreUnavailable
-from signoff.store import audit, engine, identity
-from signoff.store.changes import Changes
-from signoff.store.prepared import Prepared
-from signoff.store.transaction import Db, RunTx
-from signoff.store.upgrade import upgrade
+from signoff.store import audit
+from signoff.store.db import engine, identity
+from signoff.store.db.changes import Changes
+from signoff.store.db.engine import upgrade
+from signoff.store.db.prepared import Prepared
+from signoff.store.db.transaction import Db, RunTx
 from signoff.text import preview
 from signoff.withheld import collected, withheld
 

@@ -1,8 +1,8 @@
 """The record of who decided what, which `search.py` finds and which outlives a run's content."""
 
 from signoff.events import RequestClosed, RequestOpened, RequestSigned
-from signoff.store.tables import DecisionRow
-from signoff.store.transaction import RunTx, Values
+from signoff.store.db.tables import DecisionRow
+from signoff.store.db.transaction import RunTx, Values
 
 
 def record(tx: RunTx, opened: RequestOpened, event: RequestClosed | RequestSigned) -> None:

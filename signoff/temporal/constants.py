@@ -1,6 +1,9 @@
 """The names and timings that clients, workers and the workflow must agree on."""
 
+import hashlib
 from datetime import timedelta
+
+from temporalio.common import Priority
 
 WORKFLOW_TYPE = "AgentWorkflow"
 LONGEST_STEP = timedelta(hours=25)  # An hour more than a tool's longest timeout.
@@ -19,3 +22,14 @@ def delivery_queue(task_queue: str, channel: str) -> str:
 INPUT_IN_HISTORY = 32_000
 """A client leaves a longer input out of the history, as it does one with files."""
 IN_THE_STORE = "(see the store)"
+
+
+# MERGED Whose share of the workers a run takes, when Temporal has more steps than they have room for.
+
+
+def share_of(tenant: str | None, user: str | None) -> Priority:
+    """A workflow's activities inherit it, and so does the workflow when it continues as new."""
+    owner = f"tenant {tenant}" if tenant else f"user {user}" if user else ""
+    # Hashed, since no codec encrypts a key, and Temporal refuses one of over 64 bytes.
+    key = hashlib.sha256(owner.encode(errors="replace")).hexdigest()[:16]
+    return Priority(fairness_key=key if owner else None)

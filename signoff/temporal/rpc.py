@@ -1,6 +1,7 @@
 """Calling Temporal's API, and reading what it answers."""
 
 import re
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from datetime import timedelta
@@ -18,10 +19,11 @@ from temporalio.client import (
     WorkflowExecutionDescription,
     WorkflowExecutionStatus,
 )
+from temporalio.common import SearchAttributeKey, SearchAttributePair, TypedSearchAttributes
 from temporalio.service import RPCError, RPCStatusCode
 
 from signoff.errors import TemporalUnavailable
-from signoff.temporal.constants import STORE_MEMO
+from signoff.temporal.constants import AGENT_ATTRIBUTE, STORE_MEMO, WAITING_ATTRIBUTE
 from signoff.text import preview
 
 RPC_TIMEOUT = timedelta(seconds=10)
@@ -128,3 +130,37 @@ async def announcements_of(temporal: Client, run: str) -> set[str]:
 def _listable(id: str) -> str:
     """No query matches a quote or a backslash, however escaped."""
     return re.split(r'["\\]', id)[0]
+
+
+# MERGED Whether the server has signoff's search attributes. A run works without them.
+
+_RECHECK_SECONDS = 60
+
+
+class SearchAttributes:
+    def __init__(self, temporal: Client) -> None:
+        self._temporal = temporal
+        self._exist = False
+        self._known_until = 0.0
+
+    async def exist(self) -> bool:
+        # Asked through a query, since Temporal Cloud doesn't let a worker list them.
+        if time.monotonic() > self._known_until:
+            query = f"WorkflowId = '-' AND {AGENT_ATTRIBUTE} = '-' AND {WAITING_ATTRIBUTE} = true"
+            try:
+                await self._temporal.count_workflows(query, rpc_timeout=RPC_TIMEOUT)
+                self._exist = True
+            except RPCError as error:
+                if error.status == RPCStatusCode.INVALID_ARGUMENT:
+                    self._exist = False
+            self._known_until = time.monotonic() + _RECHECK_SECONDS
+        return self._exist
+
+
+def of_new_run(agent: str) -> TypedSearchAttributes:
+    return TypedSearchAttributes(
+        [
+            SearchAttributePair(SearchAttributeKey.for_keyword(AGENT_ATTRIBUTE), agent),
+            SearchAttributePair(SearchAttributeKey.for_bool(WAITING_ATTRIBUTE), False),
+        ]
+    )

@@ -16,22 +16,21 @@ from signoff.define.inputs import RunInput, check_name
 from signoff.errors import SignoffError
 from signoff.events import RunFinished
 from signoff.payloads import CANCELLED, Announcement, LoopEnd
-from signoff.store import Store, calls, requests, runs
-from signoff.store.tables import (
-    RunRow,
-)
-from signoff.store.transaction import store_behind, unknown_run
+from signoff.store import Store
+from signoff.store.calls import calls, requests
+from signoff.store.db.tables import RunRow
+from signoff.store.db.transaction import store_behind, unknown_run
+from signoff.store.runs import runs
 from signoff.temporal.clock import Clock
-from signoff.temporal.constants import STORE_MEMO
-from signoff.temporal.fairness import share_of
+from signoff.temporal.constants import STORE_MEMO, share_of
 from signoff.temporal.rpc import (
     RPC_TIMEOUT,
+    SearchAttributes,
     is_running,
     store_of,
     suppress_not_found,
     talking_to_temporal,
 )
-from signoff.temporal.search_attributes import SearchAttributes
 
 # A run is stored just before its workflow is started. This long after, the starter has died.
 _START_GRACE_SECONDS = 60

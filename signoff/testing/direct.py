@@ -22,7 +22,9 @@ from signoff.errors import ToolError
 from signoff.events import CallStatus, RequestOpened
 from signoff.payloads import AwaitingResult, Call, Paused, Signal
 from signoff.step.host import Host
-from signoff.store import Db, Store, calls, outside, people, requests
+from signoff.store import Db, Store
+from signoff.store.calls import call_ends, calls, requests
+from signoff.store.people import people
 from signoff.temporal.services import Services
 from signoff.withheld import collecting
 
@@ -91,7 +93,7 @@ async def call_tool(
             if isinstance(outcome, AwaitingResult) and completed_with is not None:
                 failed = isinstance(completed_with, ToolError)
                 sent = (None, str(completed_with)) if failed else (completed_with, None)
-                await store.write(run, outside.complete, call.key, outcome_of(*sent), "test")
+                await store.write(run, call_ends.complete, call.key, outcome_of(*sent), "test")
                 await _through_gate(activities, host, call)
             return replace(await store.read(_outcome, run, call), raised=tuple(step.by_text))
 

@@ -21,7 +21,7 @@ from signoff.define.tools import Tool, Toolset
 from signoff.events import RequestOpened, ToolPending
 from signoff.hosting.worker import Worker
 from signoff.middleware import Middleware, ModelContext, ModelRequest, Reply
-from signoff.store import workers
+from signoff.store.people import workers
 from signoff.testing.scripted import Line, ScriptedModel
 
 

@@ -5,20 +5,23 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
 from typing import Any
 
+from signoff.core import results
 from signoff.define.agent import Agent, models_of
 from signoff.define.model import Message, Model, Reply
 from signoff.errors import SignoffError
 from signoff.events import ModelRetry
-from signoff.gate import results
 from signoff.payloads import Call, Replied, Turn
 from signoff.step import hooks
 from signoff.step.activity import TryAgain
 from signoff.step.host import Host, Scope
 from signoff.step.routing import Requirement, require_in
-from signoff.store import RunTx, call_ends, calls, deltas, queued, transcripts, turns
-from signoff.store.tables import CallRow
-from signoff.store.transaction import Superseded, require_wanted
-from signoff.store.turns import Lease
+from signoff.store import RunTx
+from signoff.store.calls import call_ends, calls
+from signoff.store.db.tables import CallRow
+from signoff.store.db.transaction import Superseded, require_wanted
+from signoff.store.messages import queued, transcripts
+from signoff.store.runs import deltas, turns
+from signoff.store.runs.turns import Lease
 from signoff.text import estimated_tokens, preview
 from signoff.turn import failover, interim, limits, output
 from signoff.turn.draft import Draft

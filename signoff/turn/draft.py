@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Awaitable, Callable, Coroutine
 from typing import Any, Literal, TypeVar
 
-from signoff.store.turns import Delta
+from signoff.store.runs.turns import Delta
 
 T = TypeVar("T")
 

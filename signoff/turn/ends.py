@@ -9,9 +9,11 @@ from signoff.step import hooks
 from signoff.step.activity import log
 from signoff.step.host import Host, NeedsWorker, Scope
 from signoff.step.routing import Requirement, require
-from signoff.store import RunTx, runs, transcripts
-from signoff.store.tables import RunRow
-from signoff.store.transaction import require_wanted
+from signoff.store import RunTx
+from signoff.store.db.tables import RunRow
+from signoff.store.db.transaction import require_wanted
+from signoff.store.messages import transcripts
+from signoff.store.runs import runs
 from signoff.text import cut, to_json, unfilled
 
 

@@ -10,7 +10,9 @@ from signoff.define.model import Message, ModelRequest, Reply, Usage
 from signoff.middleware import ModelContext
 from signoff.step import hooks
 from signoff.step.activity import report_read
-from signoff.store import Store, transcripts, turns
+from signoff.store import Store
+from signoff.store.messages import transcripts
+from signoff.store.runs import turns
 from signoff.text import clean
 from signoff.turn import failover, interim, output
 from signoff.turn.attempt import OpenAttempt

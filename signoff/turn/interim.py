@@ -7,14 +7,15 @@ from dataclasses import dataclass, field
 from functools import cache
 from typing import Any
 
+from signoff.core import results
+from signoff.core.results import Result
 from signoff.define.model import ToolCall
 from signoff.define.parameters import InvalidArguments
 from signoff.define.tools import Tool
-from signoff.gate import results
-from signoff.gate.results import Result
 from signoff.payloads import Turn
-from signoff.store import RunTx, call_ends, calls, requests
-from signoff.store.tables import CallRow
+from signoff.store import RunTx
+from signoff.store.calls import call_ends, calls, requests
+from signoff.store.db.tables import CallRow
 from signoff.text import to_json
 
 _COMMENT = "The call was withdrawn."

@@ -8,7 +8,8 @@ from signoff.define.model import Usage
 from signoff.errors import SignoffError
 from signoff.payloads import Turn
 from signoff.step.host import Scope, with_sub_agents
-from signoff.store import RunTx, turns
+from signoff.store import RunTx
+from signoff.store.runs import turns
 from signoff.wire import has_price
 
 MAX_CALLS_A_REPLY = 1000

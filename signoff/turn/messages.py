@@ -8,8 +8,9 @@ from signoff.payloads import Heard
 from signoff.step import hooks
 from signoff.step.host import Host
 from signoff.step.routing import Requirement, require
-from signoff.store import files, queued, runs
-from signoff.store.tables import QueuedRow, RunRow
+from signoff.store.db.tables import QueuedRow, RunRow
+from signoff.store.messages import files, queued
+from signoff.store.runs import runs
 
 
 async def check_messages(host: Host, id: str) -> Heard:

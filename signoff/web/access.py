@@ -3,13 +3,16 @@
 from collections.abc import Collection
 from dataclasses import replace
 
+from signoff.core import decisions, policy
 from signoff.define.inputs import is_name
 from signoff.define.person import Person
 from signoff.errors import SignoffError
-from signoff.gate import decisions, policy
-from signoff.store import Db, outside, requests, roster, runs, sessions, tokens
-from signoff.store.access import Action, Everything, may
-from signoff.store.tables import RequestRow, RunRow, SessionRow
+from signoff.store import Db
+from signoff.store.calls import call_ends, requests
+from signoff.store.db.tables import RequestRow, RunRow, SessionRow
+from signoff.store.people import agents, tokens
+from signoff.store.people.access import Action, Everything, may
+from signoff.store.runs import runs, sessions
 from signoff.text import preview
 from signoff.web.auth import warn
 
@@ -31,9 +34,9 @@ def authenticate(db: Db, token: str) -> Person:
 
 def listed_agents(
     db: Db, caller: Person, task_queue: str, served: Collection[str]
-) -> list[roster.ListedAgent]:
+) -> list[agents.ListedAgent]:
     """A hook may hide a tool from a user, so the tools are only for those who may read all."""
-    found = [agent for agent in roster.listed(db, task_queue) if agent.name in served]
+    found = [agent for agent in agents.listed(db, task_queue) if agent.name in served]
     if may(db, caller, "read", Everything(caller.tenant or "")):
         return found
     return [replace(agent, versions=None) for agent in found]
@@ -59,7 +62,7 @@ def undoable_run(db: Db, caller: Person, id: str) -> RunRow:
 
 
 def check_call(db: Db, caller: Person, action: Action, key: str) -> None:
-    run = outside.run_of(db, key)
+    run = call_ends.run_of(db, key)
     if run is None or run.tenant != (caller.tenant or ""):
         raise missing("call", key)
     if not may(db, caller, action, run):

@@ -12,17 +12,22 @@ from signoff.client import status
 from signoff.client.several import Decided, send_all
 from signoff.client.signals import Receipt, queued_ahead, send_decision
 from signoff.client.status import RunSummary, Status
+from signoff.core.decisions import Verb
 from signoff.define.files import is_readable
 from signoff.define.inputs import is_name
 from signoff.define.model import Message
 from signoff.define.person import Person
 from signoff.errors import RequestRefused, SignoffError
 from signoff.events import RequestOpened, RunError
-from signoff.gate.decisions import Verb
-from signoff.store import Db, files, holders, receipts, roster, runs, sessions, transcripts, undos
-from signoff.store.access import may
-from signoff.store.sessions import Taken
-from signoff.store.transaction import within
+from signoff.store import Db
+from signoff.store.calls import undos
+from signoff.store.db.transaction import within
+from signoff.store.messages import files, transcripts
+from signoff.store.people import agents
+from signoff.store.people.access import may
+from signoff.store.record import holders, receipts
+from signoff.store.runs import runs, sessions
+from signoff.store.runs.sessions import Taken
 from signoff.text import clean, to_json
 from signoff.web import access, shapes, uploads
 from signoff.web.decisions import Filters
@@ -44,7 +49,7 @@ async def who_am_i(caller: TheCaller) -> shapes.Me:
 
 
 @router.get("/agents")
-async def list_agents(gateway: TheGateway, caller: TheCaller) -> list[roster.ListedAgent]:
+async def list_agents(gateway: TheGateway, caller: TheCaller) -> list[agents.ListedAgent]:
     """The agents that this gateway serves, and that a worker has hosted."""
     queue, served = gateway.services.task_queue, await gateway.store.read(gateway.served)
     return await gateway.store.read(access.listed_agents, caller, queue, served)

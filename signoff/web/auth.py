@@ -11,7 +11,8 @@ from starlette.concurrency import run_in_threadpool
 from signoff import settings
 from signoff.define.person import Person
 from signoff.errors import SignoffError
-from signoff.store import Store, people
+from signoff.store import Store
+from signoff.store.people import people
 from signoff.text import inert, preview
 
 log = logging.getLogger("signoff.gateway")

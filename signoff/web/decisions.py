@@ -11,7 +11,7 @@ from signoff.client.dates import period
 from signoff.client.export import as_csv
 from signoff.client.search import DecisionRecord, RecordedDecision, decision_pages
 from signoff.define.inputs import check_names
-from signoff.store.search import Search
+from signoff.store.record.search import Search
 from signoff.text import parse_values
 from signoff.web.gateway import TheCaller, TheGateway, guarded_router
 from signoff.web.paging import Page

@@ -10,7 +10,7 @@ from fastapi.responses import JSONResponse
 from starlette.exceptions import HTTPException
 
 from signoff.errors import SignoffError
-from signoff.store.pace import TooManyRuns
+from signoff.store.runs.runs import TooManyRuns
 from signoff.text import clean, preview
 
 log = logging.getLogger("signoff.gateway")

@@ -15,7 +15,7 @@ from fastapi import Header, Query, Request, Response
 
 from signoff.client import hosted
 from signoff.errors import SignoffError
-from signoff.store.agents import HostedAgent
+from signoff.store.people.agents import HostedAgent
 from signoff.text import preview
 from signoff.web import shapes
 from signoff.web.api import Id, idempotent_id

@@ -16,7 +16,8 @@ from signoff.define.files import MAX_FILE_BYTES
 from signoff.define.inputs import check_name
 from signoff.define.person import Person
 from signoff.errors import SignoffError
-from signoff.store import Db, Store, agents, tokens
+from signoff.store import Db, Store
+from signoff.store.people import agents, tokens
 from signoff.temporal.services import Services
 from signoff.text import preview
 from signoff.web import access, auth, shapes, uploads

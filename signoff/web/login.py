@@ -12,7 +12,7 @@ from fastapi.responses import RedirectResponse
 
 from signoff import settings
 from signoff.errors import SignoffError
-from signoff.store import people, tokens
+from signoff.store.people import people, tokens
 from signoff.text import preview
 from signoff.web import auth
 from signoff.web.gateway import LOGIN_COOKIE, Gateway, TheGateway

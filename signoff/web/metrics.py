@@ -14,8 +14,10 @@ from prometheus_client.registry import Collector
 from signoff import settings
 from signoff.errors import SignoffError
 from signoff.events import RequestKind
-from signoff.store import Db, totals, workers
-from signoff.store.access import Everything, may
+from signoff.store import Db
+from signoff.store.people import workers
+from signoff.store.people.access import Everything, may
+from signoff.store.runs import totals
 from signoff.text import clean
 from signoff.web import auth
 from signoff.web.gateway import TheGateway, identify

@@ -10,7 +10,7 @@ from signoff.client.signals import Receipt
 from signoff.client.status import RunStatus
 from signoff.define.files import as_part, from_part, is_readable
 from signoff.events import RequestClosed, RequestOpened, RunError, SentDecision
-from signoff.store.outside import Completion
+from signoff.store.calls.call_ends import Completion
 
 
 def example(**body: Any) -> ConfigDict:

@@ -12,12 +12,14 @@ from pydantic import BaseModel, ValidationError
 
 from signoff import settings
 from signoff.client.signals import behind, queued_ahead
+from signoff.core import decisions, policy
 from signoff.define.person import Person
 from signoff.errors import SignoffError
-from signoff.gate import decisions, policy
 from signoff.notify import words
-from signoff.store import Db, people, requests
-from signoff.store.access import in_their_role
+from signoff.store import Db
+from signoff.store.calls import requests
+from signoff.store.people import people
+from signoff.store.people.access import in_their_role
 from signoff.web import access
 from signoff.web.errors import for_the_caller
 from signoff.web.gateway import Gateway, TheGateway, limited_body

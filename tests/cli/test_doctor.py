@@ -7,9 +7,9 @@ import pytest
 from signoff import Agent, Worker
 from signoff.cli import findings
 from signoff.cli.findings import Polling
-from signoff.store import workers
-from signoff.store.tables import WorkerRow
-from signoff.store.workers import Sighting
+from signoff.store.db.tables import WorkerRow
+from signoff.store.people import workers
+from signoff.store.people.workers import Sighting
 from signoff.temporal import rpc
 from signoff.testing import ScriptedModel
 from tests.support import until

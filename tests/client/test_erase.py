@@ -11,8 +11,9 @@ import sqlalchemy as sql
 from signoff import REQUESTER, Agent, Pending, SignoffError, ToolError, connect, tool
 from signoff.middleware import Middleware
 from signoff.payloads import LoopEnd
-from signoff.store import runs, undos
-from signoff.store.tables import WorkerRow
+from signoff.store.calls import undos
+from signoff.store.db.tables import WorkerRow
+from signoff.store.runs import runs
 from signoff.testing import ScriptedModel
 from signoff.text import to_json
 from tests.client.test_prune import code_of, everything

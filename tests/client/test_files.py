@@ -8,8 +8,8 @@ import pytest
 from pydantic import BaseModel
 
 from signoff import Agent, Blocked, File, RunFailed, SignoffError, tool
+from signoff.core import results
 from signoff.define.files import MAX_FILE_BYTES, attachments
-from signoff.gate import results
 from signoff.middleware import Middleware
 from signoff.testing import call
 from tests.support import events_of, on_both_stores

@@ -7,10 +7,11 @@ import pytest
 from signoff import Agent, File, Pending, RunFailed, SignoffError, connect, tool
 from signoff.define import inputs
 from signoff.payloads import CANCELLED
-from signoff.store import RunTx, runs
-from signoff.store.overview import DAY
-from signoff.store.rows import metadata
-from signoff.store.tables import RunRow
+from signoff.store import RunTx
+from signoff.store.db.rows import metadata
+from signoff.store.db.tables import RunRow
+from signoff.store.record.overview import DAY
+from signoff.store.runs import runs
 from signoff.testing import call
 from tests.mcp.test_server import connected, problem, text
 from tests.support import events_of, next_event, on_both_stores, statuses, until

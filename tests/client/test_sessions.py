@@ -8,8 +8,8 @@ import sqlalchemy as sql
 from temporalio.service import RPCError
 
 from signoff import Agent, RunFailed, SignoffError
-from signoff.store import engine
-from signoff.store.rows import metadata
+from signoff.store.db import engine
+from signoff.store.db.rows import metadata
 from tests.support import events_of, on_both_stores, until
 from tests.support.bank import Bank, refund
 

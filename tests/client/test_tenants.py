@@ -5,10 +5,13 @@ import secrets
 import pytest
 
 from signoff import Agent, Approval, Group, Person, SignoffError, ToolContext, connect, tool
+from signoff.core.policy import Policy
 from signoff.define import inputs
 from signoff.events import Need
-from signoff.gate.policy import Policy
-from signoff.store import Store, calls, requests, runs, tokens
+from signoff.store import Store
+from signoff.store.calls import calls, requests
+from signoff.store.people import tokens
+from signoff.store.runs import runs
 from signoff.temporal.services import Services
 from signoff.testing import call
 from tests.support import events_of, next_event, on_both_stores, until

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from signoff import Approval, RequestRefused
-from signoff.gate.judge import Judge
+from signoff.activities.decide import Judge
 from signoff.temporal import clock
 from signoff.testing import ScriptedModel, call
 from signoff.workflows import scheduling

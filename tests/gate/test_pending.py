@@ -11,7 +11,7 @@ from temporalio.api.sdk.v1 import WorkflowMetadata
 from signoff import Agent, Pending, SignoffError, ToolContext, ToolError, tool
 from signoff.client.calls import outcome_of
 from signoff.middleware import Middleware
-from signoff.store import outside
+from signoff.store.calls import call_ends
 from signoff.testing import call, call_tool
 from tests.support import events_of, next_event, on_both_stores, statuses, until
 
@@ -107,7 +107,7 @@ async def test_a_result_counts_from_the_start_of_the_call_and_not_before(kit):
 async def test_a_sender_that_died_after_its_commit_wakes_the_run_by_sending_again(kit, web):
     run = await kit.call(Jobs().agent, "submit")
     key = (await next_event(run, "tool_pending")).key
-    await web.store.write(run.id, outside.complete, key, outcome_of("Done.", None), "bank")
+    await web.store.write(run.id, call_ends.complete, key, outcome_of("Done.", None), "bank")
     assert await kit.client.complete(key, "Done.", by="bank") == "late"
     assert await run.result() == "Done."
 

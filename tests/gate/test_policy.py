@@ -7,10 +7,10 @@ from datetime import UTC, datetime
 import pytest
 
 from signoff import REQUESTER, AllOf, Approval, Escalate, Group
+from signoff.core import policy
+from signoff.core.policy import Policy
 from signoff.define.approval import needs_of
 from signoff.events import Escalation, RequestOpened
-from signoff.gate import policy
-from signoff.gate.policy import Policy
 
 FINANCE, CFO, DIRECTORS = Group("finance"), Group("cfo"), Group("directors")
 STAFF = {

@@ -26,7 +26,8 @@ import sqlalchemy
 from pydantic import BaseModel, Field
 
 from signoff import Agent, ToolError, tool
-from signoff.gate import result_json, results
+from signoff.core import results
+from signoff.gate import result_json
 from signoff.middleware import Middleware
 from signoff.testing import call, call_tool
 from tests.support import last_result, until

@@ -9,7 +9,7 @@ from pydantic import AfterValidator, BaseModel
 
 from signoff import Agent, Approval, Blocked, tool
 from signoff.define.callables import Crash
-from signoff.store import crashes
+from signoff.store.people import workers
 from signoff.testing import ScriptedModel, call, call_tool
 from tests.support import events_of, next_event, statuses, until
 from tests.support.bank import Bank
@@ -117,7 +117,7 @@ async def test_a_guard_that_kills_its_worker_is_given_up_on_at_its_retries(site)
 @pytest.fixture
 def deaths(monkeypatch):
     """What `Deadly` has killed a worker for."""
-    monkeypatch.setattr(crashes, "leave", lambda *_: None)  # A dead worker never gets that far.
+    monkeypatch.setattr(workers, "leave", lambda *_: None)  # A dead worker never gets that far.
     _deaths.clear()
     return _deaths
 

@@ -6,10 +6,11 @@ from typing import get_args
 
 import pytest
 
+from signoff.core import results, state
+from signoff.core.state import Declaration, InDoubt
 from signoff.events import RequestClosed, RequestOpened
-from signoff.gate import moves, results, state
+from signoff.gate import moves
 from signoff.gate.next_move import needs_tool, next_move
-from signoff.gate.state import Declaration, InDoubt
 
 EVENT = {"run": "r", "seq": 1, "at": datetime.now(UTC), "agent": "a", "path": ["a"], "request": "q"}
 OPENED = RequestOpened(**EVENT, kind="approval", key="k", tool="t", arguments={}, summary="")

@@ -17,24 +17,16 @@ from hypothesis.stateful import (
     run_state_machine_as_test,
 )
 
+from signoff.core import results, state
 from signoff.define import inputs
-from signoff.gate import moves, results, state
+from signoff.gate import moves
 from signoff.gate.next_move import next_move
-from signoff.store import (
-    Db,
-    RunTx,
-    call_ends,
-    calls,
-    claims,
-    engine,
-    identity,
-    outside,
-    requests,
-    runs,
-    upgrade,
-)
-from signoff.store.requests import NewRequest
-from signoff.store.transaction import Superseded
+from signoff.store import Db, RunTx
+from signoff.store.calls import call_ends, calls, claims, requests
+from signoff.store.calls.requests import NewRequest
+from signoff.store.db import engine, identity
+from signoff.store.db.transaction import Superseded
+from signoff.store.runs import runs
 
 EFFECTS = st.sampled_from(["write", "idempotent", "read"])
 PAID = state.Returned(results.returned("Paid."))
@@ -97,7 +89,7 @@ class Life(RuleBasedStateMachine):
         """Like a body's `ToolError`, a failure is true of the latest start."""
         if outcome == DECLINED and not self.row().status:
             self.acted.pop(len(self.starts), None)
-        self.write(outside.complete, self.key, outcome, "bank")
+        self.write(call_ends.complete, self.key, outcome, "bank")
 
     @rule(decision=st.sampled_from(["approved"] * 3 + ["denied", "answered", "expired"]))
     def decide(self, decision):
@@ -224,7 +216,7 @@ class Life(RuleBasedStateMachine):
 @pytest.fixture(autouse=True)
 def database(tmp_path):
     Life.database = engine.create(f"sqlite:///{tmp_path}/signoff.db")
-    upgrade.upgrade(Life.database)
+    engine.upgrade(Life.database)
     yield
     Life.database.dispose()
 

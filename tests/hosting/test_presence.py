@@ -3,8 +3,8 @@
 from importlib.metadata import version
 
 from signoff import Agent, tool
-from signoff.store import roster, workers
-from signoff.store.tables import WorkerRow
+from signoff.store.db.tables import WorkerRow
+from signoff.store.people import agents, workers
 from tests.support import on_both_stores, until
 from tests.support.terminals import objects, signoff
 
@@ -25,7 +25,7 @@ NEW = Agent("desk", "", tools=[pay, Agent("clerk", "", tools=[refund])], descrip
 
 async def hosted(kit):
     """The tools of each version that is listed, with the number of its workers."""
-    [agent] = await kit.client._store.read(roster.listed, kit.task_queue)
+    [agent] = await kit.client._store.read(agents.listed, kit.task_queue)
     return [(each.tools, len(each.workers)) for each in agent.versions]
 
 

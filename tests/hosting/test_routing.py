@@ -11,8 +11,8 @@ from temporalio.worker import Worker
 
 from signoff import Agent, Approval, RunFailed, ToolContext, tool
 from signoff.middleware import Middleware
-from signoff.store import workers
-from signoff.store.tables import WorkerRow
+from signoff.store.db.tables import WorkerRow
+from signoff.store.people import workers
 from signoff.testing import call
 from tests.support import events_of, last_result, on_both_stores, statuses, until
 from tests.support.statements import statements

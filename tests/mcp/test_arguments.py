@@ -7,7 +7,7 @@ from pydantic import BaseModel
 
 from signoff import SignoffError, tool
 from signoff.mcp.arguments import checked
-from signoff.store.agents import HostedAgent, HostedTool
+from signoff.store.people.agents import HostedAgent, HostedTool
 
 
 class Line(BaseModel):

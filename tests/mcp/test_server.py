@@ -18,7 +18,7 @@ from mcp.client.streamable_http import streamable_http_client
 
 from signoff import REQUESTER, Agent, Approval, File, Person, tool
 from signoff.cli import main
-from signoff.store import tokens
+from signoff.store.people import tokens
 from signoff.web import create_app
 from tests.support import on_both_stores, until
 from tests.support.bank import Bank

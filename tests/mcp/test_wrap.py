@@ -14,7 +14,7 @@ from mcp import MCPError
 
 from signoff import Agent, SignoffError, Worker, tool
 from signoff.mcp.door import Door
-from signoff.store.tables import JoinRow, RunRow
+from signoff.store.db.tables import JoinRow, RunRow
 from signoff.text import to_json
 from tests.mcp.test_server import CANCEL, GET, TaskParams, Tasks
 from tests.support import until

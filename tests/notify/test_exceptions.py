@@ -27,7 +27,9 @@ from signoff.define.tools import Toolset
 from signoff.errors import RunFailed, StoreUnavailable
 from signoff.mcp.door import Door
 from signoff.middleware import Middleware
-from signoff.store import calls, runs, stories
+from signoff.store.calls import calls
+from signoff.store.record import stories
+from signoff.store.runs import runs
 from signoff.testing import ScriptedModel, call, call_tool
 from tests.support import on_both_stores, until
 from tests.support.flows import ReadsUnlucky, Unlucky

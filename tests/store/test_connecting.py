@@ -13,8 +13,9 @@ import sqlalchemy as sql
 from signoff.define.inputs import parse
 from signoff.errors import StoreUnavailable
 from signoff.payloads import CANCELLED
-from signoff.store import Store, runs
+from signoff.store import Store
 from signoff.store.database import through_outages
+from signoff.store.runs import runs
 from tests.support import until
 from tests.support.postgres import ROOT, free_port
 

@@ -5,8 +5,9 @@ import sqlalchemy as sql
 from signoff import Agent
 from signoff.define import inputs
 from signoff.payloads import Turn
-from signoff.store import Store, deltas, runs, turns
-from signoff.store.tables import EventRow
+from signoff.store import Store
+from signoff.store.db.tables import EventRow
+from signoff.store.runs import deltas, runs, turns
 from tests.support import chunk, events_of, next_event, on_both_stores
 from tests.support.gateways import WHOLE, Halting
 

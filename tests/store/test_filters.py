@@ -4,7 +4,8 @@ import pytest
 
 from benchmarks.filling import fill
 from benchmarks.lists import pages
-from signoff.store import Store, filters
+from signoff.store import Store
+from signoff.store.db import filters
 
 RUNS = 10_000
 FEW = ("empty", "rare", "failed", "expired", "first day", ": a run", "a session", "three filters")

@@ -6,8 +6,12 @@ import lzma
 import sqlalchemy as sql
 
 from signoff import Agent, Person, tool
-from signoff.store import Store, calls, engine, rows, search, sessions, upgrade, waiting
-from signoff.store.search import Search
+from signoff.store import Store
+from signoff.store.calls import calls
+from signoff.store.db import engine, rows
+from signoff.store.record import search, waiting
+from signoff.store.record.search import Search
+from signoff.store.runs import sessions
 from signoff.testing import Kit
 from tests.support import on_both_stores, statuses
 from tests.support.processes import REPO
@@ -19,9 +23,9 @@ def restored(release, revision, signoff_database_url, tmp_path):
     (saved := tmp_path / "saved.db").write_bytes(lzma.decompress(packed.read_bytes()))
     source, target = sql.create_engine(f"sqlite:///{saved}"), engine.create(signoff_database_url)
     old, found = sql.MetaData(), {}
-    old.reflect(source, only=lambda name, _: name != upgrade.VERSION_TABLE)
+    old.reflect(source, only=lambda name, _: name != engine.VERSION_TABLE)
     with source.connect() as reading, target.begin() as writing:
-        upgrade.run_migrations(writing, revision)
+        engine.run_migrations(writing, revision)
         for name, table in old.tables.items():
             if stored := reading.execute(table.select()).mappings().all():
                 writing.execute(table.insert(), stored)

@@ -11,13 +11,16 @@ from alembic.migration import MigrationContext
 from alembic.script import ScriptDirectory
 
 from signoff import SignoffError
+from signoff.core import results
 from signoff.define import inputs
 from signoff.define.model import Reply, ToolCall
 from signoff.events import RequestClosed
-from signoff.gate import results
 from signoff.payloads import Turn
-from signoff.store import Store, calls, engine, rows, runs, turns, upgrade
-from signoff.store.transaction import Superseded
+from signoff.store import Store
+from signoff.store.calls import calls
+from signoff.store.db import engine, rows
+from signoff.store.db.transaction import Superseded
+from signoff.store.runs import runs, turns
 from tests.support import on_both_stores
 from tests.support.forks import python
 
@@ -48,7 +51,7 @@ def test_processes_that_start_at_once_reach_the_schema_of_the_tables(signoff_dat
     database = engine.create(signoff_database_url)
     if stored:
         with database.begin() as connection:
-            upgrade.run_migrations(connection, stored)
+            engine.run_migrations(connection, stored)
     code = (
         "import sys, alembic.command; from signoff.store import engine, upgrade;"
         "database = engine.create(sys.argv[1]); print(flush=True); input();"
@@ -63,11 +66,11 @@ def test_processes_that_start_at_once_reach_the_schema_of_the_tables(signoff_dat
     assert [process.communicate() and process.returncode for process in processes] == [0] * 4
 
     with database.connect() as connection:
-        options = {"version_table": upgrade.VERSION_TABLE}
+        options = {"version_table": engine.VERSION_TABLE}
         context = MigrationContext.configure(connection, opts=options)
         assert compare_metadata(context, rows.metadata) == []
     database.dispose()
-    assert ScriptDirectory(str(upgrade.MIGRATIONS)).get_current_head() == upgrade.REVISION
+    assert ScriptDirectory(str(engine.MIGRATIONS)).get_current_head() == engine.REVISION
 
 
 @pytest.mark.parametrize("value", ["P-1", {"payment": "P-1"}])
@@ -75,7 +78,7 @@ def test_the_first_releases_result_of_an_edited_call_is_what_the_tool_returned(v
     """An undo is given it. The first release kept only the text that the model read."""
     edit = RequestClosed.model_construct(by="lisi", comment=None, arguments={"amount": 5})
     read = results.edited(results.returned(value), edit).text
-    migration = ScriptDirectory(str(upgrade.MIGRATIONS)).get_revision("0002").module
+    migration = ScriptDirectory(str(engine.MIGRATIONS)).get_revision("0002").module
     assert json.loads(migration._value(read)) == value
 
 
@@ -125,7 +128,7 @@ async def test_a_write_wakes_a_reader_in_another_process(stores):
 
 
 async def test_a_store_from_a_newer_release_is_refused(stores, signoff_database_url):
-    newer = sql.text(f"UPDATE {upgrade.VERSION_TABLE} SET version_num = '9999'")
+    newer = sql.text(f"UPDATE {engine.VERSION_TABLE} SET version_num = '9999'")
     await stores[0].transact(lambda db: db.execute(newer) and None)
 
     with pytest.raises(SignoffError, match="Upgrade signoff"):

@@ -21,7 +21,7 @@ import signoff.desk.app
 from signoff import Agent, Pending, ToolError, Worker, tool
 from signoff.hosting import handover
 from signoff.payloads import Redirect
-from signoff.store import workers
+from signoff.store.people import workers
 from tests.support.crash_app import lines
 
 

@@ -7,7 +7,7 @@ from contextlib import AsyncExitStack, asynccontextmanager
 
 import httpx2
 
-from signoff.store import tokens
+from signoff.store.people import tokens
 from signoff.temporal.connect import open_services
 from signoff.web.gateway import Gateway
 from signoff.web.server import serving

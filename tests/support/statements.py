@@ -5,7 +5,7 @@ from unittest.mock import patch
 
 import sqlalchemy as sql
 
-from signoff.store import prepared
+from signoff.store.db import prepared
 
 
 @contextmanager

@@ -9,7 +9,7 @@ import pytest
 
 from signoff import RunFailed, SignoffError, Worker, connect
 from signoff.payloads import Turn
-from signoff.store import turns
+from signoff.store.runs import turns
 from tests.support import on_both_stores
 from tests.support.bank import Bank, refund
 

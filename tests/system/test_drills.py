@@ -10,7 +10,8 @@ import httpx2
 import pytest
 
 from signoff import Agent, ToolContext, tool
-from signoff.store import Store, tokens
+from signoff.store import Store
+from signoff.store.people import tokens
 from signoff.testing import ScriptedModel, call
 from tests.support import events_of, on_postgresql, until
 from tests.support.gateways import (

@@ -9,7 +9,7 @@ from types import SimpleNamespace
 import pytest
 
 from signoff import SignoffError, connect
-from signoff.store import tokens
+from signoff.store.people import tokens
 from signoff.testing import ScriptedModel, call
 from tests.support import next_event, until
 from tests.support.gateways import http, start, url_of

@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import pytest
 
 from signoff import Agent, SignoffError
-from signoff.store import transcripts
+from signoff.store.messages import transcripts
 from signoff.turn.prompt import paired
 
 USER = {"role": "user", "content": "Go on."}

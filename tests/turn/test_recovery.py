@@ -10,8 +10,9 @@ from signoff import Agent, Recovery, RunFailed
 from signoff.define import inputs
 from signoff.payloads import Turn
 from signoff.step.host import Host
-from signoff.store import Store, runs, turns
-from signoff.store.transaction import Superseded
+from signoff.store import Store
+from signoff.store.db.transaction import Superseded
+from signoff.store.runs import runs, turns
 from signoff.turn.attempt import open_attempt
 from tests.support import chunk, events_of, next_event, on_both_stores, until
 from tests.support.bank import Bank, refund

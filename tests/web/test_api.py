@@ -7,7 +7,8 @@ from urllib.parse import quote
 import pytest
 
 from signoff import REQUESTER, Agent, Approval, ask_user, tool
-from signoff.store import tables, tokens
+from signoff.store.db import tables
+from signoff.store.people import tokens
 from signoff.testing import call
 from signoff.web.gateway import MAX_BODY_BYTES
 from tests.support import on_both_stores

@@ -3,7 +3,7 @@
 from urllib.parse import quote
 
 from signoff import Agent, Pending, tool
-from signoff.store import tokens
+from signoff.store.people import tokens
 from tests.support import next_event, statuses
 from tests.support.gateways import failure, http
 

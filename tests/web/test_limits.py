@@ -8,7 +8,7 @@ from mcp import Client
 from mcp.client.streamable_http import streamable_http_client
 
 from signoff import Agent, tool
-from signoff.store.tables import JoinRow, RunRow
+from signoff.store.db.tables import JoinRow, RunRow
 from signoff.testing import call
 from signoff.web import Person, create_app
 from tests.mcp.test_server import problem

@@ -15,7 +15,7 @@ from starlette.routing import Mount
 from starlette.testclient import TestClient
 
 from signoff import Agent, tool
-from signoff.store import tokens
+from signoff.store.people import tokens
 from signoff.testing import call
 from signoff.web import Person, create_app, stream
 from signoff.web.server import _listen, _Server

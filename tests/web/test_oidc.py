@@ -15,7 +15,7 @@ import pytest
 from playwright.async_api import expect
 
 from signoff import Agent, Approval, Group, Person, SignoffError, tool
-from signoff.store import people, tokens
+from signoff.store.people import people, tokens
 from signoff.testing import call
 from signoff.web.gateway import Gateway
 from signoff.web.jwt_claims import Claims

@@ -13,7 +13,7 @@ from axe_playwright_python.async_playwright import Axe
 from playwright.async_api import async_playwright, expect
 
 from signoff import REQUESTER, Agent, AllOf, Approval, Blocked, Group, ask_user, tool
-from signoff.store import tokens
+from signoff.store.people import tokens
 from signoff.testing import call
 from tests.support import chunk, events_of, until
 from tests.support.gateways import FIRST_HALF, WHOLE, WORDS, Halting

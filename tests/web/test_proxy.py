@@ -9,7 +9,7 @@ import pytest
 from playwright.async_api import expect
 
 from signoff import Agent, tool
-from signoff.store import tokens
+from signoff.store.people import tokens
 from signoff.testing import call
 from tests.support import on_postgresql
 from tests.support.gateways import WORDS, Halting, http, url_of

@@ -6,7 +6,7 @@ import psycopg
 import pytest
 
 from signoff import Agent, tool
-from signoff.store import tokens
+from signoff.store.people import tokens
 from signoff.testing import call
 from signoff.web import stream
 from tests.support import chunk, on_postgresql, until

@@ -1,8 +1,8 @@
 """History stays small, and the workflow continues as new without losing anything."""
 
 from signoff import Agent, Approval, tool
-from signoff.store.rows import Row
-from signoff.store.tables import CallRow
+from signoff.store.db.rows import Row
+from signoff.store.db.tables import CallRow
 from signoff.testing import call
 from signoff.workflows import scheduling
 from tests.support import statuses, until

@@ -13,7 +13,7 @@ from signoff import Agent, Blocked, File, Pending, RequestRefused, SignoffError,
 from signoff.define.inputs import LATE_RESULT
 from signoff.errors import TemporalUnavailable
 from signoff.middleware import Middleware
-from signoff.store import queued
+from signoff.store.messages import queued
 from signoff.testing import call
 from signoff.workflows import scheduling
 from tests.support import chunk, events_of, next_event, on_both_stores, statuses, until

@@ -9,7 +9,7 @@ from signoff import Agent, AllOf, Approval, Blocked, Pending, RunFailed, Signoff
 from signoff.define.tools import Toolset
 from signoff.hosting.worker import WORKFLOWS
 from signoff.middleware import Middleware
-from signoff.store import turns
+from signoff.store.runs import turns
 from signoff.testing import call
 from signoff.turn import failover
 from signoff.workflows import scheduling

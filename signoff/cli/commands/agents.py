@@ -4,8 +4,9 @@ from pydantic_core import to_jsonable_python
 
 from signoff.cli.stored import in_the_store
 from signoff.cli.terminal import emit, say, table
-from signoff.store import Db, agents, roster
-from signoff.store.roster import AgentVersion, ListedAgent
+from signoff.store import Db
+from signoff.store.people import agents
+from signoff.store.people.agents import AgentVersion, ListedAgent
 
 
 def show(json: bool) -> None:
@@ -21,7 +22,7 @@ def show(json: bool) -> None:
 
 def _on_all_queues(db: Db) -> list[ListedAgent]:
     queues = agents.task_queues(db)
-    return [agent for queue in queues for agent in roster.listed(db, queue, identities=True)]
+    return [agent for queue in queues for agent in agents.listed(db, queue, identities=True)]
 
 
 def _columns(agent: ListedAgent, version: AgentVersion) -> dict[str, str | None]:

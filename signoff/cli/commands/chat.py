@@ -19,7 +19,7 @@ from signoff.client import Client
 from signoff.client.run import Run
 from signoff.define.files import File, attachments
 from signoff.errors import SignoffError
-from signoff.store.runs import SessionBusy
+from signoff.store.runs.runs import SessionBusy
 
 
 @connected

@@ -11,7 +11,7 @@ from signoff.client import Client
 from signoff.client.several import send_all
 from signoff.client.signals import Receipt, behind, queued_ahead
 from signoff.errors import SignoffError
-from signoff.store import requests
+from signoff.store.calls import requests
 
 QUEUED = "The decision is queued: no worker has confirmed it yet, and the next one will judge it."
 

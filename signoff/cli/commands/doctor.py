@@ -19,8 +19,10 @@ from signoff.define.model import Model, ModelRequest, model_named
 from signoff.errors import SignoffError
 from signoff.notify import words
 from signoff.step.host import with_sub_agents
-from signoff.store import Db, Store, people, runs, workers
-from signoff.store.workers import Sighting
+from signoff.store import Db, Store
+from signoff.store.people import people, workers
+from signoff.store.people.workers import Sighting
+from signoff.store.runs import runs
 from signoff.temporal import rpc
 from signoff.temporal.clock import Clock
 from signoff.temporal.connect import connect_to_temporal, silence_the_sdk

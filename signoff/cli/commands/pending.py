@@ -35,7 +35,8 @@ class _Listing:
     async def from_the_store(self, all_running: AllRunning) -> bool:
         """False at a page with a request that may have expired, or whose run may be terminated."""
         from signoff.define.inputs import check_names
-        from signoff.store import Store, waiting
+        from signoff.store import Store
+        from signoff.store.record import waiting
 
         check_names(user=self._user, tenant=self._tenant)
         after, size = None, 1  # The oldest is shown while Temporal is asked about the rest.

@@ -4,7 +4,7 @@ from signoff.cli.stored import in_the_store, stored_tenant
 from signoff.cli.terminal import emit, say, table
 from signoff.define.person import Person
 from signoff.errors import SignoffError
-from signoff.store import people
+from signoff.store.people import people
 
 
 def change(

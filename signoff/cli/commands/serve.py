@@ -14,7 +14,7 @@ from signoff.cli.demo_stage import Stage, open_stage
 from signoff.cli.sample_user import desk_values
 from signoff.cli.terminal import STAND_IN_NOTICE, say
 from signoff.errors import SignoffError
-from signoff.store import tokens
+from signoff.store.people import tokens
 from signoff.temporal import embedded
 from signoff.temporal.connect import open_services
 from signoff.web import exposed

@@ -6,8 +6,8 @@ from signoff.cli.stored import in_the_store, stored_tenant
 from signoff.cli.terminal import count, emit, moment, note, say, table
 from signoff.define.inputs import check_name
 from signoff.errors import SignoffError
-from signoff.store import tokens
-from signoff.store.tables import TokenRow
+from signoff.store.db.tables import TokenRow
+from signoff.store.people import tokens
 
 
 def create(name: str, tenant: str | None, approver: bool, auditor: bool, service: bool) -> None:

@@ -5,10 +5,7 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from signoff.cli.shared_flags import (
-    Json,
-    Tenant,
-)
+from signoff.cli.shared_flags import Json, Tenant
 
 app = typer.Typer()
 

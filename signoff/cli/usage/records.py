@@ -6,11 +6,7 @@ import typer
 from typer import Option
 
 from signoff.cli import shared_flags
-from signoff.cli.shared_flags import (
-    Json,
-    RunId,
-    Tenant,
-)
+from signoff.cli.shared_flags import Json, RunId, Tenant
 
 app = typer.Typer()
 

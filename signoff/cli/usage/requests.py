@@ -6,15 +6,7 @@ import typer
 from typer import Argument, Option
 
 from signoff.cli import shared_flags
-from signoff.cli.shared_flags import (
-    By,
-    CallKey,
-    Comment,
-    Json,
-    RequestId,
-    RequestIds,
-    Tenant,
-)
+from signoff.cli.shared_flags import By, CallKey, Comment, Json, RequestId, RequestIds, Tenant
 
 app = typer.Typer()
 

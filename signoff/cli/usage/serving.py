@@ -5,10 +5,7 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from signoff.cli.shared_flags import (
-    Tenant,
-    User,
-)
+from signoff.cli.shared_flags import Tenant, User
 
 app = typer.Typer()
 

@@ -7,7 +7,7 @@ from pydantic import ValidationError
 from signoff.client import Client
 from signoff.define.parameters import explain
 from signoff.errors import RequestRefused, SignoffError
-from signoff.store.tables import RequestRow
+from signoff.store.db.tables import RequestRow
 from signoff.web.ag_ui.shapes import Payload, Resume
 
 

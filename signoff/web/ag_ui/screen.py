@@ -10,8 +10,8 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from signoff import events
+from signoff.core.decisions import VERBS
 from signoff.define.inputs import as_messages
-from signoff.gate.decisions import VERBS
 from signoff.text import text_of, to_json
 
 Json = dict[str, Any]

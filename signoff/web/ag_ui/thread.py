@@ -11,9 +11,12 @@ from signoff.client.run import Run
 from signoff.define.person import Person
 from signoff.errors import SignoffError
 from signoff.events import Event, RunFinished
-from signoff.store import Db, queued, requests, runs
-from signoff.store.access import may
+from signoff.store import Db
+from signoff.store.calls import requests
 from signoff.store.database import through_outages
+from signoff.store.messages import queued
+from signoff.store.people.access import may
+from signoff.store.runs import runs
 from signoff.text import preview, to_json
 from signoff.web import access
 from signoff.web.ag_ui import resume

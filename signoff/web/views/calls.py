@@ -5,7 +5,7 @@ from datetime import datetime
 from typing import Any
 
 from signoff import events
-from signoff.store.stories import Story
+from signoff.store.record.stories import Story
 from signoff.text import to_json
 from signoff.web.views.reader import Reader
 from signoff.web.views.shapes import Call, Step, Undo

@@ -10,9 +10,11 @@ from typing import Any
 
 from signoff.define.person import Person
 from signoff.errors import SignoffError
-from signoff.store import Db, marks, runs
-from signoff.store.changes import ANY_RUN
-from signoff.store.tables import RunRow
+from signoff.store import Db
+from signoff.store.db.changes import ANY_RUN
+from signoff.store.db.tables import RunRow
+from signoff.store.record import marks
+from signoff.store.runs import runs
 from signoff.web import access
 from signoff.web.gateway import Gateway
 from signoff.web.stream import frame

@@ -4,8 +4,9 @@ from datetime import UTC, datetime, timedelta, timezone
 
 from signoff.define.person import Person
 from signoff.errors import SignoffError
-from signoff.store import Db, overview
-from signoff.store.access import Everything, may
+from signoff.store import Db
+from signoff.store.people.access import Everything, may
+from signoff.store.record import overview
 from signoff.web.views import shapes
 from signoff.web.views.reader import Reader
 

@@ -4,11 +4,13 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Self
 
+from signoff.core import policy
 from signoff.define.person import Person
 from signoff.events import RunError, SentDecision
-from signoff.gate import policy
-from signoff.store import Db, access, holders, receipts
-from signoff.store.tables import RequestRow
+from signoff.store import Db
+from signoff.store.db.tables import RequestRow
+from signoff.store.people import access
+from signoff.store.record import holders, receipts
 from signoff.web.views.shapes import Card
 
 # These messages are written for the user. Any other may name hosts, settings and exceptions.

@@ -9,7 +9,8 @@ from signoff.client.open_requests import alive
 from signoff.define.inputs import check_names
 from signoff.errors import TemporalUnavailable
 from signoff.events import RequestKind
-from signoff.store import Db, waiting
+from signoff.store import Db
+from signoff.store.record import waiting
 from signoff.web import access
 from signoff.web.api import Id, download, sent_under
 from signoff.web.gateway import TheCaller, TheGateway, guarded_router

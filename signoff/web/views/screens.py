@@ -6,12 +6,16 @@ from itertools import zip_longest
 from urllib.parse import quote
 
 from signoff.client import status
+from signoff.core import policy
 from signoff.define.inputs import is_name
 from signoff.define.person import Person
-from signoff.gate import policy
-from signoff.store import Db, agents, requests, runs, sessions, stories, turns
-from signoff.store.access import Everything, may
-from signoff.store.tables import RunRow, TurnRow
+from signoff.store import Db
+from signoff.store.calls import requests
+from signoff.store.db.tables import RunRow, TurnRow
+from signoff.store.people import agents
+from signoff.store.people.access import Everything, may
+from signoff.store.record import stories
+from signoff.store.runs import runs, sessions, turns
 from signoff.turn.failover import Attempt
 from signoff.web import access
 from signoff.web.views import shapes

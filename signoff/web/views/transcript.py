@@ -6,7 +6,7 @@ from typing import Any
 from urllib.parse import quote
 
 from signoff import events
-from signoff.store.stories import Story
+from signoff.store.record.stories import Story
 from signoff.text import text_of, to_json
 from signoff.web.views import markdown
 from signoff.web.views.calls import CallEvent, CallLog

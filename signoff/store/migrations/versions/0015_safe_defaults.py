@@ -9,7 +9,7 @@ import unicodedata
 import sqlalchemy as sql
 from alembic import op
 
-from signoff.define.names import loose_forms
+from signoff.core.names import loose_forms
 
 revision = "0015"
 down_revision = "0014"

@@ -1,0 +1,1 @@
+"""Tool calls, their `once=` names, and their requests for a decision."""

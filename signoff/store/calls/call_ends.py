@@ -1,0 +1,225 @@
+"""Giving a call its one result, and what follows for its name, its transcript and the audit."""
+
+import re
+from dataclasses import replace
+from typing import Literal
+
+from signoff.core import results
+from signoff.core.results import Result
+from signoff.core.state import Attempted, Declined, Returned, frees_its_name
+from signoff.define.inputs import is_name
+from signoff.errors import SignoffError
+from signoff.events import ToolFinished
+from signoff.gate import moves
+from signoff.gate.next_move import next_move
+from signoff.payloads import CallEnd
+from signoff.store import audit
+from signoff.store.calls import calls, claims, requests
+from signoff.store.db.tables import CallRow, ClaimRow, RunRow, WorkerRow
+from signoff.store.db.transaction import Db, RunTx, Values
+from signoff.store.messages import files, queued
+from signoff.store.people.workers import LIVE_SECONDS
+from signoff.text import cut, preview, to_json
+
+RESULT_ARRIVED = "The tool's result arrived."
+_RESULT_IN_EVENTS = 4000
+
+
+def end_of(call: CallRow) -> CallEnd:
+    """What the workflow hears of a call that has its result."""
+    return CallEnd(call.status or "", call.preview or "", call.final, once=preview(call.once or ""))
+
+
+def finish(tx: RunTx, call: CallRow, result: Result, returned_by: int | None = None) -> CallEnd:
+    """Give the call its result, which tells the model of any edit to its arguments."""
+    closed = [request.closed for request in calls.requests_of(tx, call) if request.closed]
+    if edits := [each for each in closed if each.arguments is not None]:
+        result = results.edited(result, edits[-1])
+    changes: Values = {
+        CallRow.status: result.status,
+        CallRow.preview: preview(result.text) + (f" (from {result.by})" if result.by else ""),
+        CallRow.final: result.final,
+        CallRow.output: result.output,
+        CallRow.text: None if call.turn else result.text,
+        CallRow.returned_by: returned_by,
+    }
+    call = calls.change(tx, call, changes)
+    if call.once and frees_its_name(call.effect, result):
+        claims.free(tx, call.key)
+    elif call.once:
+        claims.keep(tx, call.key, result.status)
+    if call.undoes and call.effect != "read":  # As a read, it found the call undone already.
+        _reversal_ended(tx, call, call.undoes)
+    if call.turn:
+        queued.add_result(tx, call, result.text, result.files)
+    shown = cut(result.text, _RESULT_IN_EVENTS)
+    kept = files.add(tx, result.files, attached=False)
+    tx.emit(
+        ToolFinished,
+        call,
+        key=call.key,
+        tool=call.tool,
+        status=result.status,
+        result=shown,
+        by=result.by,
+        files=kept,
+    )
+    return end_of(call)
+
+
+def _reversal_ended(tx: RunTx, reversal: CallRow, key: str) -> None:
+    if reversal.status == "ok":
+        claims.free(tx, key)
+    if original := calls.brief(tx, key):
+        audit.note_undo(tx, "undo_finished", original, reversal.key, status=reversal.status)
+
+
+def record_return(tx: RunTx, call_key: str, start: int, result: Result) -> tuple[CallEnd, bool]:
+    """Record what a body returned, however late. Also returns whether a request is left open."""
+    call = calls.find(tx, call_key)
+    if call is None:  # Erased or pruned while the tool ran.
+        ended = audit.outlined(tx, tx.run.id, call_key).get("status")
+        if acted_late(tx, call_key) or ended == "unknown":
+            audit.note_in_outline(tx, "late_result", call_key)
+        return CallEnd(result.status, ""), False
+    if call.status is None:
+        done = finish(tx, call, result, start)
+        return done, call.version > 1 and any(
+            request.is_open for request in calls.requests_of(tx, call)
+        )
+    if call.effect != "read" and call.returned_by != start:
+        audit.note_late_result(tx, call, start, cut(result.text, _RESULT_IN_EVENTS))
+        acted_late(tx, call.key)
+    return end_of(call), False
+
+
+def acted_late(tx: RunTx, key: str) -> bool:
+    """Settle the names of a call that turns out to have acted. Returns whether it holds one.
+
+    It reads nothing that erasing or pruning removes.
+    """
+    if claims.of_call(tx, key) is None:
+        return False
+    claims.keep(tx, key, "ok")
+    for link in audit.undo_links(tx, tx.run.id):
+        if link["reversal"] == key:
+            claims.free(tx, link["key"])
+    return True
+
+
+def abandon_all(tx: RunTx) -> None:
+    """Give every unanswered call a result, so that the session's next request is valid."""
+    query = CallRow.table.select().where(CallRow.run == tx.run.id, CallRow.status.is_(None))
+    unanswered = tx.rows(CallRow, query)
+    # Sub-agents' calls go first: their results are part of their parents'.
+    for call in sorted(unanswered, key=lambda call: (-len(call.path), call.position)):
+        if call.effect == "agent":
+            result = results.sub_agent_failed("The run ended.", actions_below(tx, call.key))
+        elif call.doubt and call.effect != "read":
+            result = results.unknown("The run ended before this call's result was known.")
+        else:
+            result = results.abandoned(started=call.effect == "idempotent")
+        finish(tx, call, result)
+
+
+def actions_below(tx: RunTx, call_key: str) -> list[str]:
+    """The writes that a sub-agent, and those below it, made or may have made."""
+    writes = calls.briefs(
+        tx,
+        CallRow.run == tx.run.id,
+        CallRow.key.startswith(f"{call_key}-", autoescape=True),
+        CallRow.effect.in_(["idempotent", "write"]),
+        CallRow.status.in_(["ok", "unknown"]),
+    )
+    return [
+        f"{call.tool}({preview(to_json(call.arguments))}): {call.status}, {call.preview}"
+        for call in writes
+    ]
+
+
+# MERGED What is done to a call from outside its run: giving it its result, and releasing its name.
+
+Completion = Literal["accepted", "late"]
+
+_PLACE = re.compile(r":[0-9.-]+\Z")
+
+
+def run_of(db: Db, key: str) -> RunRow | None:
+    """The run that made this call. Once its content has gone, its name or the outline says."""
+    if not is_key(key):
+        return None
+    run = key.rpartition(":")[0]
+    known = calls.brief(db, key) or claims.of_call(db, key) or audit.outlined(db, run, key)
+    return db.find(RunRow, {RunRow.id: run}) if known else None
+
+
+def complete(tx: RunTx, key: str, outcome: Returned | Declined, by: str) -> Completion:
+    """Treat `outcome` as the end of the call's latest start. The first result wins."""
+    if (call := calls.brief(tx, key)) is None:
+        if run_of(tx, key) is None:
+            raise unknown_call(key)
+        if isinstance(outcome, Returned):  # An outline could not tell a failure from a result.
+            acted_late(tx, key)
+            audit.note_in_outline(tx, "late_result", key, by)
+        return "late"
+    if call.effect == "agent":
+        raise SignoffError("wrong_kind", f"Call {key} is a sub-agent, which gives its own result.")
+    if call.effect is None:
+        message = f"Call {key} has not started, so it can have no result. See: signoff audit"
+        raise SignoffError("not_started", f"{message} {call.run}")
+    if call.status:
+        audit.note_late_completion(tx, call, outcome.result.text, by)
+        if isinstance(outcome, Returned):
+            acted_late(tx, key)
+        return "late"
+    match next_move(Attempted(outcome, call.effect, call.earlier_doubt), None):
+        case moves.Record(result) | moves.Finish(result):
+            requests.cancel(tx, call, RESULT_ARRIVED)
+            final = call.final and result.status == "ok"
+            finish(tx, call, replace(result, final=final, by=by))
+        case moves.NoteDoubt(reason):
+            calls.note_doubt(tx, call, reason, "job")
+    return "accepted"
+
+
+def release(tx: RunTx, key: str, by: str, comment: str | None) -> None:
+    """Free the name of a call that has ended with nobody knowing whether it acted."""
+    if (claim := claims.of_call(tx, key)) is None:
+        raise SignoffError("cannot_release", f"Call {key} holds no name, so none is in the way.")
+    if claim.ended is None:
+        message = f"Call {key} has not ended, and may yet act. Decide its request, or cancel it:"
+        raise SignoffError("cannot_release", f"{message} signoff cancel {tx.run.id}")
+    call = calls.brief(tx, key)
+    if claim.ended == "ok" and not (call and call.status == "ok"):
+        late = ": its result came late" if call else ""
+        message = f"Call {key} did act{late}. A release would let it happen twice."
+        raise SignoffError("cannot_release", f"{message} See: signoff audit {tx.run.id}")
+    if claim.ended == "ok":
+        message = f"Call {key} is done, so a release would let it happen twice. To reverse it:"
+        raise SignoffError("cannot_release", f"{message} signoff undo {key}")
+    if worker := _still_running(tx, claim, call):
+        message = f"Call {key} is still running on the worker {worker.identity}, and may yet act."
+        remedy = f"Wait for it to end, or until that worker has been gone for {LIVE_SECONDS} s."
+        raise SignoffError("cannot_release", f"{message} {remedy}")
+    claims.free(tx, key)
+    audit.note_release(tx, key, call.once if call else None, by, comment)
+
+
+def _still_running(db: Db, claim: ClaimRow, call: CallRow | None) -> WorkerRow | None:
+    """A worker that Temporal has given up for dead counts only if it has been seen since."""
+    worker = claims.live_worker(db, claim)
+    if worker and call and not call.outstanding:
+        asked = [each.opened for each in calls.requests_of(db, call) if each.tries == call.tries]
+        if any(each.kind == "outcome" and each.at.timestamp() > worker.clock for each in asked):
+            return None
+    return worker
+
+
+def is_key(key: object) -> bool:
+    """Anything else is not worth a query, which PostgreSQL would refuse if it held a NUL."""
+    return isinstance(key, str) and is_name(key.rpartition(":")[0]) and bool(_PLACE.search(key))
+
+
+def unknown_call(key: str) -> SignoffError:
+    message = f"There is no call {preview(key)!r}. A call's key is in: signoff audit RUN --json"
+    return SignoffError("unknown_call", message)

@@ -1,0 +1,317 @@
+"""A tool call, from its proposal until it ends, which is in `call_ends`."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+from typing import Any
+
+import sqlalchemy as sql
+
+from signoff.core.results import HolderState
+from signoff.core.state import (
+    CallState,
+    Crashed,
+    Declined,
+    Deferred,
+    Delegating,
+    Done,
+    Duplicate,
+    Effect,
+    Finding,
+    InDoubt,
+    LeftUnknown,
+    Parked,
+    Ready,
+    Refused,
+    Returned,
+    Supplied,
+    Waiting,
+    riskiest,
+)
+from signoff.define.model import ToolCall
+from signoff.events import RequestKind, ToolPending, ToolReconciled, ToolStarted
+from signoff.gate.moves import Outstanding
+from signoff.payloads import Call, Turn
+from signoff.store import audit
+from signoff.store.calls import claims
+from signoff.store.db.tables import CallRow, ClaimRow, RequestRow, RunRow
+from signoff.store.db.transaction import (
+    Db,
+    RunTx,
+    Superseded,
+    Values,
+    require_wanted,
+    store_behind,
+    unknown_run,
+)
+from signoff.store.messages import queued, transcripts
+from signoff.text import preview
+
+_WORKER_STOPPED = "The worker stopped while the tool was running."
+BRIEFS = sql.select(
+    *(sql.null().label(c.name) if c.name in ("output", "text") else c for c in CallRow.table.c)
+).order_by(CallRow.key)
+_FINDINGS = {
+    Returned: "happened",
+    Declined: "did_not_happen",
+    Deferred: "pending",
+    Crashed: "unknown",
+}
+
+
+@dataclass(frozen=True)
+class StoredCall:
+    """A call as the gate found it. A write based on it fails if the call has changed since."""
+
+    run: RunRow
+    call: CallRow
+    requests: Sequence[RequestRow]
+
+    def of_kind(self, kind: RequestKind) -> list[RequestRow]:
+        return [request for request in self.requests if request.opened.kind == kind]
+
+    @property
+    def state(self) -> CallState:
+        call, last = self.call, self.requests[-1] if self.requests else None
+        if call.status:
+            return Done()
+        if call.effect == "agent":
+            return Delegating()
+        if last and last.closed is None:
+            return Waiting(last.opened)
+        if last and (closed := last.closed):
+            in_doubt = last.opened.kind == "outcome"
+            if closed.decision not in ("approved", "answered"):
+                return LeftUnknown(call.doubt or "", closed) if in_doubt else Refused(closed)
+            if in_doubt and closed.text is not None:
+                return Supplied(closed.text)
+        if call.parked_until:
+            return Parked(call.parked_until)
+        if call.doubt and call.effect:
+            rerun_approved = any(each.tries == call.tries for each in self.of_kind("outcome"))
+            return replace(in_doubt_of(call), rerun_approved=rerun_approved)
+        return Ready()
+
+
+def in_doubt_of(call: CallRow) -> InDoubt:
+    assert call.doubt and call.effect
+    return InDoubt(call.doubt, call.effect, call.tries, outstanding=call.outstanding)
+
+
+def key(run: str, turn: Turn, position: int) -> str:
+    """The reply's id plus the call's position: `RUN:3.1`, and below a sub-agent `RUN:3.1-2.1`."""
+    prefix = f"{turn.parent}-" if turn.parent else f"{run}:"
+    return f"{prefix}{turn.number}.{position}"
+
+
+def propose(tx: RunTx, turn: Turn, made: Sequence[ToolCall], offered: Collection[str]) -> None:
+    """Store the calls of a model's reply."""
+    rows = [
+        _new(tx, turn, number, call.name, call.arguments) for number, call in enumerate(made, 1)
+    ]
+    for row, call in zip(rows, made, strict=True):
+        row.provider_id, row.offered = call.id, call.name in offered
+    tx.insert(*rows)
+
+
+def propose_direct(
+    tx: RunTx, position: int, tool: str, arguments: str, reverses: CallRow | None = None
+) -> Call:
+    """Store a call that no model made. It belongs to no turn, and is in no transcript."""
+    row = _new(tx, Turn([tx.run.agent], 0), position, tool, arguments)
+    if reverses:
+        row.path, row.undoes = reverses.path, reverses.key
+    tx.insert(row)
+    return Call(row.key, preview(tool, 64))
+
+
+def mark_withdrawn(tx: RunTx, sub_agent: CallRow) -> None:
+    tx.update(CallRow, {CallRow.key: sub_agent.key}, {CallRow.withdrawn: True})
+
+
+def open_below(db: Db, call: CallRow) -> list[CallRow]:
+    """The calls with no result of this call's sub-agent, and of those below it."""
+    below = CallRow.key.startswith(f"{call.key}-", autoescape=True)
+    query = CallRow.table.select().filter_by(run=call.run, status=None).where(below)
+    return db.rows(CallRow, query.order_by(CallRow.key))
+
+
+def _new(tx: RunTx, turn: Turn, position: int, tool: str, source: str) -> CallRow:
+    tx.run.tool_calls += 1
+    return CallRow(
+        key=key(tx.run.id, turn, position),
+        run=tx.run.id,
+        parent=turn.parent,
+        turn=turn.number,
+        position=position,
+        path=turn.path,
+        tool=tool,
+        source=source,
+    )
+
+
+def find(db: Db, call_key: str) -> CallRow | None:
+    return db.find(CallRow, {CallRow.key: call_key})
+
+
+def of_run(db: Db, run: str) -> list[CallRow]:
+    return db.all(CallRow, {CallRow.run: run})
+
+
+def briefs(db: Db, *where: sql.ColumnElement[bool]) -> list[CallRow]:
+    """Calls without their results, which can take too long to parse under a lock."""
+    return db.rows(CallRow, BRIEFS.where(*where))
+
+
+def brief(db: Db, call_key: str) -> CallRow | None:
+    return next(iter(briefs(db, CallRow.key == call_key)), None)
+
+
+def load(db: Db, run: str, call_key: str) -> StoredCall:
+    if (row := db.find(RunRow, {RunRow.id: run})) is None:
+        raise unknown_run(run)
+    require_wanted(row)
+    # The call is read before its requests, so its version can only be too old, never too new.
+    if (call := find(db, call_key)) is None:
+        raise store_behind(run)
+    return StoredCall(row, call, requests_of(db, call))
+
+
+def requests_of(db: Db, call: CallRow) -> list[RequestRow]:
+    return db.all(RequestRow, {RequestRow.call: call.key}) if call.version else []
+
+
+def signers_of(requests: Sequence[RequestRow]) -> list[str]:
+    """Who approved a call, given its requests."""
+    approvals = [each.closed for each in requests if each.opened.kind == "approval"]
+    if not approvals or not (last := approvals[-1]) or last.decision != "approved":
+        return []
+    return last.signers or [last.by or ""]  # The first release kept only `by`.
+
+
+def rivals_shown(requests: Sequence[RequestRow]) -> list[str]:
+    """The near names' holders that a call's signers were told of, given its requests."""
+    approvals = [each for each in requests if each.opened.kind == "approval"]
+    return (approvals[-1].rivals or []) if approvals else []
+
+
+def change(tx: RunTx, call: CallRow, changes: Values) -> CallRow:
+    """Change a call that is still as `call` has it, and return its next version."""
+    tx.require_running()
+    changes = {**changes, CallRow.version: call.version + 1}
+    if not tx.update(CallRow, {CallRow.key: call.key, CallRow.version: call.version}, changes):
+        raise Superseded
+    return CallRow(**vars(call) | {column.name: value for column, value in changes.items()})
+
+
+def claim(tx: RunTx, call: CallRow, name: str) -> CallRow | Duplicate:
+    """Give the call this name in place of any that it had, or say which call holds it."""
+    require_wanted(tx.run)
+    if (held := claims.take(tx, call, name)).holder != call.key:
+        return Duplicate(name, held.holder, held.holder_run, holder_state(tx, held))
+    return change(tx, call, {CallRow.once: name})
+
+
+def holder_state(db: Db, held: ClaimRow) -> HolderState:
+    holder = None if held.ended else brief(db, held.holder)
+    if holder is None or holder.status:
+        return "done" if (holder.status if holder else held.ended) == "ok" else "unknown"
+    asked = [request.opened.kind for request in requests_of(db, holder) if request.is_open]
+    failed = holder.doubt not in (None, _WORKER_STOPPED) and not holder.parked_until
+    if failed or "outcome" in asked:
+        return "in_doubt"
+    return "waiting" if asked else "running"
+
+
+def start(
+    tx: RunTx,
+    call: CallRow,
+    declared: Effect,
+    arguments: dict[str, Any],
+    handed_out_at: float = 0,
+    *,
+    final: bool = False,
+    cleared: bool = False,
+    worker: str = "",
+) -> CallRow:
+    """`cleared` says that no earlier start has acted, whatever doubt the call is in."""
+    require_wanted(tx.run)
+    if declared in ("write", "idempotent"):
+        queued.hold_writes(tx)
+    rivals = {claim.holder for claim in claims.rivals(tx, call, lock=True)}
+    if rivals and not rivals <= set(rivals_shown(requests_of(tx, call))):
+        raise Superseded  # One has started since the call was assessed.
+    effect = riskiest(call.effect, declared)
+    changes: Values = {
+        CallRow.effect: effect,
+        CallRow.arguments: arguments,
+        CallRow.tries: call.tries + 1,
+        CallRow.handed_out_at: handed_out_at,
+        # Recorded before the body runs: after a crash, this doubt is all that is known.
+        CallRow.doubt: None if effect == "agent" else _WORKER_STOPPED,
+        CallRow.earlier_doubt: None if cleared else call.doubt,
+        CallRow.final: final,
+    }
+    started = change(tx, call, changes)
+    claims.begin_body(tx, started, worker)
+    if call.effect is None:
+        fields = {"key": call.key, "tool": call.tool, "once": call.once}
+        signers = signers_of(requests_of(tx, call))
+        approval = "given" if signers else "not_needed"
+        tx.emit(
+            ToolStarted, call, **fields, arguments=arguments, approval=approval, signers=signers
+        )
+    elif call.doubt and effect != "read":
+        audit.note_repeat(tx, call)
+    return started
+
+
+def start_sub_agent(tx: RunTx, call: CallRow, arguments: dict[str, Any], task: str) -> CallRow:
+    started = start(tx, call, "agent", arguments)
+    transcripts.add(tx, call.key, 0, [{"role": "user", "content": task}])
+    return started
+
+
+def note_doubt(
+    tx: RunTx, call: CallRow, reason: str, outstanding: Outstanding | None = None
+) -> CallRow:
+    changes: Values = {
+        CallRow.doubt: reason,
+        CallRow.parked_until: None,
+        CallRow.outstanding: "job"
+        if call.outstanding == "job"
+        else outstanding or call.outstanding,
+    }
+    return change(tx, call, changes)
+
+
+def note_finding(tx: RunTx, call: CallRow, finding: Finding) -> CallRow:
+    fields = {"key": call.key, "tool": call.tool, "reason": call.doubt}
+    tx.emit(ToolReconciled, call, **fields, finding=_FINDINGS[type(finding)])
+    return change(tx, call, {})
+
+
+def park(tx: RunTx, call: CallRow, until: float) -> CallRow:
+    """Have the call wait for its result, unless that came while its body was still running."""
+    if (current := find(tx, call.key)) and current.status:
+        return current
+    expires_at = datetime.fromtimestamp(until, UTC)
+    tx.emit(ToolPending, call, key=call.key, tool=call.tool, expires_at=expires_at)
+    return change(tx, call, {CallRow.outstanding: "job", CallRow.parked_until: until})
+
+
+def take_back_start(tx: RunTx, call: CallRow, earlier_doubt: str | None) -> CallRow:
+    """A start that ended in a question was no failure."""
+    return change(tx, call, {CallRow.tries: call.tries - 1, CallRow.doubt: earlier_doubt})
+
+
+def is_writing(db: Db, run: str) -> bool:
+    """Whether a write's body may be running now. It is not if a person has been asked about it."""
+    return any(
+        call.status is None
+        and call.effect in ("idempotent", "write")
+        and call.doubt == _WORKER_STOPPED
+        and not call.parked_until
+        and all(request.tries != call.tries for request in requests_of(db, call))
+        for call in briefs(db, CallRow.run == run)
+    )

@@ -1,0 +1,74 @@
+"""Finding a person's open requests without reading anyone else's.
+
+Each open request has a row here for each name or group that has a place on it. A group's members
+are joined when an inbox is read, so nothing here changes when they do. This only narrows the
+search: `access.may` has the last word.
+"""
+
+from collections.abc import Iterator
+
+import sqlalchemy as sql
+
+from signoff.core import policy
+from signoff.define.person import Person
+from signoff.events import RequestOpened
+from signoff.store.db.tables import InboxRow, MemberRow, RequestRow
+from signoff.store.db.transaction import Db, Values
+from signoff.text import to_json
+
+
+def file(db: Db, row: RequestRow) -> None:
+    """Make the inboxes agree with the request."""
+    db.delete(InboxRow, {InboxRow.request: row.serial})
+    readers = set(_readers(row.opened)) if row.is_open else ()
+    db.insert(*(InboxRow(request=row.serial, reader=each, tenant=row.tenant) for each in readers))
+    if row.is_open:
+        db.update(RequestRow, {RequestRow.serial: row.serial}, columns(row.opened))
+
+
+def columns(opened: RequestOpened) -> Values:
+    """`barred` has those whom it doesn't wait for, though a name or a group takes them in."""
+    barred = [opened.undo_by, *(opened.signers if opened.missing else ())]
+    barred += [] if policy.asks_its_user(opened, opened.user or "") else [opened.user]
+    words = [opened.request, opened.user, opened.tool, opened.summary, to_json(opened.arguments)]
+    return {
+        RequestRow.kind: opened.kind,
+        RequestRow.tool: opened.tool,
+        RequestRow.opened_at: opened.at.timestamp(),
+        RequestRow.expires_at: opened.expires_at.timestamp() if opened.expires_at else None,
+        RequestRow.words: searchable(" ".join(each[:4000] for each in words if each)),
+        RequestRow.barred: "".join(f"\n{policy.folded(name)}\n" for name in barred if name),
+    }
+
+
+def searchable(text: str) -> str:
+    return policy.folded(text).replace("\0", " ")  # PostgreSQL refuses a NUL.
+
+
+def holds(person: Person, tenant: str | None) -> sql.ColumnElement[bool]:
+    """A condition on requests. With no `tenant`, it takes the person of that name in each."""
+    readers = [f"user {person.name}"]
+    readers += [f"name {person.name}", "anyone"] if person.approver else []
+    by_name = sql.select(InboxRow.request).where(InboxRow.reader.in_(readers))
+    is_theirs = sql.and_(
+        InboxRow.reader == sql.literal("group ") + MemberRow.group,
+        InboxRow.tenant == MemberRow.tenant,
+    )
+    by_group = sql.select(InboxRow.request).join_from(MemberRow.table, InboxRow.table, is_theirs)
+    by_group = by_group.where(MemberRow.name == person.name)
+    if tenant is not None:
+        by_name = by_name.where(InboxRow.tenant == tenant)
+        by_group = by_group.where(MemberRow.tenant == tenant)
+    inboxes = [by_name, by_group] if person.approver else [by_name]
+    return RequestRow.serial.in_(sql.union_all(*inboxes))
+
+
+def _readers(opened: RequestOpened) -> Iterator[str]:
+    for part in policy.parts(opened):
+        if part is None:
+            yield "anyone"
+            continue
+        yield from (f"name {name}" for name in part.names)
+        yield from (f"group {group}" for group in part.groups)
+        if part.requester and opened.user:
+            yield f"user {opened.user}"

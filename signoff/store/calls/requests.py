@@ -1,0 +1,270 @@
+"""Requests for a person's decision."""
+
+import base64
+import hashlib
+import json
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Any
+
+import sqlalchemy as sql
+
+from signoff.core import policy
+from signoff.core.policy import Policy
+from signoff.define.person import Person
+from signoff.errors import Blocked
+from signoff.events import (
+    Decision,
+    Escalation,
+    Event,
+    Reminder,
+    RequestClosed,
+    RequestKind,
+    RequestOpened,
+)
+from signoff.payloads import Announcement, Nudge, Paused, Turn
+from signoff.store import decisions
+from signoff.store.calls import calls, inbox
+from signoff.store.db.tables import CallRow, EventRow, RequestRow, RunRow
+from signoff.store.db.transaction import Db, RunTx, Values, require_wanted
+from signoff.store.people import people
+from signoff.store.runs import turns
+from signoff.text import clean, cut, preview
+
+
+@dataclass(frozen=True)
+class NewRequest:
+    """Mostly the fields of `RequestOpened`.
+
+    Attributes:
+        reread: A function gave the policy, and is asked again at each decision.
+        rivals: The keys of the calls whose names are nearly this one's.
+    """
+
+    kind: RequestKind
+    arguments: dict[str, Any]
+    summary: str
+    question: str | None = None
+    policy: Policy = field(default_factory=Policy)
+    expires_at: datetime | None = None
+    reread: bool = False
+    escalation: Escalation | None = None
+    reminder: Reminder | None = None
+    replaces: str | None = None
+    cautions: Sequence[str] = ()
+    rivals: Sequence[str] = ()
+    edited_by: str | None = None
+
+
+def open(tx: RunTx, call: CallRow, new: NewRequest, announced: bool) -> RequestOpened:
+    """Open a request, unless the call has changed since `call` was read.
+
+    Raises `Blocked` if it is an approval that nobody could ever give.
+    """
+    require_wanted(tx.run)
+    call = calls.change(tx, call, {})
+    turn = turns.find(tx, Turn(call.path, call.turn, call.parent))
+    draft = RequestOpened.model_construct(
+        request=next_id(tx, call),
+        kind=new.kind,
+        key=call.key,
+        tool=call.tool,
+        arguments=new.arguments,
+        question=new.question and clean(new.question),
+        summary=clean("\n".join([new.summary, *new.cautions])),
+        cautions=list(new.cautions),
+        near_name=bool(new.rivals),
+        edited_by=new.edited_by,
+        user=tx.run.user,
+        undo_by=tx.run.undo_by,
+        tenant=tx.run.tenant or None,
+        expires_at=new.expires_at,
+        escalation=new.escalation,
+        reminder=new.reminder,
+        replaces=new.replaces,
+        model=turn.attempts[-1]["model"] if turn else None,
+        **vars(new.policy),
+    )
+    [draft] = with_warnings(tx, [policy.signed_by(draft, {})])
+    if new.kind == "approval" and (never := policy.lasting_obstacle(draft)):
+        raise Blocked(never)
+    opened = tx.emit(RequestOpened, call, **dict(draft))
+    tx.insert(
+        RequestRow(
+            id=opened.request,
+            run=call.run,
+            tenant=tx.run.tenant,
+            call=call.key,
+            tries=call.tries,
+            opened=opened.model_copy(update={"warning": None}),
+            reread=new.reread,
+            rivals=list(new.rivals) or None,
+            announced=announced,
+        )
+    )
+    inbox.file(tx, get(tx, opened.request))
+    return opened
+
+
+def next_id(tx: RunTx, call: CallRow) -> str:
+    number = len(tx.all(RequestRow, {RequestRow.call: call.key})) + 1
+    code = base64.b32encode(hashlib.sha256(f"{call.key}#{number}".encode()).digest())
+    return f"{tx.run.id}:{code[:8].decode().lower()}"
+
+
+def revise(tx: RunTx, row: RequestRow, opened: RequestOpened) -> RequestRow:
+    """Store how an open request stands now."""
+    tx.update(RequestRow, {RequestRow.id: row.id}, {RequestRow.opened: opened})
+    inbox.file(tx, row := get(tx, row.id))
+    return row
+
+
+def with_warnings(db: Db, found: Sequence[RequestOpened]) -> list[RequestOpened]:
+    """Flag those that nobody can approve. It isn't stored, since groups fill and empty."""
+    members = people.members(db, found)
+    warnings = (policy.obstacle(each, members[each.tenant or ""]) for each in found)
+    return [
+        each.model_copy(update={"warning": warning}) if warning else each
+        for each, warning in zip(found, warnings, strict=True)
+    ]
+
+
+def paused(opened: RequestOpened) -> Paused:
+    expires_at = opened.expires_at.timestamp() if opened.expires_at else None
+    but = f" but {opened.user}" if opened.approvers is None and opened.user else ""
+    return Paused(
+        opened.request,
+        opened.kind,
+        preview(opened.summary, 300),
+        expires_at,
+        nudge=next_nudge(opened),
+        arguments=cut(json.dumps(opened.arguments, ensure_ascii=False, indent=1), 1000),
+        open_to=preview(opened.waits_for or policy.open_to(opened) + but, 300),
+    )
+
+
+def next_nudge(opened: RequestOpened) -> Nudge | None:
+    """The escalation or the reminder that is due first, unless the request expires before it."""
+    due = []
+    if (escalation := opened.escalation) and not escalation.reached:
+        due.append(Nudge(opened.request, "request_escalated", escalation.at.timestamp()))
+    if reminder := opened.reminder:
+        due.append(Nudge(opened.request, "request_reminded", reminder.at.timestamp()))
+    end = opened.expires_at.timestamp() if opened.expires_at else math.inf
+    return min((nudge for nudge in due if nudge.at < end), key=lambda nudge: nudge.at, default=None)
+
+
+def agent_of(opened: RequestOpened) -> Turn:
+    return Turn(opened.path, parent=opened.parent or "")
+
+
+def get(db: Db, request: str) -> RequestRow:
+    return db.one(RequestRow, {RequestRow.id: request})
+
+
+def find(db: Db, request: str) -> RequestRow | None:
+    return db.find(RequestRow, {RequestRow.id: request})
+
+
+def close(
+    tx: RunTx,
+    /,
+    request: str,
+    decision: Decision,
+    *,
+    signal: str | None = None,
+    source: str | None = None,
+    standing: RequestOpened | None = None,
+    **fields: Any,
+) -> RequestRow:
+    """Close a request unless it is closed already.
+
+    Args:
+        source: An edit as its author wrote it.
+        standing: The request with the signature that completes it.
+    """
+    if not (row := get(tx, request)).is_open:
+        return row
+    opened = standing or row.opened
+    fields |= {"tenant": opened.tenant, "signers": opened.signers}
+    closed = tx.emit(RequestClosed, agent_of(opened), request=request, decision=decision, **fields)
+    decisions.record(tx, opened, closed)
+    changes: Values = {
+        RequestRow.is_open: False,
+        RequestRow.closed: closed,
+        RequestRow.signal: signal,
+        RequestRow.last_queued: tx.run.last_queued,
+    }
+    tx.update(RequestRow, {RequestRow.id: request}, changes)
+    if source is not None:
+        tx.update(CallRow, {CallRow.key: row.call}, {CallRow.source: source})
+    return revise(tx, row, opened)
+
+
+def still_open(db: Db, request: str) -> RequestOpened | None:
+    """The request as it stands, or the one that an edit put in its place, unless that is closed."""
+    row = find(db, request)
+    if row and row.closed and row.closed.replaced_by:
+        return still_open(db, row.closed.replaced_by)
+    return row.opened if row and row.is_open else None
+
+
+def of_run(db: Db, run: str) -> list[RequestRow]:
+    return db.all(RequestRow, {RequestRow.run: run})
+
+
+def open_in(db: Db, run: str) -> list[RequestOpened]:
+    return [row.opened for row in of_run(db, run) if row.is_open]
+
+
+def ids_in(db: Db, run: str) -> set[str]:
+    return set(db.execute(sql.select(RequestRow.id).filter_by(run=run)).scalars())
+
+
+def cancel(tx: RunTx, call: CallRow | None = None, comment: str | None = None) -> None:
+    """Close the open requests of one call, or of the whole run."""
+    whose = RequestRow.call == call.key if call else RequestRow.run == tx.run.id
+    query = sql.select(RequestRow.id).where(whose, RequestRow.closed.is_(None))
+    for request in tx.execute(query.order_by(RequestRow.serial)).scalars().all():
+        close(tx, request, "cancelled", comment=comment)
+
+
+def announced_event(db: Db, announcement: Announcement) -> Event | None:
+    """None if it has been erased since."""
+    if (row := find(db, announcement.request)) is None:
+        return None
+    if announcement.type == "request_closed" and row.closed:
+        return row.closed
+    # Not `row.opened`, which changes with each signature.
+    seq = announcement.seq or row.opened.seq
+    return db.one(EventRow, {EventRow.run: row.run, EventRow.seq: seq}).event
+
+
+def cancelled_and_announced(db: Db, run: str) -> list[str]:
+    rows = db.all(RequestRow, {RequestRow.run: run, RequestRow.announced: True})
+    return [row.id for row in rows if row.closed and row.closed.decision == "cancelled"]
+
+
+def page_of_open(
+    db: Db, after: str | None, limit: int, user: str | None, tenant: str | None, by: Person | None
+) -> list[RequestRow]:
+    """Open requests, oldest first, that were opened after the request `after`.
+
+    Args:
+        by: Only those in this person's inbox.
+    """
+    query = RequestRow.table.select()
+    if by:  # Alone, or the planner may walk every open request of the tenant.
+        query = query.where(inbox.holds(by, tenant))
+    else:
+        query = query.where(RequestRow.is_open == sql.true())
+        query = query if tenant is None else query.where(RequestRow.tenant == tenant)
+    if after is not None:
+        start = sql.select(RequestRow.serial).where(RequestRow.id == after).correlate(None)
+        query = query.where(RequestRow.serial > sql.func.coalesce(start.scalar_subquery(), 0))
+    if user is not None:
+        owned = sql.select(RunRow.id).where(RunRow.user == user)
+        query = query.where(RequestRow.run.in_(owned))
+    return db.rows(RequestRow, query.order_by(RequestRow.serial).limit(limit))

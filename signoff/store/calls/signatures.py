@@ -1,0 +1,188 @@
+"""What people and timers do to an open request. Groups are read here, in the same transaction."""
+
+from dataclasses import dataclass, replace
+from datetime import datetime, timedelta
+from typing import Any
+
+from signoff.core import decisions, policy
+from signoff.core.decisions import Sent, SignalBody
+from signoff.core.policy import Policy
+from signoff.core.state import Duplicate
+from signoff.errors import RequestRefused
+from signoff.events import RequestEscalated, RequestOpened, RequestReminded, RequestSigned
+from signoff.payloads import Nudge
+from signoff.store import audit
+from signoff.store.calls import calls, requests
+from signoff.store.calls.requests import NewRequest
+from signoff.store.db.tables import CallRow, RequestRow
+from signoff.store.db.transaction import Db, RunTx
+from signoff.store.decisions import record
+from signoff.store.people import people
+from signoff.text import clean, preview, to_json
+
+
+@dataclass(frozen=True)
+class Edit:
+    """Arguments that have passed the tool's rules.
+
+    Attributes:
+        source: As their author wrote them.
+        request: What a call with them would ask.
+        once: The name that such a call would hold.
+        only_lowers: They differ only in lower values, where the tool's policy allows that.
+    """
+
+    source: str
+    request: NewRequest
+    once: str | None
+    only_lowers: bool
+
+
+def heard(row: RequestRow, signal: str) -> bool:
+    """Whether this signal has closed or signed the request."""
+    return row.signal == signal or signed_at(row, signal) is not None
+
+
+def signed_at(row: RequestRow, signal: str) -> int | None:
+    """The `seq` of the signal's `request_signed`."""
+    return (row.progress or {}).get(f"signal:{signal}")
+
+
+def check(db: Db, sent: Sent, row: RequestRow) -> None:
+    """Raise `RequestRefused` unless the decision counts, by the groups as they are now."""
+    decisions.judge(sent, row.opened, row.closed, people.groups_for(db, row, sent.body.by))
+
+
+def replace_policy(tx: RunTx, request: str, reading: Policy) -> RequestRow:
+    row = requests.get(tx, request)
+    if not row.is_open or Policy.of(row.opened) == reading:
+        return row
+    return requests.revise(tx, row, _recounted(tx, row, reading.on(row.opened)))
+
+
+def decide(tx: RunTx, sent: Sent, signal: str, edit: Edit | None) -> RequestRow | Duplicate:
+    """Returns the request, or else the call that holds the edit's name. Then nothing changed."""
+    body = sent.body
+    if heard(row := requests.get(tx, body.request), signal):
+        return row
+    check(tx, sent, row)
+    said: dict[str, Any] = {"signal": signal, "by": body.by, "comment": body.comment}
+    if sent.verb == "deny":
+        return requests.close(tx, row.id, "denied", **said)
+    if sent.verb == "answer":
+        return requests.close(tx, row.id, "answered", text=body.text, **said)
+    return _edit(tx, row, body, signal, edit) if edit else _sign(tx, row, body, signal)
+
+
+def nudge(tx: RunTx, due: Nudge, now: datetime) -> RequestRow:
+    """Remind or escalate, unless an earlier attempt has."""
+    row = requests.get(tx, due.request)
+    if not row.is_open or requests.next_nudge(row.opened) != due:
+        return row
+    opened, reminder, escalation = row.opened, row.opened.reminder, row.opened.escalation
+    if due.type == "request_reminded" and reminder:
+        # From now, or the reminders that an outage held back would all come at once.
+        at = max(now, reminder.at) + timedelta(seconds=reminder.every)
+        opened = opened.model_copy(update={"reminder": reminder.model_copy(update={"at": at})})
+        return _note(tx, row, _recounted(tx, row, opened), RequestReminded, due.type)
+    assert escalation
+    reached = escalation.model_copy(update={"reached": True})
+    opened = _recounted(tx, row, opened.model_copy(update={"escalation": reached}))
+    return _note(tx, row, opened, RequestEscalated, due.type, to=escalation.to)
+
+
+def _sign(tx: RunTx, row: RequestRow, body: SignalBody, signal: str) -> RequestRow:
+    again = policy.has_signed(row.opened, body.by)
+    opened = _counted(tx, row, row.opened, *([] if again else [body.by]))
+    said: dict[str, Any] = {"by": body.by, "comment": body.comment}
+    if not opened.missing:  # Even a repeat can find that, if the groups have changed.
+        return requests.close(tx, row.id, "approved", signal=signal, standing=opened, **said)
+    if again:
+        message = f"{body.by} has signed request {row.id} already. It waits for {opened.waits_for}."
+        raise RequestRefused("already_signed", message)
+    return _note(tx, row, opened, RequestSigned, f"signal:{signal}", **said)
+
+
+def _edit(
+    tx: RunTx, row: RequestRow, body: SignalBody, signal: str, edit: Edit
+) -> RequestRow | Duplicate:
+    old, new = row.opened, edit.request
+    if new.arguments == old.arguments and edit.only_lowers:  # Or a secret may have changed.
+        return _sign(tx, row, body, signal)
+    editor = old.edited_by if edit.only_lowers else body.by
+    edited = new.policy.on(old).model_copy(update={"edited_by": editor})
+    groups = people.groups_of(tx, row.tenant, body.by)
+    if reason := decisions.barred(edited, body.by, "approve", groups):
+        raise RequestRefused("not_allowed", f"With that edit, {reason}")
+    # An editor cannot sign their own edit alone by following it with one that only lowers.
+    writes = editor is not None and policy.folded(editor) == policy.folded(body.by)
+    enough = not policy.shortfall(
+        edited if writes else edited.model_copy(update={"edited_by": None}), {body.by: groups}
+    )
+    members = people.members(tx, [edited])[row.tenant]
+    if writes and not enough and not policy.has_another_signer(edited, body.by, members):
+        raise decisions.edits_alone(edited, body.by)
+
+    call = tx.one(CallRow, {CallRow.key: row.call})
+    if edit.once is not None and edit.once != call.once:
+        if isinstance(taken := calls.claim(tx, call, edit.once), Duplicate):
+            return taken
+        call = taken
+    said: dict[str, Any] = {"signal": signal, "by": body.by, "comment": body.comment}
+    said |= {"source": edit.source, "arguments": new.arguments}
+    if enough:
+        alone = old.model_copy(update={"signers": [body.by], "missing": 0, "waits_for": None})
+        return requests.close(tx, row.id, "approved", standing=alone, **said)
+    closed = requests.close(tx, row.id, "edited", replaced_by=requests.next_id(tx, call), **said)
+    # The same clocks go on, or editing would be a way to put off the deadline.
+    new = replace(new, expires_at=old.expires_at, escalation=old.escalation, reminder=old.reminder)
+    cautions = [*old.cautions, _what_changed(body.by, old.arguments, new.arguments)]
+    new = replace(new, cautions=cautions, rivals=row.rivals or (), edited_by=editor)
+    successor = requests.open(tx, call, replace(new, replaces=row.id), row.announced)
+    _sign(tx, requests.get(tx, successor.request), body, signal)
+    return closed
+
+
+def _what_changed(by: str, old: dict[str, Any], new: dict[str, Any]) -> str:
+    """Or the next signer would take the editor's signature for a check of the model's call."""
+    before = [
+        f"{name}={preview(to_json(was))}" for name, was in old.items() if was != new.get(name)
+    ]
+    return clean(f"Edited by {by}." + (f" Before: {', '.join(before)}" if before else ""))
+
+
+def _counted(tx: RunTx, row: RequestRow, opened: RequestOpened, *more: str) -> RequestOpened:
+    """Count the signatures again, by today's groups. Those who have lost their place are noted."""
+    names = [*opened.signers, *more]
+    groups = policy.groups_in(opened)
+    signers = {name: people.groups_of(tx, row.tenant, name) if groups else () for name in names}
+    counted = policy.signed_by(opened, signers)
+    for name in opened.signers:
+        if name not in counted.signers:
+            audit.note_dropped_signature(tx, row, name)
+    return counted
+
+
+def _recounted(tx: RunTx, row: RequestRow, opened: RequestOpened) -> RequestOpened:
+    """A new policy or an escalation can make old signatures enough, but only a person approves."""
+    counted = _counted(tx, row, opened)
+    if counted.missing:
+        return counted
+    return counted.model_copy(update={"waits_for": "one of its signers to approve it again"})
+
+
+def _note(
+    tx: RunTx,
+    row: RequestRow,
+    opened: RequestOpened,
+    kind: type[RequestSigned | RequestReminded | RequestEscalated],
+    cause: str,
+    **fields: Any,
+) -> RequestRow:
+    fields |= opened.model_dump(include={"request", "tenant", "signers", "missing", "waits_for"})
+    event = tx.emit(kind, requests.agent_of(opened), **fields)
+    if isinstance(event, RequestSigned):
+        record(tx, opened, event)
+    progress = (row.progress or {}) | {cause: event.seq}
+    tx.update(RequestRow, {RequestRow.id: row.id}, {RequestRow.progress: progress})
+    return requests.revise(tx, row, opened)

@@ -1,0 +1,131 @@
+"""An undo: a direct run whose calls, its reversals, each reverse one call of another run."""
+
+from dataclasses import dataclass
+from typing import Any, cast
+
+import sqlalchemy as sql
+
+from signoff.core import policy
+from signoff.define.inputs import Undo, is_name
+from signoff.errors import SignoffError
+from signoff.events import Need, ToolFinished
+from signoff.store import audit
+from signoff.store.calls import calls
+from signoff.store.db.tables import CallRow, EventRow, RequestRow, RunRow
+from signoff.store.db.transaction import Db, RunTx
+from signoff.text import preview, to_json
+
+_LONGEST_KEY = 1000
+
+
+@dataclass(frozen=True)
+class Original:
+    """The call that a reversal reverses.
+
+    Attributes:
+        places: One for each signature that it needed. Empty if anyone could sign, or if the
+            approval was an edit, since the stored policy is then of other arguments.
+        undo_by: Who asks for it to be reversed.
+        undone_by: The key of a reversal that has already succeeded.
+    """
+
+    call: CallRow
+    needed_approval: bool
+    places: list[Need]
+    undo_by: str | None
+    undone_by: str | None
+
+
+def reversal_name(tool: str) -> str:
+    return f"undo_{tool}"[:64]
+
+
+def run_of(db: Db, key_or_run: str) -> RunRow | None:
+    if not is_name(key_or_run, _LONGEST_KEY):
+        return None
+    call = calls.brief(db, key_or_run)
+    if run := db.find(RunRow, {RunRow.id: call.run if call else key_or_run}):
+        return run
+    run = db.find(RunRow, {RunRow.id: key_or_run.rpartition(":")[0]})
+    return run if run and (run.pruned or run.erased) else None
+
+
+def unknown(key_or_run: str) -> SignoffError:
+    message = f"There is no call or run {preview(str(key_or_run))!r}. List runs with: signoff runs"
+    return SignoffError("unknown_run", message)
+
+
+def propose(tx: RunTx, undo: Undo) -> None:
+    """Store the reversals of a new run, newest first."""
+    found = run_of(tx, undo.of)
+    if found is None or found.id == tx.run.id or found.tenant != tx.run.tenant:
+        raise unknown(undo.of)
+    # Under its lock, so a prune or an erasure is either over, or will see these reversals.
+    run = tx.one(RunRow, {RunRow.id: found.id}, lock=True)
+    if run.pruned or run.erased:
+        raise _refusal(f"The content of run {run.id} was removed, so its calls are not known.")
+    if _identity(run) != _identity(tx.run):
+        raise unknown(undo.of)
+    if run.kind == "undo":
+        raise _refusal(f"{undo.of} is an undo itself. Make the original call again.")
+    actions = [call for call in _actions(tx, run, undo.of) if not _undone_by(tx, call.key)]
+    for position, call in enumerate(actions, 1):
+        name, shown = reversal_name(call.tool), to_json(call.arguments)
+        reversal = calls.propose_direct(tx, position, name, shown, reverses=call)
+        audit.note_undo(tx, audit.UNDO_LINK, call, reversal.key)
+
+
+def original(db: Db, reversal: CallRow) -> Original | None:
+    """None if it has been erased since."""
+    if (call := calls.find(db, reversal.undoes or "")) is None:
+        return None
+    asked = db.all(RequestRow, {RequestRow.call: call.key})
+    last = next((row for row in reversed(asked) if row.opened.kind == "approval"), None)
+    places = []
+    if last and last.closed and last.closed.arguments is None:
+        places = [place for place in policy.declared(last.opened) if place]
+    by = db.one(RunRow, {RunRow.id: reversal.run}).undo_by
+    return Original(call, last is not None, places, by, _undone_by(db, call.key))
+
+
+def output(db: Db, run: str) -> dict[str | None, Any]:
+    """The key of each call that the run reversed, with what its reversal returned."""
+    made = sorted(calls.of_run(db, run), key=lambda call: call.position)
+    return {call.undoes: call.output for call in made if call.effect != "read"}
+
+
+def _identity(run: RunRow) -> tuple[object, ...]:
+    """An undo that is started straight in Temporal cannot choose whom it acts for."""
+    return run.agent, run.user, run.given_values
+
+
+def _actions(db: Db, run: RunRow, key_or_run: str) -> list[CallRow]:
+    """The writes that happened or may have, in the reverse of the order in which they ended."""
+    if call := calls.brief(db, key_or_run):
+        if call.effect == "agent":
+            raise _refusal(f"Call {call.key} is a sub-agent. Undo its own calls, or the whole run.")
+        if call.status != "ok":
+            state = f"ended {call.status}" if call.status else "has not finished"
+            raise _refusal(f"Call {call.key} {state}. Only a call that ended ok can be undone.")
+        keys = [call.key]
+    elif run.status == "running":
+        raise _refusal(f"Run {run.id} has not ended. Wait for it, or: signoff cancel {run.id}")
+    else:
+        query = sql.select(EventRow.event).filter_by(run=run.id, type="tool_finished")
+        ends = db.execute(query.order_by(EventRow.seq.desc())).scalars()
+        keys = [cast(ToolFinished, event).key for event in ends]
+    made = {call.key: call for call in calls.briefs(db, CallRow.run == run.id)}
+    return [
+        made[key]
+        for key in keys
+        if made[key].effect in ("write", "idempotent") and made[key].status in ("ok", "unknown")
+    ]
+
+
+def _undone_by(db: Db, key: str) -> str | None:
+    done = calls.briefs(db, CallRow.undoes == key, CallRow.status == "ok")
+    return next((call.key for call in done if call.effect != "read"), None)
+
+
+def _refusal(message: str) -> SignoffError:
+    return SignoffError("cannot_undo", message)

@@ -1,0 +1,1 @@
+"""The tables, and how a statement reaches SQLite or PostgreSQL."""

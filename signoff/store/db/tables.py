@@ -1,0 +1,484 @@
+"""The schema. A change here needs a migration in `migrations/versions/`."""
+
+import json
+from typing import Any, Literal
+
+from pydantic import TypeAdapter
+from sqlalchemy import (
+    BigInteger,
+    Boolean,
+    Dialect,
+    Double,
+    Index,
+    Integer,
+    LargeBinary,
+    Text,
+    TypeDecorator,
+    false,
+)
+
+from signoff.core.state import Effect
+from signoff.define.inputs import RunKind
+from signoff.define.model import Message
+from signoff.events import CallStatus, Event, RequestClosed, RequestOpened
+from signoff.gate.moves import Outstanding
+from signoff.store.db.rows import Col, Row, column
+from signoff.text import to_json
+
+_EVENT: TypeAdapter[Event] = TypeAdapter(Event)
+
+
+class Json(TypeDecorator[Any]):
+    """JSON in a text column. Free text goes in these too: PostgreSQL's own types refuse NULs."""
+
+    impl = Text
+    cache_ok = True
+
+    def process_bind_param(self, value: Any, dialect: Dialect) -> str | None:
+        return None if value is None else to_json(value)
+
+    def process_result_value(self, value: str | None, dialect: Dialect) -> Any:
+        return None if value is None else json.loads(value)
+
+
+class EventJson(TypeDecorator[Event]):
+    impl = Text
+    cache_ok = True
+
+    def process_bind_param(self, value: Event | None, dialect: Dialect) -> str | None:
+        return None if value is None else value.model_dump_json()
+
+    def process_result_value(self, value: str | None, dialect: Dialect) -> Event | None:
+        # pydantic's own parser stops at a depth that its serialiser can pass.
+        return None if value is None else _EVENT.validate_python(json.loads(value))
+
+
+Serial = BigInteger().with_variant(Integer, "sqlite")
+
+RunState = Literal["running", "completed", "failed", "cancelled"]
+
+
+class RunRow(Row, table="signoff_runs"):
+    serial: Col[int] = column(Serial, primary_key=True, default=None)
+    id: Col[str] = column(Text, unique=True)
+    namespace: Col[str] = column(Text)  # The id of the Temporal namespace that runs it.
+    agent: Col[str] = column(Text)
+    # Only an `agent` run has a model's loop. The others are direct: see `direct.py`.
+    kind: Col[RunKind] = column(Text, default="agent", server_default="agent")
+    undo_by: Col[str | None] = column(Text, nullable=True, default=None)  # Who asked for an undo.
+    tenant: Col[str] = column(Text, default="")  # In every table, "" is having no tenant.
+    user: Col[str | None] = column(Text, nullable=True)
+    session: Col[str | None] = column(Text, nullable=True)
+    conversation: Col[str] = column(Text)  # Runs that share this share a transcript.
+    continues: Col[str | None] = column(Text, nullable=True, unique=True)
+    # For an MCP client's call, the task queue, which tells one wrapped server from another.
+    mcp_queue: Col[str | None] = column(Text, nullable=True, default=None)
+    title: Col[str] = column(Json, nullable=True)
+    given_values: Col[dict[str, Any]] = column(Json, nullable=True)
+    status: Col[RunState] = column(Text, default="running")
+    pruned: Col[bool] = column(Boolean, default=False, server_default=false())
+    erased: Col[bool] = column(Boolean, default=False, server_default=false())
+    cancelling: Col[bool] = column(Boolean, default=False)
+    started_at: Col[float] = column(Double)
+    finished_at: Col[float | None] = column(Double, nullable=True, default=None)
+    last_seq: Col[int] = column(Integer, default=0)
+    acknowledged: Col[int] = column(Integer, default=0)
+    iterations: Col[int] = column(Integer, default=0)
+    tool_calls: Col[int] = column(Integer, default=0)
+    # The number of its last `QueuedRow`. Most runs have none, and never look for one.
+    last_queued: Col[int] = column(Integer, default=0, server_default="0")
+    # Its iterations before the user's last message, from where `max_iterations` counts again.
+    earlier_iterations: Col[int] = column(Integer, default=0, server_default="0")
+    seconds_worked: Col[float] = column(Double, default=0)
+    usage: Col[dict[str, Any]] = column(Json, nullable=True)
+    # For each agent, the index in its list of the model that last worked.
+    models: Col[dict[str, int]] = column(Json, nullable=True)
+
+
+Index("signoff_runs_by_conversation", RunRow.conversation, RunRow.serial)
+Index("signoff_runs_by_user", RunRow.user, RunRow.serial)
+Index("signoff_runs_by_tenant", RunRow.tenant, RunRow.serial)
+Index("signoff_runs_by_agent", RunRow.agent, RunRow.serial)
+Index("signoff_runs_by_status", RunRow.status, RunRow.serial)
+Index("signoff_runs_by_start", RunRow.started_at, RunRow.serial)
+Index("signoff_runs_by_session", RunRow.session, RunRow.serial)
+Index("signoff_runs_by_mcp_queue", RunRow.mcp_queue, RunRow.finished_at)
+
+
+class TotalRow(Row, table="signoff_totals"):
+    """Sums over the runs that have ended in one way."""
+
+    tenant: Col[str] = column(Text, primary_key=True)
+    agent: Col[str] = column(Text, primary_key=True)
+    status: Col[RunState] = column(Text, primary_key=True)
+    code: Col[str] = column(Text, primary_key=True)
+    # Or runs that end at once would wait for each other's commits.
+    shard: Col[int] = column(Integer, primary_key=True, autoincrement=False)
+    runs: Col[int] = column(BigInteger)
+    unpriced_runs: Col[int] = column(BigInteger)
+    error_calls: Col[int] = column(BigInteger)
+    unknown_calls: Col[int] = column(BigInteger)
+    # Not integers, which a provider's wild count could overflow, and so keep runs from ending.
+    prompt_tokens: Col[float] = column(Double)
+    completion_tokens: Col[float] = column(Double)
+    cached_tokens: Col[float] = column(Double)
+    reasoning_tokens: Col[float] = column(Double)
+    cost: Col[float] = column(Double)
+
+
+class RunValueRow(Row, table="signoff_run_values"):
+    """Finds runs by one of their `values`."""
+
+    run: Col[str] = column(Text, primary_key=True)
+    pair: Col[str] = column(Text, primary_key=True)  # A hash of the name and the value.
+
+
+Index("signoff_run_values_by_pair", RunValueRow.pair, RunValueRow.run)
+
+
+class AgentRow(Row, table="signoff_agents"):
+    """One version of an agent, as its workers described it."""
+
+    task_queue: Col[str] = column(Text, primary_key=True)
+    name: Col[str] = column(Text, primary_key=True)
+    version: Col[str] = column(Text, primary_key=True)  # A digest of `agent`.
+    agent: Col[dict[str, Any]] = column(Json)
+    started_at: Col[float] = column(Double)  # Of the last worker to start with it.
+
+
+class WorkerRow(Row, table="signoff_workers"):
+    """One worker process. Its times are by the database's clock."""
+
+    queue: Col[str] = column(Text, primary_key=True)  # The task queue that only it polls.
+    task_queue: Col[str] = column(Text)
+    namespace: Col[str] = column(Text)
+    identity: Col[str] = column(Text)  # As Temporal lists it among a queue's pollers.
+    version: Col[str] = column(Text)  # signoff's.
+    agents: Col[dict[str, str]] = column(Json)  # The version of each, by name.
+    started_at: Col[float] = column(Double, default=0)
+    seen_at: Col[float] = column(Double, default=0)
+    clock: Col[float] = column(Double, default=0)  # What its own clock said at `seen_at`.
+    stopped: Col[bool] = column(Boolean, default=False)
+
+
+class JoinRow(Row, table="signoff_joins"):
+    """An MCP call whose result no client has been given yet."""
+
+    digest: Col[str] = column(Text, primary_key=True)  # Of who called what, with which arguments.
+    run: Col[str] = column(Text, unique=True)
+    task_queue: Col[str | None] = column(Text, nullable=True, default=None)
+
+
+class SessionRow(Row, table="signoff_sessions"):
+    tenant: Col[str] = column(Text, primary_key=True)
+    id: Col[str] = column(Text, primary_key=True)
+    user: Col[str | None] = column(Text, nullable=True)
+    last_run: Col[str | None] = column(Text, nullable=True, default=None)
+
+
+Index("signoff_sessions_by_last_run", SessionRow.last_run)
+Index("signoff_sessions_by_user", SessionRow.tenant, SessionRow.user)
+
+
+class EventRow(Row, table="signoff_events"):
+    run: Col[str] = column(Text, primary_key=True)
+    seq: Col[int] = column(Integer, primary_key=True, autoincrement=False)
+    type: Col[str] = column(Text)
+    event: Col[Event] = column(EventJson)
+    earlier: Col[bytes | None] = column(LargeBinary, nullable=True, default=None)  # See deltas.py.
+
+
+# In these tables `parent` is the key of the call behind a sub-agent, or "" for the root agent.
+class MessageRow(Row, table="signoff_messages"):
+    run: Col[str] = column(Text, primary_key=True)
+    parent: Col[str] = column(Text, primary_key=True)
+    turn: Col[int] = column(Integer, primary_key=True, autoincrement=False)  # 0 is the input.
+    # The reply comes first, and then its calls' results.
+    position: Col[int] = column(Integer, primary_key=True, autoincrement=False)
+    message: Col[Message] = column(Json)
+
+
+class QueuedRow(Row, table="signoff_queued_messages"):
+    """For the root agent's next turn: a user's message, or the result of a call that waited."""
+
+    run: Col[str] = column(Text, primary_key=True)
+    number: Col[int] = column(Integer, primary_key=True, autoincrement=False)
+    id: Col[str] = column(Text)  # The call's key, or else what the sender named the message.
+    from_user: Col[bool] = column(Boolean)
+    state: Col[Literal["unchecked", "refused", "ready", "read", "answered"]] = column(Text)
+    message: Col[Message] = column(Json)
+    files: Col[list[dict[str, Any]]] = column(Json)
+
+
+class FileRow(Row, table="signoff_files"):
+    serial: Col[int] = column(Serial, primary_key=True, default=None)
+    run: Col[str] = column(Text)
+    id: Col[str] = column(Text)
+    attached: Col[bool] = column(Boolean)  # By the user, and not returned by a tool.
+    name: Col[str] = column(Json)
+    media_type: Col[str] = column(Json)
+    data: Col[bytes] = column(LargeBinary)
+
+
+Index("signoff_files_by_run", FileRow.run, FileRow.id, unique=True)
+
+
+class TurnRow(Row, table="signoff_turns"):
+    run: Col[str] = column(Text, primary_key=True)
+    parent: Col[str] = column(Text, primary_key=True)
+    turn: Col[int] = column(Integer, primary_key=True, autoincrement=False)
+    epoch: Col[int] = column(Integer)  # Only the attempt that holds it may write.
+    draft_after: Col[int] = column(Integer)  # This turn's deltas come after this seq.
+    attempts: Col[list[dict[str, Any]]] = column(Json, nullable=True)
+    replied: Col[dict[str, Any] | None] = column(Json, nullable=True, default=None)
+    output: Col[Any] = column(Json, nullable=True, default=None)
+
+
+class CallRow(Row, table="signoff_calls"):
+    """`calls.state` reads from this, and from the call's requests, where the call stands."""
+
+    key: Col[str] = column(Text, primary_key=True)
+    run: Col[str] = column(Text)
+    parent: Col[str] = column(Text)
+    turn: Col[int] = column(Integer)  # 0 for a direct call, which no model made.
+    position: Col[int] = column(Integer)
+    path: Col[list[str]] = column(Json, nullable=True)
+    provider_id: Col[str | None] = column(Json, nullable=True, default=None)
+    tool: Col[str] = column(Json, nullable=True)
+    offered: Col[bool] = column(Boolean, default=True)
+    # For a reversal, the key of the call that it reverses.
+    undoes: Col[str | None] = column(Text, nullable=True, default=None)
+    # The arguments as the model, or an editing approver, wrote them.
+    source: Col[str] = column(Json, nullable=True)
+    # As validated for the first start. Every retry gets the same.
+    arguments: Col[dict[str, Any] | None] = column(Json, nullable=True, default=None)
+    effect: Col[Effect | None] = column(Text, nullable=True, default=None)  # Set by its starts.
+    once: Col[str | None] = column(Json, nullable=True, default=None)  # The name that it took.
+    tries: Col[int] = column(Integer, default=0)
+    # When Temporal handed out the attempt that last started it.
+    handed_out_at: Col[float | None] = column(Double, nullable=True, default=None)
+    # Why an earlier start has no result.
+    doubt: Col[str | None] = column(Json, nullable=True, default=None)
+    # The doubt that its latest start began with, which that start's failure cannot clear.
+    earlier_doubt: Col[str | None] = column(Json, nullable=True, default=None)
+    outstanding: Col[Outstanding | None] = column(Text, nullable=True, default=None)
+    # While it waits for its result from outside: until when, by Temporal's clock.
+    parked_until: Col[float | None] = column(Double, nullable=True, default=None)
+    version: Col[int] = column(Integer, default=0)
+    status: Col[CallStatus | None] = column(Text, nullable=True, default=None)
+    # The version at which the start that gave the result began.
+    returned_by: Col[int | None] = column(Integer, nullable=True, default=None)
+    preview: Col[str | None] = column(Json, nullable=True, default=None)
+    # Whether its result ends the loop. Set by its start, for a result that no worker stores.
+    final: Col[bool] = column(Boolean, default=False)
+    # A sub-agent that was taken back goes on to its end, but none of its calls starts.
+    withdrawn: Col[bool] = column(Boolean, default=False, server_default=false())
+    output: Col[Any] = column(Json, nullable=True, default=None)  # The result, as a JSON value.
+    # The result as a model would read it. Only for a direct call: others' is in the transcript.
+    text: Col[str | None] = column(Json, nullable=True, default=None)
+
+
+Index("signoff_calls_by_run", CallRow.run, CallRow.status)
+Index("signoff_calls_by_original", CallRow.undoes)
+
+
+class ClaimRow(Row, table="signoff_claims"):
+    """A `once=` name and the call that holds it. It outlives its run's content."""
+
+    digest: Col[str] = column(Text, primary_key=True)  # A keyed hash of the tenant and the name.
+    # The same of its `names.loose_forms`, unless it is a reversal's or 0.2.0 had dropped its text.
+    loose: Col[str | None] = column(Text, nullable=True, default=None)
+    joined: Col[str | None] = column(Text, nullable=True, default=None)
+    # Among near names, a later one has a higher place.
+    place: Col[int] = column(Integer, default=0, server_default="0")
+    holder: Col[str] = column(Text)
+    # Not `run`: erasing a run deletes from every table that has a column of that name.
+    holder_run: Col[str] = column(Text)
+    ended: Col[CallStatus | None] = column(Text, nullable=True, default=None)
+    # The queue of the worker that runs the holder's body, and the holder's version at that start.
+    worker: Col[str | None] = column(Text, nullable=True, default=None)
+    start: Col[int | None] = column(Integer, nullable=True, default=None)
+
+
+Index("signoff_claims_by_holder", ClaimRow.holder)
+Index("signoff_claims_by_loose", ClaimRow.loose)
+Index("signoff_claims_by_joined", ClaimRow.joined)
+
+
+class LockRow(Row, table="signoff_locks"):
+    """The last call to take its turn at a tool with `fresh=True`."""
+
+    tenant: Col[str] = column(Text, primary_key=True)
+    tool: Col[str] = column(Text, primary_key=True)
+    holder: Col[str] = column(Text)
+    # The queue of the worker on which the holder is in the gate. Its run may have ended since.
+    worker: Col[str | None] = column(Text, nullable=True, default=None)
+
+
+class RequestRow(Row, table="signoff_requests"):
+    serial: Col[int] = column(Serial, primary_key=True, default=None)
+    id: Col[str] = column(Text, unique=True)
+    run: Col[str] = column(Text)
+    tenant: Col[str] = column(Text)
+    call: Col[str] = column(Text)
+    tries: Col[int] = column(Integer)  # The call's count when this was opened.
+    is_open: Col[bool] = column(Boolean, default=True)
+    # Its event, kept up to date: today's policy, signers and timers. The log has it as it opened.
+    opened: Col[RequestOpened] = column(EventJson)
+    # Whether a function gave its policy, which is then read again.
+    reread: Col[bool] = column(Boolean, nullable=True)
+    # The `seq` of the event that each signature made, and of the last nudge of each type.
+    progress: Col[dict[str, int] | None] = column(Json, nullable=True, default=None)
+    closed: Col[RequestClosed | None] = column(EventJson, nullable=True, default=None)
+    # The id of the signal that closed it.
+    signal: Col[str | None] = column(Text, nullable=True, default=None)
+    # The keys of the calls whose names were nearly its call's. They are not for its user.
+    rivals: Col[list[str] | None] = column(Json, nullable=True, default=None)
+    # The run's when it closed, which tells a message that came after a denial from one before it.
+    last_queued: Col[int] = column(Integer, default=0, server_default="0")
+    announced: Col[bool] = column(Boolean)  # Whether webhook, Slack or email hear of it.
+    # The rest repeats `opened`, for SQL to search, sort and count by. See `inbox.columns`.
+    kind: Col[str | None] = column(Text, nullable=True, default=None)
+    tool: Col[str | None] = column(Text, nullable=True, default=None)
+    opened_at: Col[float | None] = column(Double, nullable=True, default=None)
+    expires_at: Col[float | None] = column(Double, nullable=True, default=None)
+    words: Col[str | None] = column(Text, nullable=True, default=None)
+    barred: Col[str | None] = column(Text, nullable=True, default=None)
+
+
+Index("signoff_requests_open", RequestRow.is_open, RequestRow.serial)
+Index("signoff_requests_by_run", RequestRow.run)
+Index("signoff_requests_by_call", RequestRow.call)
+Index("signoff_requests_by_tenant", RequestRow.tenant, RequestRow.is_open, RequestRow.serial)
+
+
+class ReceiptRow(Row, table="signoff_receipts"):
+    """`receipts.py` explains these."""
+
+    serial: Col[int] = column(Serial, primary_key=True, default=None)
+    run: Col[str] = column(Text)
+    request: Col[str] = column(Text)
+    signal: Col[str] = column(Text)
+    by: Col[str] = column(Text)
+    verb: Col[Literal["approve", "deny", "answer"]] = column(Text)
+    edits: Col[bool] = column(Boolean)
+    at: Col[float] = column(Double)
+
+
+Index("signoff_receipts_by_request", ReceiptRow.request)
+Index("signoff_receipts_by_run", ReceiptRow.run)
+
+
+class DecisionRow(Row, table="signoff_decisions"):
+    """A signature, a denial, an answer or an expiry. It outlives its run's content."""
+
+    serial: Col[int] = column(Serial, primary_key=True, default=None)
+    at: Col[float] = column(Double)
+    tenant: Col[str] = column(Text)
+    by: Col[str | None] = column(Text, nullable=True)
+    decision: Col[str] = column(Text)
+    request: Col[str] = column(Text)
+    kind: Col[str] = column(Text)
+    run: Col[str] = column(Text)
+    user: Col[str | None] = column(Text, nullable=True)
+    tool: Col[str] = column(Text)
+    arguments: Col[dict[str, Any] | None] = column(Json, nullable=True)
+    comment: Col[str | None] = column(Json, nullable=True)
+    text: Col[str | None] = column(Json, nullable=True)
+
+
+Index("signoff_decisions_by_time", DecisionRow.at, DecisionRow.serial)
+Index("signoff_decisions_by_tenant", DecisionRow.tenant, DecisionRow.at, DecisionRow.serial)
+Index("signoff_decisions_by_person", DecisionRow.by, DecisionRow.at, DecisionRow.serial)
+Index("signoff_decisions_by_user", DecisionRow.user, DecisionRow.at, DecisionRow.serial)
+Index("signoff_decisions_by_tool", DecisionRow.tool, DecisionRow.at, DecisionRow.serial)
+Index("signoff_decisions_by_verdict", DecisionRow.decision, DecisionRow.at, DecisionRow.serial)
+Index("signoff_decisions_by_run", DecisionRow.run)
+Index("signoff_decisions_counted", DecisionRow.tenant, DecisionRow.decision)
+
+
+class InboxRow(Row, table="signoff_inboxes"):
+    """`inbox.py` explains these."""
+
+    request: Col[int] = column(BigInteger, primary_key=True, autoincrement=False)  # Its serial.
+    reader: Col[str] = column(Text, primary_key=True)
+    tenant: Col[str] = column(Text)
+
+
+Index("signoff_inboxes_by_reader", InboxRow.reader, InboxRow.tenant)
+
+
+class SlackMessageRow(Row, table="signoff_slack_messages"):
+    """The message that shows a request to one person, which is updated as the request changes."""
+
+    run: Col[str] = column(Text, primary_key=True)
+    request: Col[str] = column(Text, primary_key=True)
+    member: Col[str] = column(Text, primary_key=True)  # Their Slack id.
+    channel: Col[str] = column(Text)
+    ts: Col[str] = column(Text)  # Slack's id for a message.
+
+
+class NoteRow(Row, table="signoff_notes"):
+    """The audit beyond events: refused signals, repeats, late results, an erased run's outline."""
+
+    run: Col[str] = column(Text, primary_key=True)
+    id: Col[str] = column(Text, primary_key=True)
+    note: Col[dict[str, Any]] = column(Json)
+
+
+class MemoRow(Row, table="signoff_memos"):
+    conversation: Col[str] = column(Text, primary_key=True)
+    name: Col[str] = column(Text, primary_key=True)
+    run: Col[str] = column(Text)
+    value: Col[Any] = column(Json, nullable=True)
+
+
+Index("signoff_memos_by_run", MemoRow.run)
+
+
+class CrashRow(Row, table="signoff_crashes"):
+    run: Col[str] = column(Text, primary_key=True)
+    place: Col[str] = column(Text, primary_key=True)  # A step, and a rule or a hook in it.
+    count: Col[int] = column(Integer, default=0)
+
+
+class IdentityRow(Row, table="signoff_identity"):
+    only: Col[int] = column(Integer, primary_key=True, autoincrement=False)  # There is one row.
+    id: Col[str] = column(Text)
+    secret: Col[str] = column(Text, nullable=True)  # The key of `identity.keyed`.
+
+
+class PersonRow(Row, table="signoff_people"):
+    tenant: Col[str] = column(Text, primary_key=True)
+    name: Col[str] = column(Text, primary_key=True)
+    email: Col[str | None] = column(Text, nullable=True, default=None)
+    slack: Col[str | None] = column(Text, nullable=True, default=None)
+    approver: Col[bool] = column(Boolean, default=False, server_default=false())
+
+
+class MemberRow(Row, table="signoff_members"):
+    tenant: Col[str] = column(Text, primary_key=True)
+    name: Col[str] = column(Text, primary_key=True)
+    group: Col[str] = column(Text, primary_key=True)
+
+
+Index("signoff_members_by_group", MemberRow.tenant, MemberRow.group)
+
+
+class GroupTimeRow(Row, table="signoff_group_times"):
+    """A JWT that was issued by then no longer says what this person's groups are."""
+
+    person: Col[str] = column(Text, primary_key=True)  # Keyed, since it outlives an erasure.
+    at: Col[float] = column(Double)
+
+
+class TokenRow(Row, table="signoff_tokens"):
+    hash: Col[str] = column(Text, primary_key=True)
+    tenant: Col[str] = column(Text)
+    name: Col[str] = column(Text)
+    approver: Col[bool] = column(Boolean)
+    auditor: Col[bool] = column(Boolean)
+    service: Col[bool] = column(Boolean)
+    created_at: Col[float] = column(Double)
+    expires_at: Col[float | None] = column(Double, nullable=True, default=None)
+    revoked_at: Col[float | None] = column(Double, nullable=True, default=None)

@@ -1,0 +1,205 @@
+"""One transaction, with shorthand for statements that pick rows by equality."""
+
+from collections.abc import Mapping
+from datetime import UTC, datetime
+from functools import cache
+from importlib import import_module
+from typing import Any, TypeVar
+
+import sqlalchemy as sql
+
+from signoff.errors import SignoffError
+from signoff.events import Event
+from signoff.payloads import CANCELLED, Turn
+from signoff.store.db.prepared import Prepared
+from signoff.store.db.rows import Row
+from signoff.store.db.tables import CallRow, EventRow, RunRow
+
+E = TypeVar("E", bound=Event)
+R = TypeVar("R", bound=Row)
+
+Values = Mapping[sql.Column[Any], Any]
+"""Columns and their values: what to match, or what to set."""
+
+
+class Superseded(Exception):
+    """Another attempt has taken this step over, so this one must not write."""
+
+
+class Db:
+    def __init__(self, connection: sql.Connection) -> None:
+        self.connection = connection
+        self.execute = connection.execute
+
+    def rows(self, kind: type[R], query: sql.Executable, bound: Any = None) -> list[R]:
+        """The rows of a statement that selects `kind.table`."""
+        return [kind.of(values) for values in self.execute(query, bound).all()]
+
+    def all(self, kind: type[R], where: Values, *, lock: bool = False) -> list[R]:
+        """Matching rows, in the order of the primary key."""
+        found = _select(kind.table, _names(where), lock).select(self.connection, _bound(where))
+        return [kind.of(values) for values in found]
+
+    def find(self, kind: type[R], where: Values, *, lock: bool = False) -> R | None:
+        return next(iter(self.all(kind, where, lock=lock)), None)
+
+    def one(self, kind: type[R], where: Values, *, lock: bool = False) -> R:
+        [row] = self.all(kind, where, lock=lock)
+        return row
+
+    def insert(self, *rows: Row) -> None:
+        """Insert rows of one table."""
+        if rows:
+            _insert(rows[0].table).change(self.connection, *map(vars, rows))
+
+    def insert_first(self, row: Row) -> bool:
+        """Insert unless the row's key is taken. Returns whether it did."""
+        statement = _insert_first(row.table, self.connection.dialect.name)
+        values = {name: getattr(row, name) for name in _given(row.table)}
+        return self.execute(statement, values).first() is not None
+
+    def update(self, kind: type[Row], where: Values, changes: Values) -> bool:
+        """Returns whether a row matched."""
+        bound = _bound(where) | {column.name: value for column, value in changes.items()}
+        return (
+            _update(kind.table, _names(where), _names(changes)).change(self.connection, bound) > 0
+        )
+
+    def lock(self, *names: str) -> None:
+        """Have others who lock one of these wait for the commit. On SQLite every writer does."""
+        for name in sorted(set(names)) if self.connection.dialect.name == "postgresql" else ():
+            key = sql.func.hashtextextended(name, 0)
+            self.execute(sql.select(sql.func.pg_advisory_xact_lock(key)))
+
+    def delete(self, kind: type[Row], where: Values) -> None:
+        statement = kind.table.delete().where(*_matching(kind.table, _names(where)))
+        self.execute(statement, _bound(where))
+
+
+class RunTx(Db):
+    """A transaction that holds one run's lock. Changes to `run` are saved when it commits.
+
+    An event is written with the change that it reports, so a retry that finds the change done
+    appends nothing, and the lock keeps `seq` free of gaps.
+    """
+
+    def __init__(self, connection: sql.Connection, run: str) -> None:
+        super().__init__(connection)
+        row = self.find(RunRow, {RunRow.id: run}, lock=True)
+        if row is None:
+            raise unknown_run(run)
+        self.run = row
+        self._stored = dict(vars(row))
+        self.unsaved: list[Event] = []
+
+    def require_running(self) -> None:
+        require_running(self.run)
+
+    def insert(self, *rows: Row) -> None:
+        super().insert(*filter(self._takes, rows))
+
+    def insert_first(self, row: Row) -> bool:
+        return self._takes(row) and super().insert_first(row)
+
+    def _takes(self, row: Row) -> bool:
+        """Whoever was still at work on a run when it was erased adds nothing to its content."""
+        return not (self._stored["erased"] and "run" in row.table.c)
+
+    def emit(self, kind: type[E], about: Turn | CallRow | None, /, **fields: Any) -> E:
+        """Append an event of the agent whose turn or call `about` is, or else of the root."""
+        if self._stored["erased"]:  # Its one event must stay its last.
+            self.require_running()
+        path = about.path if about else [self.run.agent]
+        self.run.last_seq += 1
+        fields |= {"run": self.run.id, "seq": self.run.last_seq, "at": datetime.now(UTC)}
+        fields |= {"agent": path[-1], "path": path, "parent": (about and about.parent) or None}
+        event: Any = kind(**fields)
+        self.unsaved.append(event)
+        return event  # type: ignore[no-any-return]
+
+    def save(self) -> bool:
+        """Write the buffered changes. Returns whether readers have something new."""
+        self.insert(*(EventRow(run=e.run, seq=e.seq, type=e.type, event=e) for e in self.unsaved))
+        columns = RunRow.table.c
+        if changes := {columns[k]: v for k, v in vars(self.run).items() if v != self._stored[k]}:
+            self.update(RunRow, {RunRow.id: self.run.id}, changes)
+        return bool(self.unsaved)
+
+
+def within(tenant: str, key: str) -> str:
+    """A key that no other tenant can have, as no name holds a line break."""
+    return f"{tenant}\n{key}" if tenant else key
+
+
+def require_running(run: RunRow) -> None:
+    if run.status != "running":
+        raise SignoffError("run_ended", f"Run {run.id} has already ended: {run.status}.")
+
+
+def require_wanted(run: RunRow) -> None:
+    """For new work. What has started may still finish while a run is being cancelled."""
+    require_running(run)
+    if run.cancelling:
+        raise cancelled()
+
+
+def cancelled() -> SignoffError:
+    return SignoffError(CANCELLED.code, CANCELLED.message)
+
+
+def store_behind(run: str) -> SignoffError:
+    return SignoffError(
+        "store_behind",
+        f"Run {run} had got further in Temporal than this store knows, as after restoring a "
+        "backup. Its actions may be done. Check your own systems before you start it anew.",
+    )
+
+
+def unknown_run(run: str) -> SignoffError:
+    return SignoffError("unknown_run", f"There is no run {run!r}. List them with: signoff runs")
+
+
+def upsert(table: sql.Table, dialect: str) -> Any:
+    """An insert that can say what to do on a conflict. The unused dialect is slow to load."""
+    return import_module(f"sqlalchemy.dialects.{dialect}").insert(table)
+
+
+# Building a statement costs more than running it, so each shape is built once.
+@cache
+def _select(table: sql.Table, where: tuple[str, ...], lock: bool) -> Prepared:
+    statement = table.select().where(*_matching(table, where)).order_by(*table.primary_key)
+    return Prepared(statement.with_for_update() if lock else statement)
+
+
+@cache
+def _insert(table: sql.Table) -> Prepared:
+    return Prepared(table.insert().inline(), _given(table))
+
+
+@cache
+def _insert_first(table: sql.Table, dialect: str) -> sql.Executable:
+    insert = upsert(table, dialect).on_conflict_do_nothing()
+    statement: sql.Executable = insert.returning(*table.primary_key)
+    return statement
+
+
+@cache
+def _update(table: sql.Table, where: tuple[str, ...], sets: tuple[str, ...]) -> Prepared:
+    return Prepared(table.update().where(*_matching(table, where)), sets)
+
+
+def _matching(table: sql.Table, names: tuple[str, ...]) -> list[sql.ColumnElement[bool]]:
+    return [table.c[name] == sql.bindparam(f"where_{name}") for name in names]
+
+
+def _names(where: Values) -> tuple[str, ...]:
+    return tuple(column.name for column in where)
+
+
+def _bound(where: Values) -> dict[str, Any]:
+    return {f"where_{column.name}": value for column, value in where.items()}
+
+
+def _given(table: sql.Table) -> list[str]:
+    """A `serial` is the database's to fill in."""
+    return [column.name for column in table.c if column.name != "serial"]

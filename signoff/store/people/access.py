@@ -1,0 +1,102 @@
+"""The one rule of access. The page, the API, Slack and the command line all ask `may`."""
+
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, replace
+from functools import cache
+from typing import Literal
+
+from signoff.core import policy
+from signoff.define.person import Person
+from signoff.store.calls import requests
+from signoff.store.db.tables import RequestRow, RunRow, SessionRow
+from signoff.store.db.transaction import Db
+from signoff.store.people import people
+
+Action = Literal["read", "steer", "complete", "release", "undo", "decide"]
+"""To steer a run or a session is to add to it, stop it or continue it. To complete a run is to
+give its pending calls their results, and to release it is to free their names.
+Only a request can be decided."""
+
+
+@dataclass(frozen=True)
+class Everything:
+    """All that is in a tenant, which is no one user's."""
+
+    tenant: str
+    user: None = None
+
+
+def may(
+    db: Db, person: Person, action: Action, thing: RunRow | SessionRow | RequestRow | Everything
+) -> bool:
+    """Whether `person` may do this. Their groups are read from the store, and not from `person`."""
+    if thing.tenant != (person.tenant or ""):
+        return False
+    user = thing.opened.user if isinstance(thing, RequestRow) else thing.user
+    match action, thing:
+        case "decide", RequestRow():
+            return _may_decide(person, people.groups_for(db, thing, person.name), thing)
+        case "steer", _:
+            return user == person.name
+        case "complete", RunRow():
+            return person.service
+        case "undo", RunRow():  # Being its user is not enough, since a reversal skips the guard.
+            return person.approver and not person.auditor and may(db, person, "read", thing)
+        case "read", RunRow() if thing.undo_by == person.name:
+            return True
+        case "release", RunRow():  # It lets the action happen again, as a rerun does.
+            placed = may(db, person, "read", thing) or not requests.of_run(db, thing.id)
+            return person.approver and not person.auditor and user != person.name and placed
+        case "read", _ if user == person.name or person.auditor:
+            return True
+        case "read", RequestRow():
+            return _has_a_place(person, people.groups_for(db, thing, person.name), thing)
+        case "read", RunRow():
+            return any(may(db, person, "read", each) for each in requests.of_run(db, thing.id))
+    return False
+
+
+def deciders(db: Db, request: RequestRow) -> list[Person]:
+    """The people in the store who may decide this request now. They are the ones to notify."""
+    everyone = (in_their_role(person, request) for person in people.listed(db, request.tenant))
+    return [person for person in everyone if _may_decide(person, person.groups or (), request)]
+
+
+def is_decider(db: Db, person: Person, request: RequestRow) -> bool:
+    """Whether someone from the store is among the `deciders`."""
+    return may(db, in_their_role(person, request), "decide", request)
+
+
+def in_their_role(person: Person, request: RequestRow) -> Person:
+    """Someone from the store is an approver by their flag, or of a request that names them.
+
+    A place for anyone names nobody: customers are in the store too, with their addresses.
+    """
+    named = any(
+        person.name in part.names or set(part.groups).intersection(person.groups or ())
+        for part in policy.parts(request.opened)
+        if part
+    )
+    return replace(person, approver=person.approver or named)
+
+
+def decidable(db: Db, person: Person, found: Iterable[RequestRow]) -> list[RequestRow]:
+    """Those of one inbox that `may` allows, with one query for the person's groups.
+
+    In an operator's list, each request is judged for the person of this name in its own tenant.
+    """
+    groups = cache(lambda tenant: people.groups_of(db, tenant, person.name))
+    return [row for row in found if _may_decide(person, groups(row.tenant), row)]
+
+
+def _may_decide(person: Person, groups: Collection[str], request: RequestRow) -> bool:
+    """Someone who has signed can still deny, but the request no longer waits for them."""
+    opened = request.opened
+    waits = request.is_open and not (opened.missing and policy.has_signed(opened, person.name))
+    return waits and not person.auditor and _has_a_place(person, groups, request)
+
+
+def _has_a_place(person: Person, groups: Collection[str], request: RequestRow) -> bool:
+    opened, name = request.opened, person.name
+    trusted = person.approver or policy.asks_its_user(opened, name)
+    return trusted and policy.may_sign(opened, name, groups)

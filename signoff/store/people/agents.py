@@ -1,0 +1,189 @@
+"""What workers say that they host, for the processes that cannot import an agent's code."""
+
+import hashlib
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
+from datetime import UTC, datetime
+from typing import Any
+
+import sqlalchemy as sql
+
+from signoff.store.db.tables import AgentRow, WorkerRow
+from signoff.store.db.transaction import Db
+from signoff.store.people import workers
+from signoff.store.people.workers import Sighting
+from signoff.text import to_json
+
+
+@dataclass(frozen=True)
+class HostedTool:
+    """A new field needs a default.
+
+    Attributes:
+        module: Where its function was defined.
+        undoable: Its own name if it has an `undo=`. For a sub-agent, those of its tools that do.
+        tools: A sub-agent's.
+    """
+
+    name: str
+    description: str
+    schema: dict[str, Any]
+    module: str
+    read_only: bool
+    idempotent: bool
+    sub_agent: bool
+    undoable: Sequence[str] = ()
+    former_name: str | None = None
+    tools: Sequence["HostedTool"] = ()
+
+
+@dataclass(frozen=True)
+class HostedAgent:
+    """`after_run` says whether any of its middleware has that hook."""
+
+    name: str
+    description: str
+    tools: Sequence[HostedTool]
+    after_run: bool = False
+
+    @property
+    def version(self) -> str:
+        return hashlib.sha256(to_json(asdict(self)).encode()).hexdigest()[:8]
+
+
+@dataclass(frozen=True)
+class Version:
+    """One form of an agent, and the workers that have hosted it in the last ten minutes."""
+
+    id: str
+    agent: HostedAgent
+    sightings: list[Sighting]
+
+
+def record(db: Db, worker: WorkerRow, agents: Mapping[str, HostedAgent]) -> None:
+    """Note a worker that is starting."""
+    worker.started_at = workers.now(db)
+    # In one order, or two workers that start at once could deadlock.
+    for name, agent in sorted(agents.items()):
+        row = AgentRow(
+            task_queue=worker.task_queue,
+            name=name,
+            version=worker.agents[name],
+            agent=asdict(agent),
+            started_at=worker.started_at,
+        )
+        if not db.insert_first(row):
+            where = {column: getattr(row, column.name) for column in AgentRow.table.primary_key}
+            db.update(AgentRow, where, {AgentRow.started_at: row.started_at})
+    workers.refresh(db, worker)
+
+
+def versions(
+    db: Db, task_queue: str, name: str, seen: Sequence[Sighting] | None = None
+) -> list[Version]:
+    """Those that were hosted lately, or else the last that was. The last to start is first."""
+    hosts: dict[str, list[Sighting]] = {}
+    for each in workers.seen(db, task_queue) if seen is None else seen:
+        if version := each.worker.agents.get(name):
+            hosts.setdefault(version, []).append(each)
+    query = AgentRow.table.select().filter_by(task_queue=task_queue, name=name)
+    query = query.where(AgentRow.version.in_(hosts)) if hosts else query.limit(1)
+    return [
+        Version(row.version, _agent(row.agent), hosts.get(row.version, []))
+        for row in db.rows(AgentRow, query.order_by(AgentRow.started_at.desc()))
+    ]
+
+
+def on_queue(db: Db, task_queue: str) -> dict[str, list[Version]]:
+    seen = workers.seen(db, task_queue)
+    return {name: versions(db, task_queue, name, seen) for name in names_on(db, task_queue)}
+
+
+def find(db: Db, task_queue: str, name: str) -> HostedAgent | None:
+    """With the tools of all its `versions`. None if no worker has ever hosted it on this queue."""
+    found = [version.agent for version in versions(db, task_queue, name)]
+    tools: dict[str, HostedTool] = {}
+    for tool in (tool for agent in found for tool in agent.tools):
+        tools.setdefault(tool.name, tool)
+    return replace(found[0], tools=list(tools.values())) if found else None
+
+
+def names_on(db: Db, task_queue: str) -> list[str]:
+    query = sql.select(AgentRow.name).where(AgentRow.task_queue == task_queue).distinct()
+    return sorted(db.execute(query).scalars())
+
+
+def task_queues(db: Db) -> list[str]:
+    return sorted(db.execute(sql.select(AgentRow.task_queue).distinct()).scalars())
+
+
+def _agent(stored: dict[str, Any]) -> HostedAgent:
+    return replace(HostedAgent(**stored), tools=_tools(stored))
+
+
+def _tools(owner: dict[str, Any]) -> list[HostedTool]:
+    return [replace(HostedTool(**tool), tools=_tools(tool)) for tool in owner["tools"]]
+
+
+# MERGED The agents of a task queue, as `signoff agents` and the gateway list them.
+
+
+@dataclass(frozen=True)
+class LiveWorker:
+    """`identity` is `PID@HOST`, as Temporal's UI shows it. The gateway leaves it null.
+
+    `clock_ahead` is the seconds by which its clock is ahead of the store's.
+    """
+
+    identity: str | None
+    signoff_version: str
+    started_at: datetime
+    seen_at: datetime
+    clock_ahead: float
+
+
+@dataclass(frozen=True)
+class AgentVersion:
+    """One set of tools. A sub-agent's are listed as `SUB_AGENT/TOOL`."""
+
+    version: str
+    tools: list[str]
+    workers: list[LiveWorker]
+
+
+@dataclass(frozen=True)
+class ListedAgent:
+    """`live` says whether a worker hosts it now. The gateway shows `versions` only to auditors."""
+
+    name: str
+    description: str
+    task_queue: str
+    live: bool
+    versions: list[AgentVersion] | None
+
+
+def listed(db: Db, task_queue: str, *, identities: bool = False) -> list[ListedAgent]:
+    found = []
+    for name, versions in on_queue(db, task_queue).items():
+        shown = [_version(each, identities) for each in versions]
+        live = [each for each in shown if each.workers]
+        description = versions[0].agent.description
+        found.append(ListedAgent(name, description, task_queue, bool(live), live or shown[:1]))
+    return found
+
+
+def _version(version: Version, identities: bool) -> AgentVersion:
+    live = [_worker(each.worker, identities) for each in version.sightings if each.is_live]
+    return AgentVersion(version.id, list(_names(version.agent.tools)), live)
+
+
+def _worker(row: WorkerRow, identities: bool) -> LiveWorker:
+    started_at, seen_at = (datetime.fromtimestamp(at, UTC) for at in (row.started_at, row.seen_at))
+    identity, ahead = row.identity if identities else None, round(row.clock - row.seen_at, 1) + 0
+    return LiveWorker(identity, row.version, started_at, seen_at, ahead)
+
+
+def _names(tools: Sequence[HostedTool], above: str = "") -> Iterator[str]:
+    for tool in tools:
+        yield above + tool.name
+        yield from _names(tool.tools, f"{above}{tool.name}/")

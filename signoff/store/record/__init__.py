@@ -1,0 +1,1 @@
+"""Reading across runs, and removing their content."""

@@ -1,0 +1,57 @@
+"""Cheap numbers that change when what a screen shows does."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import sqlalchemy as sql
+
+from signoff.define.person import Person
+from signoff.store.db import filters
+from signoff.store.db.tables import DecisionRow, NoteRow, ReceiptRow, RequestRow, RunRow
+from signoff.store.db.transaction import Db
+from signoff.store.people.access import Everything, may
+from signoff.store.record import waiting
+
+
+def of_lists(db: Db, person: Person) -> list[Any]:
+    """For a person's inbox, their runs and the decisions that they can see."""
+    tenant = person.tenant or ""
+    sees_all = may(db, person, "read", Everything(tenant))
+    whose = filters.equal({RunRow.user: None if sees_all else person.name, RunRow.tenant: tenant})
+    runs = filters.conditions(db, whose)
+    running = filters.conditions(db, [filters.on(RunRow.status == "running"), *whose])
+    decided = [DecisionRow.tenant == tenant]
+    decided += [] if person.approver or sees_all else [DecisionRow.user == person.name]
+    theirs = waiting.open_for(person, sees_all)
+    sent = sql.select(sql.func.max(ReceiptRow.serial)).where(ReceiptRow.request == RequestRow.id)
+    queries: list[sql.Select[Any]] = [
+        sql.select(sql.func.sum(RequestRow.serial)).where(*theirs),
+        sent.where(*theirs),
+        sql.select(sql.func.max(RunRow.serial)).where(*runs),
+        sql.select(sql.func.sum(RunRow.serial)).where(*running),
+        sql.select(sql.func.max(DecisionRow.at)).where(*decided),
+    ]
+    if not sees_all:  # Whether their own runs wait, for requests that are in others' inboxes.
+        own = sql.select(RunRow.id).where(*running)
+        queries.append(sql.select(sql.func.count()).where(RequestRow.run.in_(own)))
+    return _each(db, queries)
+
+
+def of_run(db: Db, run: RunRow) -> list[Any]:
+    counts = [
+        sql.select(sql.func.count()).where(at == run.id) for at in (NoteRow.run, ReceiptRow.run)
+    ]
+    own = [
+        run.id,
+        run.status,
+        run.cancelling,
+        run.pruned,
+        run.last_seq,
+        run.last_queued,
+        run.iterations,
+    ]
+    return own + _each(db, counts)
+
+
+def _each(db: Db, queries: Sequence[sql.Select[Any]]) -> list[Any]:
+    return list(db.execute(sql.select(*(each.scalar_subquery() for each in queries))).one())

@@ -1,0 +1,107 @@
+"""Removing old runs' content. Their rows, their decisions and their `once=` names stay."""
+
+from collections.abc import Iterator, Sequence
+from datetime import UTC, datetime
+
+import sqlalchemy as sql
+
+from signoff.define.model import Usage
+from signoff.events import RunError, RunFinished
+from signoff.store import audit
+from signoff.store.db.tables import (
+    CallRow,
+    EventRow,
+    JoinRow,
+    MemoRow,
+    NoteRow,
+    RunRow,
+    RunValueRow,
+    SessionRow,
+)
+from signoff.store.db.transaction import Db, Values
+from signoff.store.runs import runs
+
+_EMPTIED: Values = {RunRow.pruned: True, RunRow.title: "(pruned)", RunRow.given_values: {}}
+# Both hold only hashes. With one, decisions are still found by their run's values. Without the
+# other, an MCP call whose client never heard its result would act again.
+_KEPT = (RunValueRow, JoinRow)
+
+
+def due(db: Db, tenant: str | None, ended_by: float, before: int | None, limit: int) -> list[int]:
+    """The serials of runs that are old enough, newest first, from after the serial `before`."""
+    where = [RunRow.finished_at <= ended_by, ~RunRow.pruned]
+    where += [] if tenant is None else [RunRow.tenant == tenant]
+    where += [] if before is None else [RunRow.serial < before]
+    query = sql.select(RunRow.serial).where(*where).order_by(RunRow.serial.desc())
+    return list(db.execute(query.limit(limit)).scalars())
+
+
+def prune(db: Db, serials: Sequence[int]) -> int:
+    """Empty those of these finished runs that no other run needs. Returns how many that was."""
+    # Sessions first, as a new run locks them. Then none can start on a transcript that is going.
+    theirs = sql.select(RunRow.tenant, RunRow.session).where(RunRow.serial.in_(serials))
+    session = (SessionRow.tenant, SessionRow.id)
+    sessions = sql.select(*session).where(sql.tuple_(*session).in_(theirs))
+    db.execute(sessions.order_by(*session).with_for_update()).all()
+    query = RunRow.table.select().where(RunRow.serial.in_(serials), ~RunRow.pruned)
+    found = db.rows(RunRow, query.order_by(RunRow.serial.desc()).with_for_update())
+    # An erased run has no content left, and its outline is what says that its calls acted.
+    erased = [run.id for run in found if run.erased]
+    db.execute(RunRow.table.update().where(RunRow.id.in_(erased)).values(pruned=True))
+    if not (going := list(_unneeded(db, [run for run in found if not run.erased]))):
+        return len(erased)
+    ids = [run.id for run in going]
+    runs.delete_content(db, ids, keep=[*_KEPT, NoteRow])
+    # By these an erasure finds a run's undos, and a reversal that ends late finds its original.
+    is_link = NoteRow.id.startswith(f"{audit.UNDO_LINK}:", autoescape=True)
+    db.execute(NoteRow.table.delete().where(NoteRow.run.in_(ids), ~is_link))
+    # Whichever run wrote a memo, it may be a summary of these.
+    conversations = {run.conversation for run in going}
+    db.execute(MemoRow.table.delete().where(MemoRow.conversation.in_(conversations)))
+    db.insert(*map(_only_event, going))
+    db.execute(RunRow.table.update().where(RunRow.id.in_(ids)).values(_EMPTIED))
+    return len(erased) + len(going)
+
+
+def _unneeded(db: Db, newest_first: Sequence[RunRow]) -> Iterator[RunRow]:
+    """Leave out those whose content an open run reads, or keeps a later one from acting twice."""
+    ids = [run.id for run in newest_first]
+    conversations = RunRow.conversation.in_({run.conversation for run in newest_first})
+    others = sql.select(RunRow.conversation, RunRow.serial, RunRow.status, RunRow.continues)
+    staying: dict[str, set[tuple[int, str, str | None]]] = {}
+    for conversation, serial, status, continues in db.execute(
+        others.where(conversations, ~RunRow.pruned)
+    ):
+        staying.setdefault(conversation, set()).add((serial, status, continues))
+    unknown = sql.select(CallRow.run).where(CallRow.run.in_(ids), CallRow.status == "unknown")
+    in_doubt = set(db.execute(unknown).scalars())
+    reversal = CallRow.table.alias()
+    undoing = sql.exists().where(reversal.c.undoes == CallRow.key, reversal.c.status.is_(None))
+    undone = sql.select(CallRow.run).where(CallRow.run.in_(ids), undoing)
+    being_undone = set(db.execute(undone).scalars())
+
+    for run in newest_first:
+        is_needed = run.id in being_undone or any(
+            status == "running" or continues == run.id or run.id in in_doubt
+            for serial, status, continues in staying[run.conversation]
+            if serial > run.serial
+        )
+        if not is_needed:
+            staying[run.conversation].remove((run.serial, run.status, run.continues))
+            yield run
+
+
+def _only_event(run: RunRow) -> EventRow:
+    assert run.status != "running" and run.finished_at is not None
+    message = f"This run ended as {run.status}, and its content has since been pruned."
+    event = RunFinished(
+        run=run.id,
+        seq=run.last_seq,  # So that a reader who resumes in the middle is told, too.
+        at=datetime.fromtimestamp(run.finished_at, UTC),
+        agent=run.agent,
+        path=[run.agent],
+        status=run.status,
+        error=RunError(code="pruned", message=message),
+        usage=Usage(**run.usage),
+    )
+    return EventRow(run=run.id, seq=event.seq, type=event.type, event=event)

@@ -1,0 +1,106 @@
+"""All that the page shows of some runs, in the same few queries however many they are."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import sqlalchemy as sql
+
+from signoff.events import Event
+from signoff.store.db.tables import (
+    CallRow,
+    EventRow,
+    NoteRow,
+    QueuedRow,
+    RequestRow,
+    RunRow,
+    TurnRow,
+)
+from signoff.store.db.transaction import Db
+from signoff.store.runs import deltas
+
+
+@dataclass(frozen=True)
+class Reversal:
+    """The latest attempt to undo a call. Its `status` is None while it is under way."""
+
+    run: str
+    by: str | None
+    status: str | None
+
+
+@dataclass
+class Story:
+    """One run.
+
+    Attributes:
+        events: Without the deltas of finished replies, which their messages repeat.
+        unread: The user's messages that no worker has seen yet.
+        writes: The keys of its calls that may change something.
+    """
+
+    run: RunRow
+    events: list[Event] = field(default_factory=list)
+    notes: list[dict[str, Any]] = field(default_factory=list)
+    requests: dict[str, RequestRow] = field(default_factory=dict)
+    unread: list[QueuedRow] = field(default_factory=list)
+    writes: set[str] = field(default_factory=set)
+    reversals: dict[str, Reversal] = field(default_factory=dict)
+
+
+def leading_to(db: Db, last: RunRow, limit: int) -> list[RunRow]:
+    """The last runs of a conversation up to `last`, oldest first. One stands for all pruned."""
+    query = RunRow.table.select().where(
+        RunRow.conversation == last.conversation, RunRow.serial <= last.serial
+    )
+    found = db.rows(RunRow, query.order_by(RunRow.serial.desc()).limit(limit))
+    end = next((count for count, run in enumerate(found, 1) if run.pruned), None)
+    return found[:end][::-1]
+
+
+def read(db: Db, runs: Sequence[RunRow]) -> list[Story]:
+    """Only the last of the runs comes with its reasoning, which can be most of a log."""
+    stories = {run.id: Story(run) for run in runs}
+    ids = list(stories)
+    # Before the events, so that a message that is accepted meanwhile is in at least one of them.
+    unread = QueuedRow.table.select().where(QueuedRow.run.in_(ids), QueuedRow.state == "unchecked")
+    for message in db.rows(QueuedRow, unread.order_by(QueuedRow.number)):
+        stories[message.run].unread.append(message)
+    for event in _events(db, ids):
+        stories[event.run].events.append(event)
+    for note in db.rows(NoteRow, NoteRow.table.select().where(NoteRow.run.in_(ids))):
+        stories[note.run].notes.append(note.note)
+    for row in db.rows(RequestRow, RequestRow.table.select().where(RequestRow.run.in_(ids))):
+        stories[row.run].requests[row.id] = row
+    writes = sql.select(CallRow.run, CallRow.key).where(CallRow.run.in_(ids))
+    run_of = {key: run for run, key in db.execute(writes.where(_is_write()))}
+    for key, run in run_of.items():
+        stories[run].writes.add(key)
+    for key, run, by, status in _reversals(db, list(run_of)):
+        known = stories[run_of[key]].reversals
+        if key not in known or known[key].status != "ok":
+            known[key] = Reversal(run, by, status)
+    return list(stories.values())
+
+
+def _events(db: Db, runs: Sequence[str]) -> Sequence[Event]:
+    in_a_draft = sql.exists().where(
+        TurnRow.run == EventRow.run, TurnRow.replied.is_(None), TurnRow.draft_after < EventRow.seq
+    )
+    query = deltas.select_events().where(
+        EventRow.run.in_(runs),
+        sql.or_(EventRow.type != "text_delta", in_a_draft),
+        sql.or_(EventRow.type != "reasoning_delta", EventRow.run == runs[-1]),
+    )
+    return deltas.unpacked(db, query)
+
+
+def _reversals(db: Db, keys: Sequence[str]) -> Sequence[Any]:
+    query = sql.select(CallRow.undoes, CallRow.run, RunRow.undo_by, CallRow.status)
+    query = query.join_from(CallRow.table, RunRow.table, RunRow.id == CallRow.run)
+    query = query.where(CallRow.undoes.in_(keys), sql.or_(CallRow.effect.is_(None), _is_write()))
+    return db.execute(query.order_by(RunRow.serial)).all()
+
+
+def _is_write() -> sql.ColumnElement[bool]:
+    return CallRow.effect.in_(["write", "idempotent"])

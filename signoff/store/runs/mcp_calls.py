@@ -1,0 +1,97 @@
+"""The calls of wrapped MCP servers. Each server has a task queue, which only its wraps poll."""
+
+import re
+from collections.abc import Sequence
+
+import sqlalchemy as sql
+
+from signoff.events import RequestOpened
+from signoff.store.db import identity
+from signoff.store.db.tables import AgentRow, JoinRow, RunRow
+from signoff.store.db.transaction import Db
+from signoff.store.people import workers
+
+SERVER = "mcp_server"
+"""Among a run's values: the server, in words that hold no secret."""
+
+_UNBOUND = (
+    "This call will not run: signoff 0.2.0 did not record which server it was for. "
+    "Make the same call again in the client, which ends this request and opens a new one."
+)
+
+
+def task_queue(shared: str, digest: str) -> str:
+    return f"{shared}-wrap-{digest[:24]}"
+
+
+def is_queue(name: str) -> bool:
+    return bool(re.search(r"-wrap-[0-9a-f]{24}$", name))
+
+
+def server_of(run: RunRow) -> str | None:
+    """Only a wrap's own run is believed, since a customer chooses their `values`."""
+    return run.given_values.get(SERVER) if is_queue(run.mcp_queue or "") else None
+
+
+def unbound(db: Db) -> list[RunRow]:
+    """Open calls of agents that have been hosted by a wrap of 0.2.0."""
+    query = RunRow.table.select().join(JoinRow.table, JoinRow.run == RunRow.id)
+    found = db.rows(RunRow, query.where(RunRow.status == "running", RunRow.mcp_queue.is_(None)))
+    hosts = sql.select(AgentRow.name, AgentRow.task_queue).distinct()
+    wrapped = {
+        name
+        for name, queue in (db.execute(hosts) if found else ())
+        if re.search(r"-mcp-[0-9a-f]{12}$", queue)
+    }
+    return [run for run in found if run.agent in wrapped]
+
+
+def with_warnings(db: Db, found: Sequence[RequestOpened]) -> list[RequestOpened]:
+    """Flag the requests whose server isn't running."""
+    joined = sql.select(JoinRow.run).where(JoinRow.run.in_({each.run for each in found}))
+    query = RunRow.table.select().where(RunRow.id.in_(joined))
+    if not (found and (calls := db.rows(RunRow, query))):
+        return list(found)
+    live = {each.worker.task_queue for each in workers.seen(db, None) if each.is_live}
+    warnings = {run.id: _UNBOUND for run in unbound(db)} | {
+        run.id: not_running(server_of(run))
+        for run in calls
+        if run.mcp_queue and is_queue(run.mcp_queue) and run.mcp_queue not in live
+    }
+    return [
+        each.model_copy(update={"warning": warnings[each.run]}) if each.run in warnings else each
+        for each in found
+    ]
+
+
+def not_running(server: str | None = None) -> str:
+    return (
+        f"Its server is not running{f': {server}' if server else ''}. The call waits until its "
+        "client starts `signoff mcp` again, with the same command, folder and environment."
+    )
+
+
+# MERGED Which run stands for an MCP call, from its start until a client has been given its result.
+
+
+def join(db: Db, digest: str, new_run: str, task_queue: str | None = None) -> str:
+    """The id of the run that this call joins, which is `new_run` if there is none."""
+    if erased := db.find(JoinRow, {JoinRow.digest: identity.keyed(db, digest)}):
+        return erased.run
+    while True:
+        if db.insert_first(JoinRow(digest=digest, run=new_run, task_queue=task_queue)):
+            return new_run
+        if row := db.find(JoinRow, {JoinRow.digest: digest}):  # Unless it was released just now.
+            return row.run
+
+
+def joined(db: Db, digest: str) -> str | None:
+    row = db.find(JoinRow, {JoinRow.digest: digest})
+    return row.run if row else None
+
+
+def unjoin(db: Db, run: str) -> str | None:
+    """From now on the same call is a new action. Returns its digest, if it was still claimed."""
+    row = db.find(JoinRow, {JoinRow.run: run})
+    db.delete(JoinRow, {JoinRow.run: run})
+    return row.digest if row else None
