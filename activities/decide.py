@@ -1,4 +1,4 @@
-"""A signal's verdict, and what a request's timers do."""
+"""Judging a signal by `core/decisions.py` and the tool's own rules, and a request's timers."""
 
 import hashlib
 from collections.abc import Iterator
@@ -15,13 +15,13 @@ from signoff.errors import Blocked, RequestRefused
 from signoff.events import RequestOpened
 from signoff.gate.call_writes import holder_has_gone
 from signoff.gate.reversal import find_tool
-from signoff.gate.user_rules import RuleFailed, Rules, rebind, validating
+from signoff.gate.user_rules import RuleFailed, Rules, rebind, validated
 from signoff.payloads import Announcement, Nudge, Signal, Verdict
 from signoff.step.activity import Refusal, current_run, log, step
 from signoff.step.host import Host, Scope
 from signoff.step.routing import Requirement, require
 from signoff.step.timing import now
-from signoff.store import RunTx, audit
+from signoff.store import RunTx
 from signoff.store.calls import calls, requests, signatures
 from signoff.store.calls.signatures import Edit
 from signoff.store.db.tables import CallRow, RequestRow
@@ -29,15 +29,14 @@ from signoff.store.runs import runs
 from signoff.temporal import clock
 from signoff.text import clean, to_json
 
-# MERGED Judging a signal by the rules in `decisions.py`, and by those in the tool's own code.
-
 _STILL_OPEN = "Nothing ran, and the request is still open."
 
 
-class Judge:
+class Decisions:
     def __init__(self, host: Host) -> None:
         self._host = host
 
+    @step("signoff.decide")
     async def decide(self, signal: Signal) -> Verdict:
         run, store = current_run(), self._host.store
         sent: Sent | str = signal.body
@@ -53,16 +52,18 @@ class Judge:
                 row = await self._apply(signal, sent, id, row)
         except RequestRefused as refusal:
             log.info("refused a signal: %s. `signoff audit` has the details.", refusal.code)
-            await store.write(run, audit.note_refusal, id, signal.name, sent, refusal)
+            await store.write(run, signatures.refuse, id, signal.name, sent, refusal)
             # The run may have ended, or a late result have come, since it was read.
             row = row and await store.read(requests.find, row.id)
-            return Verdict(f"refused: {refusal}", row.id if row and not row.is_open else None)
+            settled = row.id if row and not row.is_open else None
+            raise Refusal(Verdict(f"refused: {refusal}", settled)) from None
         await self._announce_signature(row, id)
         if row.is_open:
             log.info("%s signed by %s", row.id, sent.body.by)
             return Verdict(f"signed by {sent.body.by}. It waits for {row.opened.waits_for}")
         return await self._settled(row)
 
+    @step("signoff.sift")
     async def sift(self, signals: list[Signal]) -> list[int]:
         """Refuse at once all that could decide nothing in this run. Returns their numbers."""
         run, store = current_run(), self._host.store
@@ -70,17 +71,19 @@ class Judge:
 
         def refuse(tx: RunTx) -> None:
             for signal, id, sent, refusal in junk:
-                audit.note_refusal(tx, id, signal.name, sent, refusal)
+                signatures.refuse(tx, id, signal.name, sent, refusal)
 
         await store.write(run, refuse)
         refused = [signal.number for signal, *_ in junk]
         log.info("refused %d signals. `signoff audit` has the details.", len(refused))
         return refused
 
+    @step("signoff.expire")
     async def expire(self, request: str) -> Verdict:
         row = await self._host.store.write(current_run(), requests.close, request, "expired")
         return await self._settled(row)
 
+    @step("signoff.nudge")
     async def nudge(self, due: Nudge) -> Nudge | None:
         row = await self._host.store.read(requests.get, due.request)
         with suppress(RequestRefused):  # Then those who could decide before are the ones told.
@@ -130,8 +133,7 @@ class Judge:
         try:
             if tool is None:
                 raise RuleFailed(f"there is no tool {call.tool!r} any more")
-            async with validating(tool, call.source):
-                arguments, _ = rebind(tool, call.source, row.opened.arguments)
+            arguments, _ = await rebind(tool, call.source, row.opened.arguments)
             policy = await _rules(scope, call, tool, arguments).policy()
         except (RuleFailed, Blocked, InvalidArguments) as error:
             message = f"Who may decide is not known: {str(error).rstrip('.')}. {_STILL_OPEN}"
@@ -145,15 +147,13 @@ class Judge:
         try:
             if tool is None:
                 raise InvalidArguments(f"there is no tool {call.tool!r} any more")
-            async with validating(tool, source):
-                arguments = tool.parameters.validate(source)
+            arguments = await validated(tool, source)
             rules = _rules(scope, call, tool, arguments, by)
             await rules.guard()
             request, once = await rules.request(), await rules.name() if tool.once else None
             lowers = False
             with suppress(InvalidArguments):  # After a deploy, only the edit may still fit.
-                async with validating(tool, call.source):
-                    old, _ = rebind(tool, call.source, row.opened.arguments)
+                old, _ = await rebind(tool, call.source, row.opened.arguments)
                 old = Arguments(old.python, row.opened.arguments)
                 lowers = decisions.only_lowers(old, arguments, lowerable_under(tool.policy))
             return Edit(source, request, once, lowers)
@@ -223,26 +223,3 @@ def _rules(
 def _blocked(reason: str) -> RequestRefused:
     message = f"The edit is blocked: {reason.rstrip('.')}. {_STILL_OPEN}"
     return RequestRefused("blocked", clean(message))
-
-
-class Decisions:
-    def __init__(self, host: Host) -> None:
-        self._judge = Judge(host)
-
-    @step("signoff.decide")
-    async def decide(self, signal: Signal) -> Verdict:
-        if (verdict := await self._judge.decide(signal)).is_refusal:
-            raise Refusal(verdict)
-        return verdict
-
-    @step("signoff.sift")
-    async def sift(self, signals: list[Signal]) -> list[int]:
-        return await self._judge.sift(signals)
-
-    @step("signoff.expire")
-    async def expire(self, request: str) -> Verdict:
-        return await self._judge.expire(request)
-
-    @step("signoff.nudge")
-    async def nudge(self, due: Nudge) -> Nudge | None:
-        return await self._judge.nudge(due)

@@ -7,6 +7,7 @@ from signoff.define import inputs
 from signoff.define.context import RunContext
 from signoff.errors import SignoffError
 from signoff.events import RunFinished
+from signoff.gate.result_json import result_of
 from signoff.payloads import Begun, CallEnd, EndSubAgent, Heard, LoopEnd, RunEnd, Turn
 from signoff.step import crashes, hooks
 from signoff.step.activity import current_run, log, step
@@ -98,7 +99,7 @@ class Lifecycle:
 
         def record(tx: RunTx) -> CallEnd:
             if end.ending.status == "completed":
-                result = results.returned(runs.output(tx, end.key, end.ending), final=final)
+                result = result_of(runs.output(tx, end.key, end.ending), final=final)
             else:
                 reason = f"{end.ending.code}: {end.ending.message}"
                 result = results.sub_agent_failed(reason, call_ends.actions_below(tx, end.key))

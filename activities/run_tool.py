@@ -1,11 +1,10 @@
 """A tool call: one pass through the gate each time the activity runs."""
 
 from signoff.gate.gate import Gate, Stop
-from signoff.payloads import Call, Held
+from signoff.payloads import Call
 from signoff.step.activity import current_run, step
 from signoff.step.host import Host
 from signoff.store.calls import calls
-from signoff.store.messages.queued import WriteHeld
 
 
 class ToolCalls:
@@ -13,9 +12,6 @@ class ToolCalls:
         self._host = host
 
     @step("signoff.run_tool")
-    async def run_tool(self, call: Call) -> Stop | Held:
+    async def run_tool(self, call: Call) -> Stop:
         stored = await self._host.store.read(calls.load, current_run(), call.key)
-        try:
-            return await Gate(self._host, stored).enter()
-        except WriteHeld as held:
-            return Held(held.message)
+        return await Gate(self._host, stored).enter()

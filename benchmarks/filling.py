@@ -15,7 +15,7 @@ from signoff.store import Db
 from signoff.store.calls import inbox
 from signoff.store.db import tables as t
 from signoff.store.db.rows import Row
-from signoff.store.record import search
+from signoff.store.runs.runs import value_pair
 
 TENANT = "acme"
 FIRST_DAY = datetime(2026, 1, 1, tzinfo=UTC)
@@ -74,7 +74,7 @@ def fill(db: Db, count: int) -> None:
         models={},
     )
     insert(t.SessionRow, asked, tenant=tenant, id=session, user=user, last_run=run)
-    plan = rare_or(search._pair("plan", "basic"), search._pair("plan", "rare"))
+    plan = rare_or(value_pair("plan", "basic"), value_pair("plan", "rare"))
     insert(t.RunValueRow, all_rows, run=run, pair=plan)
     insert(
         t.DecisionRow,

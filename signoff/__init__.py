@@ -56,11 +56,10 @@ _MODULES = {
     "define.context": ("ToolContext",),
     "errors": ("Blocked", "RequestRefused", "RunFailed", "SignoffError", "ToolError"),
     "define.files": ("File",),
-    "define.pending": ("Pending",),
     "define.model": ("Model",),
     "define.person": ("Person",),
     "hosting.plugin": ("SignoffPlugin",),
-    "define.tools": ("ask_user", "tool"),
+    "define.tools": ("Pending", "ask_user", "tool"),
     "hosting.worker": ("Worker",),
 }
 

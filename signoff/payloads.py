@@ -203,10 +203,6 @@ class Verdict:
     verdict: str
     settled: str | None = None
 
-    @property
-    def is_refusal(self) -> bool:
-        return self.verdict.startswith(REFUSED)
-
 
 @dataclass(frozen=True)
 class LoopEnd:

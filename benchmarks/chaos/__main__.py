@@ -113,7 +113,7 @@ async def exercise(options, site, postgres, temporal_home):
             await asyncio.sleep(3)  # For a worker that has just woken to do its worst.
             await asyncio.gather(*map(asyncio.wrap_future, callbacks))
     with psycopg.connect(site.env["SIGNOFF_DATABASE_URL"]) as store:
-        lengths = store.execute("SELECT run, max(seq) FROM signoff_events GROUP BY run").fetchall()
+        lengths = store.execute("SELECT run, max(seq) FROM signoff_log GROUP BY run").fetchall()
 
     offenders = judge(seed, options.runs, bank, people, dict(lengths))
     print(f"Seed {seed}, in {time.monotonic() - began:.0f} s:")

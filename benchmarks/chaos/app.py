@@ -69,14 +69,14 @@ agent = Agent("payer", "", tools=[refund, wire, transfer])
 
 def take_out_the_gate():
     """Every call goes straight to its body, however often it has started."""
-    from signoff.gate import next_move
+    from signoff.core import clearance, state
     from signoff.gate.user_rules import Rules
 
     async def never(rules):
         return False
 
     Rules.needs_approval = never
-    next_move.may_retry = lambda call, tool: True
+    state.remedy = clearance.remedy = lambda doubt, tool: "repeat"
 
 
 def take_out_the_fence():
@@ -85,10 +85,9 @@ def take_out_the_fence():
 
     from signoff.store.runs import turns
 
-    append = turns.append
+    append, turns.log.require_running = turns.append, lambda run: None
 
     def unfenced(tx, held, deltas, changes=None):
-        tx.require_running = lambda: None
         append(tx, replace(held, epoch=turns.find(tx, held.turn).epoch), deltas, changes)
 
     turns.append = unfenced

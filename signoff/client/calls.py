@@ -7,6 +7,7 @@ from signoff.core import results
 from signoff.core.state import Declined, Returned
 from signoff.define.inputs import check_name
 from signoff.errors import SignoffError, TemporalUnavailable
+from signoff.gate.result_json import result_of
 from signoff.store.calls import call_ends
 from signoff.store.calls.call_ends import Completion
 from signoff.store.db.tables import RunRow
@@ -37,7 +38,7 @@ def outcome_of(result: Any, error: str | None) -> Returned | Declined:
         raise SignoffError("invalid_input", 'Give a failure in words, as in error="No funds."')
     if error is not None:
         return Declined(results.tool_error(error, False), error)
-    if (given := results.returned(result, wrote=False)).status != "ok":
+    if (given := result_of(result, wrote=False)).status != "ok":
         why = given.output["message"].removeprefix("The tool returned, but ")
         raise SignoffError("invalid_input", f"That result cannot be stored: {why}")
     return Returned(given)

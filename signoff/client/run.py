@@ -24,10 +24,10 @@ from signoff.errors import RunFailed, SignoffError, StoreUnavailable, TemporalUn
 from signoff.events import Event
 from signoff.payloads import CANCELLED, NO_WORKER
 from signoff.schemas.output import restored
-from signoff.store import audit
+from signoff.store import log
 from signoff.store.database import through_outages
 from signoff.store.db.tables import RunRow
-from signoff.store.db.transaction import unknown_run
+from signoff.store.log import unknown_run
 from signoff.store.messages import files
 from signoff.store.people import workers
 from signoff.store.runs import runs, turns
@@ -143,7 +143,7 @@ class Run:
     async def audit(self) -> list[dict[str, Any]]:
         """The run's events without deltas, with refused signals and late results among them."""
         await self._stored()
-        return await self._store.read(audit.read, self.id)
+        return await self._store.read(log.audit, self.id)
 
     async def files(self) -> list[File]:
         """What the user attached to this run, and what its tools have returned, in that order."""

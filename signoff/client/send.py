@@ -7,7 +7,6 @@ from signoff.client.signals import Receipt, await_verdict
 from signoff.define import inputs
 from signoff.define.files import File
 from signoff.errors import SignoffError, TemporalUnavailable
-from signoff.store import Db, audit
 from signoff.store.db.tables import RunRow
 from signoff.store.messages import queued
 from signoff.temporal.rpc import RPC_TIMEOUT, suppress_not_found, talking_to_temporal
@@ -33,7 +32,7 @@ async def send_message(
         if not is_a_repeat and await services.store.write(run.id, queued.take_back, number):
             raise
 
-    return await await_verdict(services.store, lambda db: _accepted(db, run.id, number))
+    return await await_verdict(services.store, lambda db: queued.is_accepted(db, run.id, number))
 
 
 async def _wake(services: Services, run: str) -> None:
@@ -41,10 +40,3 @@ async def _wake(services: Services, run: str) -> None:
         handle = services.temporal.get_workflow_handle(run)
         return await handle.signal("user_wrote", rpc_timeout=RPC_TIMEOUT)
     await services.check_alive(run)
-
-
-def _accepted(db: Db, run: str, number: int) -> bool:
-    row = queued.find(db, run, number)
-    if refusal := audit.refusal_of_message(db, run, number):
-        raise refusal
-    return row is not None and row.state not in ("unchecked", "refused")

@@ -14,7 +14,7 @@ from signoff.core import decisions
 from signoff.core.decisions import Sent, Verb
 from signoff.errors import RequestRefused, StoreUnavailable
 from signoff.events import SentDecision
-from signoff.store import Db, Store, audit
+from signoff.store import Db, Store
 from signoff.store.calls import requests, signatures
 from signoff.store.db.tables import RequestRow
 from signoff.store.record import receipts
@@ -44,7 +44,7 @@ async def send_decision(
     try:
         await _judge_early(services, sent, row)
     except RequestRefused as refusal:
-        await store.write(row.run, audit.note_refusal, signal_id, verb, sent, refusal)
+        await store.write(row.run, signatures.refuse, signal_id, verb, sent, refusal)
         raise
 
     delivered = False
@@ -102,6 +102,6 @@ def _accepted(db: Db, sent: Sent, signal_id: str) -> bool:
     if signatures.heard(row, signal_id):
         return True
     decisions.require_open(row.closed)
-    if refusal := audit.refusal(db, row.run, signal_id):
+    if refusal := signatures.refusal(db, row.run, signal_id):
         raise refusal
     return False

@@ -1,14 +1,12 @@
 """A call's result, and the words in which the model is told of it."""
 
-import json
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
-from signoff.define.files import File, over_the_limit
+from signoff.define.files import File
 from signoff.events import CallStatus, RequestClosed
-from signoff.gate.result_json import MAX_RESULT_CHARACTERS, Reading
-from signoff.text import clean, preview, to_json
+from signoff.text import preview, to_json
 
 
 @dataclass(frozen=True)
@@ -50,30 +48,6 @@ def problem(
     return Result(status, to_json(fields), output=fields)
 
 
-def returned(value: Any, *, final: bool = False, wrote: bool = True) -> Result:
-    """A tool's return value, or a `Reading` of it. Its effect has already happened."""
-    reading = value if isinstance(value, Reading) else Reading(value).now()
-    done = "The action is done. Don't repeat it."
-    if reading.problem and not reading.too_large:
-        message = f"The tool returned, but {reading.problem}."
-        if wrote:
-            return problem("ok", "invalid_result", message, done)
-        return problem("error", "invalid_result", message, "Nothing was changed. Tell the user.")
-    if not reading.too_large:
-        as_json = to_json(reading.data)
-        text = clean(reading.returned) if isinstance(reading.returned, str) else as_json
-        if len(text) <= MAX_RESULT_CHARACTERS:
-            return Result("ok", text, final, json.loads(as_json), list(reading.files.values()))
-    message = f"The result is over the limit of {MAX_RESULT_CHARACTERS:,} characters."
-    if problem_with_files := over_the_limit(list(reading.files.values())):
-        message = f"{problem_with_files}, which is more than a result can hold."
-    if not wrote:
-        return problem("error", "result_too_large", message, "Ask for less.")
-    if reading.too_large and reading.used_up:
-        done = "The action went that far, and was stopped there. Don't repeat it."
-    return problem("ok", "result_too_large", message, done)
-
-
 def edited(result: Result, edit: RequestClosed) -> Result:
     note = f"{edit.by} edited the arguments before approving. These replace the ones you sent."
     fields = {"status": result.status, "note": note, "comment": edit.comment}
@@ -106,7 +80,8 @@ def duplicate(name: str, holder: str, state: HolderState) -> Result:
 
 def tool_error(message: str, retry: bool) -> Result:
     hint = "You may try again." if retry else "Change the call, or tell the user."
-    return problem("error", "tool_error", message, f"Nothing happened. {hint}", retry=retry)
+    told = problem("error", "tool_error", message, f"Nothing happened. {hint}", retry=retry)
+    return replace(told, declined=True)
 
 
 def failed(reason: str) -> Result:

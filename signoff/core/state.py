@@ -1,13 +1,23 @@
-"""Where a call can stand, and what its tool declares. `next_move.py` says what follows."""
+"""Where a call can stand, and how one attempt at its body can end.
+
+    Ready ── clearance ──▶ body ──▶ Done
+      ▲          │           ├──▶ Parked ──▶ Done, or InDoubt when the time is up
+      └───── Waiting ◀───┐   └──▶ InDoubt ── remedy, then clearance ──▶ body
+                         └───────────┘
+
+The start is committed before the body runs. So after a crash, a call is `Ready` or `InDoubt`.
+"""
 
 from dataclasses import dataclass
 from typing import Literal
 
 from signoff.core.results import HolderState, Result
-from signoff.events import RequestClosed, RequestOpened
-from signoff.gate.moves import Outstanding
+from signoff.events import RequestOpened
 
 Effect = Literal["read", "idempotent", "write", "agent"]
+WRITES = ("idempotent", "write")
+Outstanding = Literal["body", "job"]
+"""What a start has left behind that may still act: its body, or the job behind a `Pending`."""
 
 
 @dataclass(frozen=True)
@@ -17,8 +27,21 @@ class Declaration:
     effect: Effect
     retries: int = 0
     final: bool = False
-    once: bool = False
     reconciles: bool = False
+
+    @property
+    def writes(self) -> bool:
+        return self.effect in WRITES
+
+
+@dataclass(frozen=True)
+class Duplicate:
+    """Another call holds a name. `holder` is that call's key."""
+
+    name: str
+    holder: str
+    holder_run: str
+    state: HolderState
 
 
 # How one attempt at a body can end.
@@ -59,7 +82,6 @@ class Deferred:
 
 Finding = Returned | Declined | Crashed | Deferred
 """What `reconcile=` says of the starts so far, in the terms that a body would have used."""
-
 Outcome = Finding | Question
 
 
@@ -72,59 +94,15 @@ class Ready:
 
 
 @dataclass(frozen=True)
-class Guarded:
-    """Its arguments are valid and its guard has passed. With `claimed`, it holds its name."""
-
-    claimed: bool = False
-
-
-@dataclass(frozen=True)
-class Duplicate:
-    """Another call holds its name. `holder` is that call's key."""
-
-    name: str
-    holder: str
-    holder_run: str
-    state: HolderState
-
-
-@dataclass(frozen=True)
-class Checked:
-    """Nothing but an approval stands between it and its start.
-
-    Attributes:
-        approval: `stale` if its arguments, or a fresh summary, are no longer what was approved.
-    """
-
-    approval: Literal["not_needed", "needed", "given", "stale"]
-
-
-@dataclass(frozen=True)
 class Waiting:
     request: RequestOpened
 
 
 @dataclass(frozen=True)
 class Refused:
-    """Its request was denied, or expired."""
+    """Its request was denied or expired, or a person chose to leave its outcome unknown."""
 
-    closed: RequestClosed
-
-
-@dataclass(frozen=True)
-class DeniedBefore:
-    """A person has denied an equal call, and the user has not written since."""
-
-    closed: RequestClosed
-
-
-@dataclass(frozen=True)
-class Attempted:
-    """Its body has just ended. `earlier_doubt` is why the start before this one has no result."""
-
-    outcome: Outcome
-    effect: Effect
-    earlier_doubt: str | None = None
+    result: Result
 
 
 @dataclass(frozen=True)
@@ -134,23 +112,17 @@ class InDoubt:
     Attributes:
         effect: The riskiest that it has started under.
         rerun_approved: A person has allowed one more start, and that has not been used.
-        just_failed: This attempt is the one that left it in doubt.
         changed: A deploy has changed what its arguments mean.
+        finding: What `reconcile=` has just said, if that did not settle it.
     """
 
     reason: str
     effect: Effect
     tries: int
     rerun_approved: bool = False
-    just_failed: bool = False
     changed: bool = False
     outstanding: Outstanding | None = None
-
-
-@dataclass(frozen=True)
-class Reconciled:
-    doubt: InDoubt
-    finding: Finding
+    finding: Declined | Crashed | None = None
 
 
 @dataclass(frozen=True)
@@ -168,14 +140,6 @@ class Supplied:
 
 
 @dataclass(frozen=True)
-class LeftUnknown:
-    """It was in doubt, and a person chose not to run it again."""
-
-    reason: str
-    closed: RequestClosed
-
-
-@dataclass(frozen=True)
 class Delegating:
     """It is a sub-agent whose loop has begun."""
 
@@ -185,23 +149,24 @@ class Done:
     """It has its result."""
 
 
-CallState = (
-    Ready
-    | Guarded
-    | Duplicate
-    | Checked
-    | Waiting
-    | Refused
-    | DeniedBefore
-    | Attempted
-    | InDoubt
-    | Reconciled
-    | Parked
-    | Supplied
-    | LeftUnknown
-    | Delegating
-    | Done
-)
+CallState = Ready | Waiting | Refused | InDoubt | Parked | Supplied | Delegating | Done
+
+
+def remedy(doubt: InDoubt, tool: Declaration | None) -> Literal["repeat", "reconcile"] | None:
+    """What can be done about a doubt without a person."""
+    if tool is None or tool.effect == "agent":
+        return None
+    repeatable = "write" not in (doubt.effect, tool.effect) and doubt.outstanding != "job"
+    if doubt.rerun_approved or (repeatable and doubt.tries <= tool.retries):
+        return "repeat"
+    return "reconcile" if tool.reconciles and doubt.effect != "read" else None
+
+
+def counted(outcome: Outcome, effect: Effect | None, earlier_doubt: str | None) -> Outcome:
+    """An attempt that says "nothing happened" speaks for itself, and not for the one before it."""
+    if isinstance(outcome, Declined) and earlier_doubt and effect != "read":
+        return Crashed(f"{earlier_doubt} A repeat then failed: {outcome.reason}")
+    return outcome
 
 
 def frees_its_name(started_as: Effect | None, result: Result) -> bool:

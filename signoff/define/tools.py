@@ -232,9 +232,6 @@ async def ask_user(ctx: ToolContext, question: str) -> str:
     return await ctx.ask(question)
 
 
-# MERGED A tool's way to say that its result comes later.
-
-
 @dataclass(frozen=True)
 class Pending:
     """Return this from a tool that has handed its job to another system, along with `ctx.key`.

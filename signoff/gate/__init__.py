@@ -1,1 +1,1 @@
-"""A tool call's life, from its proposal to its one result. Start reading at `next_move.py`."""
+"""A tool call's life, from its proposal to its one result. Start reading at `gate.py`."""

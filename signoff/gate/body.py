@@ -5,6 +5,7 @@ import inspect
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import contextmanager
 from copy import deepcopy
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -16,7 +17,7 @@ from signoff.define.context import Asked, ToolContext
 from signoff.define.parameters import Arguments
 from signoff.define.tools import Pending, Tool
 from signoff.errors import Blocked, ToolError
-from signoff.gate.result_json import Reading
+from signoff.gate.result_json import Reading, result_of
 from signoff.middleware import Middleware
 from signoff.step import crashes, hooks
 from signoff.step.activity import log, note_withheld
@@ -125,7 +126,7 @@ class Body:
     def _in_spite_of_the_hooks(self, failed: str) -> Outcome:
         """A write that has returned is done. But the hook may be there to mask its result."""
         assert self._reading
-        kept = audited(f"the result of {self._ctx.key}", results.returned(self._reading).text)
+        kept = audited(f"the result of {self._ctx.key}", result_of(self._reading).text)
         message = f"The tool returned, but a hook then {failed}. The result is withheld{kept}."
         log.warning("%s: %s", self._tool.name, message)
         advice = "The action is done. Don't repeat it."
@@ -137,7 +138,7 @@ class Body:
         if self._may_have_acted:  # A hook cannot say that nothing happened once a write has run.
             return await self._crashed(self._error or error)
         if isinstance(error, Blocked):
-            return Declined(results.blocked(str(error)), str(error))
+            return Declined(replace(results.blocked(str(error)), declined=True), str(error))
         return Declined(results.tool_error(str(error), error.retry), str(error))
 
     async def _crashed(self, error: BaseException) -> Crashed:
@@ -152,9 +153,7 @@ class Body:
             return Deferred(seconds_of(reading.returned.timeout))
         if reading.problem:
             log.warning("%s returned, but %s", tool.name, reading.problem)
-        return Returned(
-            results.returned(reading, final=tool.return_directly, wrote=not tool.read_only)
-        )
+        return Returned(result_of(reading, final=tool.return_directly, wrote=not tool.read_only))
 
     async def _invoke(self) -> Any:
         tool = self._tool

@@ -8,14 +8,14 @@ from contextlib import asynccontextmanager
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from signoff import settings
+from signoff.core.clearance import CallFacts, Verdict
 from signoff.core.policy import Policy
 from signoff.core.results import Result
-from signoff.core.state import Declaration, Duplicate, Finding, Outcome, Returned
+from signoff.core.state import Duplicate, Outcome, Returned
 from signoff.errors import SignoffError
-from signoff.events import Need, RequestClosed, RequestOpened
+from signoff.events import Need, RequestOpened
 from signoff.gate.body import is_under_way
-from signoff.gate.moves import Outstanding
-from signoff.payloads import Announcement, AwaitingResult, CallEnd, Delegated, Paused, Turn
+from signoff.payloads import Announcement, AwaitingResult, CallEnd, Delegated, Paused
 from signoff.step.activity import TryAgain, log
 from signoff.step.still_wanted import require_still_wanted
 from signoff.step.timing import attempt, handed_out_at, now
@@ -26,7 +26,6 @@ from signoff.store.calls.requests import NewRequest
 from signoff.store.database import through_outages
 from signoff.store.db.tables import CallRow
 from signoff.store.db.transaction import Superseded
-from signoff.store.messages.queued import WriteHeld
 from signoff.store.runs import turns
 from signoff.temporal.services import Services
 
@@ -43,67 +42,26 @@ class CallRecord:
         if not stored.call.status and handed_out_at() < (stored.call.handed_out_at or 0):
             raise Superseded
         self._services = services
-        self._stored = stored
+        self.stored = stored
         self._lock = ""  # The tool whose lock it has taken.
         self._start = 0
         self._began: float | None = None
         self.run, self.call = stored.run, stored.call
-        self._approval: tuple[RequestOpened, RequestClosed] | None = None
-        for request in stored.of_kind("approval"):
-            self._approval = (request.opened, request.closed) if request.closed else None
-
-    @property
-    def approved_by(self) -> str | None:
-        return self._approval[1].by if self._approval else None
-
-    @property
-    def approved_arguments(self) -> dict[str, Any] | None:
-        if self._approval is None:
-            return None
-        opened, closed = self._approval
-        return opened.arguments if closed.arguments is None else closed.arguments
-
-    @property
-    def read_by_signers(self) -> list[RequestOpened]:
-        """The approved request and, before it, the one that its editor signed by editing."""
-        if self._approval is None:
-            return []
-        approved, before = self._approval[0], self._stored.of_kind("approval")[-2:-1]
-        return [
-            *(each.opened for each in before if each.closed and each.closed.replaced_by),
-            approved,
-        ]
-
-    @property
-    def signers(self) -> tuple[str, ...]:
-        return tuple(calls.signers_of(self._stored.requests))
-
-    @property
-    def rivals_shown(self) -> list[str]:
-        return calls.rivals_shown(self._stored.requests)
-
-    @property
-    def policy(self) -> Policy:
-        """Who could decide its approval. With none, anyone."""
-        return Policy.of(self._approval[0]) if self._approval else Policy()
 
     @property
     def answers(self) -> list[tuple[str, str]]:
-        asked = [(each.opened.question, each.closed) for each in self._stored.of_kind("question")]
+        asked = [(each.opened.question, each.closed) for each in self.stored.of_kind("question")]
         return [(question or "", closed.text or "") for question, closed in asked if closed]
 
     async def stored_end(self) -> CallEnd:
         """The stored result. If it came late, its call still has a request to close."""
-        last = self._stored.requests[-1] if self._stored.requests else None
+        last = self.stored.requests[-1] if self.stored.requests else None
         if last and last.is_open:
             comment = call_ends.RESULT_ARRIVED
             last = await self._write(requests.close, last.id, "cancelled", comment=comment)
         if last and last.announced:
             await self._services.announce(Announcement(last.id, "request_closed"))
         return call_ends.end_of(self.call)
-
-    async def wait(self, opened: RequestOpened) -> Paused:
-        return await self._paused(opened, self._stored.requests[-1].announced)
 
     async def claim(self, name: str) -> Duplicate | None:
         if self.call.once == name:
@@ -131,36 +89,29 @@ class CallRecord:
         self._lock = tool
         try:
             yield
-        except WriteHeld:
-            await self._write(locks.leave, tool, self.call.key)
-            raise
         finally:
             await self._write(locks.step_out, tool, self.call.key, worker)
 
+    async def step_aside(self) -> None:
+        if self._lock:
+            await self._write(locks.leave, self._lock, self.call.key)
+
     async def start(
-        self, tool: Declaration, arguments: dict[str, Any], cleared: bool, worker: str
-    ) -> None:
-        if tool.effect != "read":
+        self, facts: CallFacts, arguments: dict[str, Any], worker: str, task: str | None = None
+    ) -> Verdict | None:
+        """Returns what has stopped it, if anything has since it was cleared."""
+        if facts.tool and facts.tool.writes:
             await require_still_wanted(self._services, self.call.key)
         # Not through outages: if the commit was unsure, the body must not run.
-        self.call = await self._services.store.write(
-            self.run.id,
-            calls.start,
-            self.call,
-            tool.effect,
-            arguments,
-            handed_out_at(),
-            final=tool.final,
-            cleared=cleared,
-            worker=worker,
+        started = await self._services.store.write(
+            self.run.id, calls.start, self.call, facts, arguments, handed_out_at(), worker, task
         )
-        self._start, self._began = self.call.version, time.monotonic()
+        if not isinstance(started, CallRow):
+            return started
+        self.call, self._start, self._began = started, started.version, time.monotonic()
+        return None
 
-    async def start_sub_agent(self, arguments: dict[str, Any], task: str) -> Delegated:
-        self.call = await self._write(calls.start_sub_agent, self.call, arguments, task)
-        return Delegated(Turn([*self.call.path, self.call.tool], parent=self.call.key))
-
-    async def resume_sub_agent(self) -> Delegated:
+    async def sub_agent_turn(self) -> Delegated:
         call, read = self.call, self._services.store.read
         return Delegated(await read(turns.latest, call.run, [*call.path, call.tool], call.key))
 
@@ -183,47 +134,40 @@ class CallRecord:
         _awaiting_late_results.add(task)
         task.add_done_callback(_awaiting_late_results.discard)
 
-    async def note_doubt(self, reason: str, outstanding: Outstanding | None) -> None:
-        self.call = await self._write(calls.note_doubt, self.call, reason, outstanding)
-
-    async def note_finding(self, finding: Finding) -> None:
-        self.call = await self._write(calls.note_finding, self.call, finding)
+    async def change(
+        self, change: Callable[Concatenate[RunTx, CallRow, P], CallRow], *a: P.args, **k: P.kwargs
+    ) -> None:
+        self.call = await self._write(change, self.call, *a, **k)
 
     async def park(self, seconds: float) -> CallEnd | AwaitingResult:
         until = now().timestamp() + seconds
-        self.call = await self._write(calls.park, self.call, until)
+        await self.change(calls.park, until)
         return call_ends.end_of(self.call) if self.call.status else AwaitingResult(until)
 
-    async def ask_user(self, question: str, earlier_doubt: str | None) -> Paused:
+    async def ask_user(self, question: str) -> Paused:
         user = Policy.needing([Need(requester=True)], self.run.user)
-        arguments, announced = self.call.arguments or {}, _announcing()
-        new = NewRequest("question", arguments, question, question, user)
-
-        def ask(tx: RunTx) -> RequestOpened:
-            call = calls.take_back_start(tx, self.call, earlier_doubt)
-            return self._open(tx, call, new, announced)
-
-        return await self._opened(await self._write(ask), announced)
+        return await self.pause(
+            NewRequest("question", self.call.arguments or {}, question, question, user)
+        )
 
     async def pause(self, new: NewRequest) -> Paused:
-        announced = _announcing()
-        opened = await self._write(self._open, self.call, new, announced)
-        return await self._opened(opened, announced)
+        announced = settings.announcing()
 
-    def _open(self, tx: RunTx, call: CallRow, new: NewRequest, announced: bool) -> RequestOpened:
-        opened = requests.open(tx, call, new, announced)
-        # Once decided, it may be long in coming back: its worker may be down, or its run crowded.
-        if self._lock and call.outstanding != "body":
-            locks.leave(tx, self._lock, call.key)
-        return opened
+        def open(tx: RunTx) -> RequestOpened:
+            call = calls.take_back_start(tx, self.call) if new.kind == "question" else self.call
+            opened = requests.open(tx, call, new, announced)
+            # Once decided, it may be long in coming back: its worker may be down, or its run busy.
+            if self._lock and call.outstanding != "body":
+                locks.leave(tx, self._lock, call.key)
+            return opened
 
-    async def _opened(self, opened: RequestOpened, announced: bool) -> Paused:
+        opened = await self._write(open)
         log.info("waiting for a person: %s %s", opened.kind, opened.request)
         if opened.warning:
             log.warning("%s: %s See: signoff people", opened.request, opened.warning)
-        return await self._paused(opened, announced)
+        return await self.paused(opened, announced)
 
-    async def _paused(self, opened: RequestOpened, announced: bool) -> Paused:
+    async def paused(self, opened: RequestOpened, announced: bool) -> Paused:
         if announced:
             await self._services.announce(Announcement(opened.request, "request_opened"))
         return requests.paused(opened)
@@ -273,7 +217,3 @@ async def is_alive(services: Services, run: str) -> bool:
         if error.code != "other_temporal":
             raise
         return True
-
-
-def _announcing() -> bool:
-    return settings.announcing()

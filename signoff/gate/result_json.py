@@ -8,6 +8,7 @@ import dataclasses
 import enum
 import inspect
 import io
+import json
 import math
 import re
 import sys
@@ -29,6 +30,7 @@ from typing import Any, Self
 
 from pydantic_core import PydanticSerializationError, to_jsonable_python
 
+from signoff.core.results import Result, problem
 from signoff.define.files import File, over_the_limit
 from signoff.text import clean, to_json
 from signoff.withheld import withheld
@@ -211,6 +213,30 @@ class Reading:
         name = f"{type(value).__module__}.{type(value).__qualname__}".removeprefix("builtins.")
         self.problem = self.problem or f"a value of type {name} cannot be JSON: {reason}"
         return value
+
+
+def result_of(value: Any, *, final: bool = False, wrote: bool = True) -> Result:
+    """A tool's return value, or a `Reading` of it. Its effect has already happened."""
+    reading = value if isinstance(value, Reading) else Reading(value).now()
+    done = "The action is done. Don't repeat it."
+    if reading.problem and not reading.too_large:
+        message = f"The tool returned, but {reading.problem}."
+        if wrote:
+            return problem("ok", "invalid_result", message, done)
+        return problem("error", "invalid_result", message, "Nothing was changed. Tell the user.")
+    if not reading.too_large:
+        as_json = to_json(reading.data)
+        text = clean(reading.returned) if isinstance(reading.returned, str) else as_json
+        if len(text) <= MAX_RESULT_CHARACTERS:
+            return Result("ok", text, final, json.loads(as_json), list(reading.files.values()))
+    message = f"The result is over the limit of {MAX_RESULT_CHARACTERS:,} characters."
+    if problem_with_files := over_the_limit(list(reading.files.values())):
+        message = f"{problem_with_files}, which is more than a result can hold."
+    if not wrote:
+        return problem("error", "result_too_large", message, "Ask for less.")
+    if reading.too_large and reading.used_up:
+        done = "The action went that far, and was stopped there. Don't repeat it."
+    return problem("ok", "result_too_large", message, done)
 
 
 def _simpler(value: Any) -> Any:

@@ -13,7 +13,7 @@ from signoff.define.parameters import Arguments, InvalidArguments, annotation_of
 from signoff.define.tools import Tool
 from signoff.errors import Blocked
 from signoff.events import Need
-from signoff.gate.user_rules import rebind
+from signoff.gate.user_rules import rebound
 from signoff.store import Store
 from signoff.store.calls import undos
 from signoff.store.calls.undos import Original, reversal_name
@@ -117,7 +117,7 @@ class _AsItRan:
 
     def validate(self, text: str) -> Arguments:
         ran = self._call.arguments or {}
-        arguments, _ = rebind(self._forward, self._call.source, ran)
+        arguments, _ = rebound(self._forward, self._call.source, ran)
         if arguments.shown | ran != arguments.shown:  # A parameter added since does no harm.
             raise InvalidArguments(
                 f"The parameters of {self._call.tool} have changed since it ran."

@@ -1,4 +1,4 @@
-"""Asking a tool's own rules about one call: its arguments, its guard and its approval."""
+"""Asking a tool's own rules about one call: its arguments, guard, approval and outcome."""
 
 import asyncio
 import hashlib
@@ -20,7 +20,7 @@ from signoff.define.parameters import Arguments, InvalidArguments
 from signoff.define.tools import Pending, Tool
 from signoff.errors import Blocked, ToolError
 from signoff.events import Escalation, Reminder
-from signoff.gate.result_json import Reading
+from signoff.gate.result_json import Reading, result_of
 from signoff.step import crashes
 from signoff.step.crashes import KeepsCrashing
 from signoff.step.timing import deadline, now
@@ -34,7 +34,7 @@ class RuleFailed(Exception):
 
 
 @asynccontextmanager
-async def validating(tool: Tool, text: str) -> AsyncIterator[None]:
+async def _validating(tool: Tool, text: str) -> AsyncIterator[None]:
     """A parameter's validator is the user's code too, and can take its worker down."""
     try:
         # Counted for these arguments, since others that pass would start the count again.
@@ -45,7 +45,17 @@ async def validating(tool: Tool, text: str) -> AsyncIterator[None]:
         raise InvalidArguments(str(error)) from None
 
 
-def rebind(tool: Tool, source: str, bound: dict[str, Any]) -> tuple[Arguments, bool]:
+async def validated(tool: Tool, text: str) -> Arguments:
+    async with _validating(tool, text):
+        return tool.parameters.validate(text)
+
+
+async def rebind(tool: Tool, source: str, bound: dict[str, Any]) -> tuple[Arguments, bool]:
+    async with _validating(tool, source):
+        return rebound(tool, source, bound)
+
+
+def rebound(tool: Tool, source: str, bound: dict[str, Any]) -> tuple[Arguments, bool]:
     """Validate again what was approved or started, and say whether it still means the same.
 
     The source goes first, as a validator may change a value each time it sees it. What was shown
@@ -173,9 +183,6 @@ def followed_up(new: NewRequest, approval: Approval) -> NewRequest:
     return replace(new, reread=callable(approval.approvers))
 
 
-# MERGED Asking a tool's `reconcile=` function what became of a write that is in doubt.
-
-
 async def reconcile(tool: Tool, ctx: ToolContext, arguments: Arguments) -> Finding:
     try:
         async with crashes.limited(
@@ -207,7 +214,7 @@ async def _found(tool: Tool, ctx: ToolContext, arguments: Arguments) -> Finding:
             "reconcile= could not tell: a false or empty value is no answer. It returns the "
             "result, or raises ToolError if nothing happened."
         )
-    return Returned(replace(results.returned(reading, final=tool.return_directly), by="reconcile"))
+    return Returned(replace(result_of(reading, final=tool.return_directly), by="reconcile"))
 
 
 def _is_false(reading: Reading) -> bool:

@@ -8,7 +8,7 @@ from temporalio.worker import Replayer
 
 from signoff.errors import SignoffError
 from signoff.hosting.worker import WORKFLOWS
-from signoff.store.db.transaction import unknown_run
+from signoff.store.log import unknown_run
 from signoff.temporal.rpc import suppress_not_found, talking_to_temporal
 from signoff.temporal.services import Services
 from signoff.text import preview

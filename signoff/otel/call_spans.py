@@ -8,9 +8,9 @@ from typing import Any
 
 from opentelemetry.trace import NoOpTracer, Span, SpanKind, StatusCode, Tracer, use_span
 
-from signoff.core import results
 from signoff.define.context import Asked, RunContext, ToolContext
 from signoff.define.model import ModelRequest, Reply
+from signoff.gate.result_json import result_of
 from signoff.middleware import Middleware, ModelContext, Observation
 from signoff.otel import attributes as genai
 from signoff.text import describe, to_json
@@ -60,7 +60,7 @@ class CallSpans(Middleware):
         with self._during(span):
             value = await proceed()
             if self.content:
-                result = genai.text(results.returned(value).text)
+                result = genai.text(result_of(value).text)
                 span.set_attribute("gen_ai.tool.call.result", result)
             return value
 

@@ -106,9 +106,6 @@ def toolsets(agents: Sequence[Agent]) -> list[Toolset]:
     return list({id(entry): entry for entry in entries if isinstance(entry, Toolset)}.values())
 
 
-# MERGED `ctx.files`, which costs a step nothing until it is read.
-
-
 class AttachedFiles(Sequence[File]):
     def __init__(self, store: Store, conversation: str) -> None:
         self._store = store

@@ -12,7 +12,7 @@ from temporalio import activity
 from signoff.errors import SignoffError
 from signoff.step.activity import current_run
 from signoff.step.timing import now
-from signoff.store.db.transaction import cancelled
+from signoff.store.log import cancelled
 from signoff.temporal.rpc import is_running
 from signoff.temporal.services import Services
 

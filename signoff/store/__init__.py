@@ -1,9 +1,7 @@
-"""The SQL store: transcripts, calls, requests, events and the audit. All SQL is in this folder.
-
-Each module here is plain functions over one transaction. `Store` runs them off the event loop.
-"""
+"""The SQL store. All SQL is here, as plain functions over one transaction that `Store` runs."""
 
 from signoff.store.database import Store
-from signoff.store.db.transaction import Db, RunTx
+from signoff.store.db.transaction import Db
+from signoff.store.log import RunTx
 
 __all__ = ["Db", "RunTx", "Store"]

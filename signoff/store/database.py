@@ -11,13 +11,14 @@ import sqlalchemy as sql
 from sqlalchemy import exc
 from tenacity import RetryCallState, retry, retry_if_exception_type, wait_exponential
 
+from signoff.core.notes import Withheld
 from signoff.errors import SignoffError, StoreUnavailable
-from signoff.store import audit
 from signoff.store.db import engine, identity
 from signoff.store.db.changes import Changes
 from signoff.store.db.engine import upgrade
 from signoff.store.db.prepared import Prepared
-from signoff.store.db.transaction import Db, RunTx
+from signoff.store.db.transaction import Db
+from signoff.store.log import RunTx
 from signoff.text import preview
 from signoff.withheld import collected, withheld
 
@@ -104,8 +105,8 @@ class Store:
 
         def work(db: Db) -> tuple[T, bool, bool]:
             tx = RunTx(db.connection, run)
-            for each in raised:
-                audit.note_withheld(tx, each)
+            for each in () if tx.run.pruned else raised:
+                tx.note(Withheld, "withheld", f"withheld:{each.reference}", **vars(each))
             result = change(tx, *args, **kwargs)
             emitted, ended = tx.save(), tx.run.status != "running"
             if emitted:

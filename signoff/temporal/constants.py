@@ -24,9 +24,6 @@ INPUT_IN_HISTORY = 32_000
 IN_THE_STORE = "(see the store)"
 
 
-# MERGED Whose share of the workers a run takes, when Temporal has more steps than they have room for.
-
-
 def share_of(tenant: str | None, user: str | None) -> Priority:
     """A workflow's activities inherit it, and so does the workflow when it continues as new."""
     owner = f"tenant {tenant}" if tenant else f"user {user}" if user else ""

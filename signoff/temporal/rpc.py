@@ -132,8 +132,6 @@ def _listable(id: str) -> str:
     return re.split(r'["\\]', id)[0]
 
 
-# MERGED Whether the server has signoff's search attributes. A run works without them.
-
 _RECHECK_SECONDS = 60
 
 

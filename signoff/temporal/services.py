@@ -19,7 +19,7 @@ from signoff.payloads import CANCELLED, Announcement, LoopEnd
 from signoff.store import Store
 from signoff.store.calls import calls, requests
 from signoff.store.db.tables import RunRow
-from signoff.store.db.transaction import store_behind, unknown_run
+from signoff.store.log import store_behind, unknown_run
 from signoff.store.runs import runs
 from signoff.temporal.clock import Clock
 from signoff.temporal.constants import STORE_MEMO, share_of

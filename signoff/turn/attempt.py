@@ -18,7 +18,8 @@ from signoff.step.routing import Requirement, require_in
 from signoff.store import RunTx
 from signoff.store.calls import call_ends, calls
 from signoff.store.db.tables import CallRow
-from signoff.store.db.transaction import Superseded, require_wanted
+from signoff.store.db.transaction import Superseded
+from signoff.store.log import require_wanted
 from signoff.store.messages import queued, transcripts
 from signoff.store.runs import deltas, turns
 from signoff.store.runs.turns import Lease

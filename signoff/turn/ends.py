@@ -11,7 +11,7 @@ from signoff.step.host import Host, NeedsWorker, Scope
 from signoff.step.routing import Requirement, require
 from signoff.store import RunTx
 from signoff.store.db.tables import RunRow
-from signoff.store.db.transaction import require_wanted
+from signoff.store.log import require_wanted
 from signoff.store.messages import transcripts
 from signoff.store.runs import runs
 from signoff.text import cut, to_json, unfilled

@@ -12,6 +12,7 @@ from signoff.core.results import Result
 from signoff.define.model import ToolCall
 from signoff.define.parameters import InvalidArguments
 from signoff.define.tools import Tool
+from signoff.gate.result_json import result_of
 from signoff.payloads import Turn
 from signoff.store import RunTx
 from signoff.store.calls import call_ends, calls, requests
@@ -136,9 +137,9 @@ def _withdraw(tx: RunTx, key: Any) -> Result:
         calls.mark_withdrawn(tx, call)
         taken = _withdraw_below(tx, call)
         note = "The agent starts no further call. Its result, which follows, says what it had done."
-        return results.returned({"withdrawn": taken, "note": note})
+        return result_of({"withdrawn": taken, "note": note})
     if call.status == "withdrawn" or _take_back(tx, call):
-        return results.returned({"withdrawn": [key]})
+        return result_of({"withdrawn": [key]})
     hint = "It was not taken back. Tell the user what its result says."
     state = "ended" if call.status else "started"
     return results.problem("error", "too_late", f"Call {key} has already {state}.", hint)

@@ -8,8 +8,8 @@ import pytest
 from pydantic import BaseModel
 
 from signoff import Agent, Blocked, File, RunFailed, SignoffError, tool
-from signoff.core import results
 from signoff.define.files import MAX_FILE_BYTES, attachments
+from signoff.gate.result_json import result_of
 from signoff.middleware import Middleware
 from signoff.testing import call
 from tests.support import events_of, on_both_stores
@@ -106,12 +106,12 @@ async def test_a_file_is_found_inside_a_model_and_too_many_are_refused():
     class Report(BaseModel):
         pages: list[File]
 
-    result = results.returned(Report(pages=[File(PDF, name="a.pdf")]))
+    result = result_of(Report(pages=[File(PDF, name="a.pdf")]))
     assert result.output == {
         "pages": [{"file": "a.pdf", "media_type": "application/pdf", "size": 15}]
     }
     assert [file.data for file in result.files] == [PDF]
-    endless = results.returned((File(PNG, name=f"{n}.png") for n in count()), wrote=False)
+    endless = result_of((File(PNG, name=f"{n}.png") for n in count()), wrote=False)
     assert (endless.output["kind"], endless.files) == ("result_too_large", ())
 
 

@@ -26,8 +26,8 @@ import sqlalchemy
 from pydantic import BaseModel, Field
 
 from signoff import Agent, ToolError, tool
-from signoff.core import results
 from signoff.gate import result_json
+from signoff.gate.result_json import result_of
 from signoff.middleware import Middleware
 from signoff.testing import call, call_tool
 from tests.support import last_result, until
@@ -37,7 +37,7 @@ def told(value):
     def refuse(constant):
         raise AssertionError(f"{constant} is not JSON")
 
-    return json.loads(results.returned(value).text, parse_constant=refuse)
+    return json.loads(result_of(value).text, parse_constant=refuse)
 
 
 @dataclasses.dataclass(slots=True)
@@ -167,7 +167,7 @@ def test_numpys_arrays_and_scalars_come_whole():
 
     assert told(np.arange(2000).reshape(2, -1)) == [list(range(1000)), list(range(1000, 2000))]
     scalars = [np.int64(7), np.float32(0.1), np.float64("nan"), np.True_, np.str_("a"), np.array(3)]
-    assert results.returned(scalars).text == '[7, 0.1, null, true, "a", 3]'
+    assert result_of(scalars).text == '[7, 0.1, null, true, "a", 3]'
     assert told(np.array([1, "NaT"], "datetime64[ns]")) == ["1970-01-01T00:00:00.000000001", None]
     assert told(np.ma.array([1, 2], mask=[0, 1])) == [1, None]
     assert told(np.array([(1, 2.5)], [("id", "i4"), ("x", "f8")])) == [{"id": 1, "x": 2.5}]
@@ -223,7 +223,7 @@ def deep():
     ],
 )
 def test_what_cannot_be_json_is_named_and_the_model_is_told_what_was_done(make, words):
-    write, read = results.returned(make(), final=True), results.returned(make(), wrote=False)
+    write, read = result_of(make(), final=True), result_of(make(), wrote=False)
     assert words in write.output["message"]
     assert (write.status, write.output["kind"], write.final) == ("ok", "invalid_result", False)
     assert "The action is done" in write.output["next"]

@@ -2,8 +2,7 @@
 
 import random
 from contextlib import closing, suppress
-from dataclasses import dataclass, replace
-from typing import get_args
+from dataclasses import replace
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -18,9 +17,9 @@ from hypothesis.stateful import (
 )
 
 from signoff.core import results, state
+from signoff.core.clearance import Allow, Around, Ask, AskOutcome, Block, CallFacts, clearance
 from signoff.define import inputs
-from signoff.gate import moves
-from signoff.gate.next_move import next_move
+from signoff.gate.result_json import result_of
 from signoff.store import Db, RunTx
 from signoff.store.calls import call_ends, calls, claims, requests
 from signoff.store.calls.requests import NewRequest
@@ -29,23 +28,13 @@ from signoff.store.db.transaction import Superseded
 from signoff.store.runs import runs
 
 EFFECTS = st.sampled_from(["write", "idempotent", "read"])
-PAID = state.Returned(results.returned("Paid."))
+PAID = state.Returned(result_of("Paid."))
 DECLINED = state.Declined(results.tool_error("No.", False), "No.")
 REPLY_LOST, REQUEST_LOST = state.Crashed("It raised after."), state.Crashed("It raised before.")
 PENDING, QUESTION = state.Deferred(60), state.Question("Why?")
 OUTCOMES = st.sampled_from([REQUEST_LOST, REPLY_LOST, PENDING, PAID, DECLINED, QUESTION])
 MOVES = st.sampled_from([6, 4, 5, 2, 1, 3])
 RETRIES = 2
-
-
-@dataclass
-class Attempt:
-    """A worker's view of the call, which another attempt may have made stale."""
-
-    stored: calls.StoredCall
-    row: object
-    state: state.CallState
-    tool: state.Declaration
 
 
 class Life(RuleBasedStateMachine):
@@ -107,72 +96,88 @@ class Life(RuleBasedStateMachine):
         worker=st.integers(0, 2), effect=EFFECTS, count=MOVES, outcome=OUTCOMES, dies=st.booleans()
     )
     def work(self, worker, effect, count, outcome, dies):
-        """A worker, deployed with this effect, makes some moves, and then stalls or dies."""
-        if not (attempt := self.attempts.pop(worker, None)):
-            stored = calls.load(Db(self.connection), "r", self.key)
-            tool = state.Declaration(
-                effect, RETRIES, once=effect != "read", reconciles=self.reconciles
-            )
-            attempt = Attempt(stored, stored.call, stored.state, tool)
-        with suppress(Superseded):
+        """A worker, deployed with this effect, makes some writes, and then stalls or dies."""
+        tool = state.Declaration(effect, RETRIES, reconciles=self.reconciles)
+        attempt = self.attempts.pop(worker, None) or self.attempt(tool)
+        self.outcome = outcome
+        with suppress(Superseded, StopIteration):
             for _ in range(count):
-                if not (reached := self.move(attempt, outcome)):
-                    return
-                attempt.state = reached
+                next(attempt)
             if not dies:
                 self.attempts[worker] = attempt
 
-    def move(self, attempt, outcome):
-        """Make one move as the gate does. Returns the next state, unless the attempt is over."""
-        row, effect = attempt.row, attempt.tool.effect
-        move = next_move(attempt.state, attempt.tool)
-        self.made.add(type(move))
-        match move:
-            case moves.Check():
-                return state.Guarded()
-            case moves.Claim():
-                taken = self.write(calls.claim, row, "invoice")
-                if isinstance(taken, state.Duplicate):
-                    return taken
-                attempt.row = taken
-                return state.Guarded(claimed=True)
-            case moves.Assess():
-                asked = attempt.stored.of_kind("approval")
-                return state.Checked("given" if asked else "needed" if self.risky else "not_needed")
-            case moves.Start() | moves.Repeat() | moves.Restart():
-                cleared = move == moves.Restart()
-                attempt.row = self.write(calls.start, row, effect, {}, cleared=cleared)
-                self.starts.append(effect)
-                self.restarts += cleared
-                if effect != "read" and outcome in (PAID, REPLY_LOST, PENDING):
-                    self.acted[len(self.starts)] = effect
-                if effect == "write" and isinstance(outcome, state.Question):
-                    outcome = state.Crashed("A plain write cannot ask.")
-                return state.Attempted(outcome, attempt.row.effect, attempt.row.earlier_doubt)
-            case moves.NoteDoubt(reason, outstanding):
-                attempt.row = self.write(calls.note_doubt, row, reason, outstanding)
-                return replace(calls.in_doubt_of(attempt.row), just_failed=True)
-            case moves.Reconcile():
+    def attempt(self, tool):
+        """One pass as the gate makes it. Others may change the call wherever it yields."""
+        stored = calls.load(Db(self.connection), "r", self.key)
+        yield
+        row = stored.call
+        match found := stored.state:
+            case state.Refused(result):
+                self.write(call_ends.finish, row, result)
+            case state.Supplied(text):
+                self.write(call_ends.finish, row, result_of(text))
+            case state.Parked():
+                yield from self.ended(row, tool, state.Crashed("Late.", "job"))
+            case state.Ready():
+                signers = ["lisi"] if stored.approval else []
+                facts = CallFacts(tool, wants_approval=self.risky, signers=signers)
+                if tool.writes:
+                    taken = self.write(calls.claim, row, "invoice")
+                    if isinstance(taken, state.Duplicate):
+                        taken, facts = row, replace(facts, refusal=results.blocked("Held."))
+                    row = taken
+                    yield
+                yield from self.clear(row, facts)
+            case state.InDoubt() if state.remedy(found, tool) == "reconcile":
                 # It tells the truth, but knows nothing of a job that the call was parked for.
                 finding = PAID if self.acted and not self.starts_when_parked else DECLINED
-                finding = REPLY_LOST if outcome == REPLY_LOST else finding
-                attempt.row = self.write(calls.note_finding, row, finding)
-                return state.Reconciled(attempt.state, finding)
-            case moves.Park():
+                finding = REPLY_LOST if self.outcome == REPLY_LOST else finding
+                row = self.write(calls.note_finding, row, finding)
+                yield
+                if finding == PAID:
+                    self.write(call_ends.finish, row, PAID.result)
+                else:
+                    yield from self.clear(row, CallFacts(tool, replace(found, finding=finding)))
+            case state.InDoubt():
+                yield from self.clear(row, CallFacts(tool, found))
+
+    def clear(self, row, facts):
+        self.made.add((type(verdict := clearance(facts, Around())), bool(facts.doubt)))
+        match verdict:
+            case Allow(afresh):
+                row = self.write(calls.start, row, facts, {})
+                effect, outcome = facts.tool.effect, self.outcome
+                self.starts.append(effect)
+                self.restarts += afresh
+                if effect != "read" and outcome in (PAID, REPLY_LOST, PENDING):
+                    self.acted[len(self.starts)] = effect
+                if effect == "write" and outcome == QUESTION:
+                    outcome = state.Crashed("A plain write cannot ask.")
+                yield
+                yield from self.ended(row, facts.tool, outcome)
+            case Ask():
+                self.ask(row, "approval")
+            case AskOutcome():
+                self.ask(row, "outcome")
+            case Block(result):
+                self.write(call_ends.finish, row, result)
+
+    def ended(self, row, tool, outcome):
+        match state.counted(outcome, row.effect, row.earlier_doubt):
+            case state.Returned(result):
+                self.write(call_ends.record_return, self.key, row.version, result)
+            case state.Declined(result):
+                self.write(call_ends.finish, row, result)
+            case state.Question():
+                self.ask(self.write(calls.take_back_start, row), "question")
+            case state.Deferred():
                 if not self.write(calls.park, row, 1e9).status and not self.starts_when_parked:
                     self.starts_when_parked = len(self.starts)
-            case moves.AwaitResult():
-                return state.Attempted(state.Crashed("Late.", "job"), row.effect, row.earlier_doubt)
-            case moves.AskApproval():
-                self.ask(row, "approval")
-            case moves.AskOutcome():
-                self.ask(row, "outcome")
-            case moves.AskUser(_, earlier_doubt):
-                self.ask(self.write(calls.take_back_start, row, earlier_doubt), "question")
-            case moves.Record(result):
-                self.write(call_ends.record_return, self.key, row.version, result)
-            case moves.Finish(result):
-                self.write(call_ends.finish, row, result)
+            case state.Crashed(reason, outstanding):
+                row = self.write(calls.note_doubt, row, reason, outstanding)
+                yield
+                if not state.remedy(doubt := calls.in_doubt_of(row), tool):
+                    yield from self.clear(row, CallFacts(tool, doubt))
 
     def ask(self, row, kind):
         self.write(requests.open, row, NewRequest(kind, {}, ""), False)
@@ -252,9 +257,5 @@ def test_the_same_holds_in_long_lives():
                     life.call_back(pick([PAID, DECLINED]))
                 life.keeps_its_promises()
         made |= life.made
-    assert set(get_args(moves.Move)) - made <= {
-        moves.Return,
-        moves.Wait,
-        moves.Delegate,
-        moves.Reject,
-    }
+    first, again = (Allow, Ask, Block), (Allow, AskOutcome, Block)
+    assert made == {(each, False) for each in first} | {(each, True) for each in again}

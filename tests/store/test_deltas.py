@@ -6,7 +6,7 @@ from signoff import Agent
 from signoff.define import inputs
 from signoff.payloads import Turn
 from signoff.store import Store
-from signoff.store.db.tables import EventRow
+from signoff.store.db.tables import LogRow
 from signoff.store.runs import deltas, runs, turns
 from tests.support import chunk, events_of, next_event, on_both_stores
 from tests.support.gateways import WHOLE, Halting
@@ -30,7 +30,7 @@ def read(db, after):
 
 
 def rows(db):
-    return db.execute(sql.select(sql.func.count()).select_from(EventRow.table)).scalar()
+    return db.execute(sql.select(sql.func.count()).select_from(LogRow.table)).scalar()
 
 
 @on_both_stores

@@ -1,12 +1,16 @@
 """What each release stored is all there after the migration, in the forms that are read now."""
 
 import hashlib
+import json
 import lzma
+import sqlite3
+from contextlib import closing
 
+import pytest
 import sqlalchemy as sql
 
 from signoff import Agent, Person, tool
-from signoff.store import Store
+from signoff.store import Store, log
 from signoff.store.calls import calls
 from signoff.store.db import engine, rows
 from signoff.store.record import search, waiting
@@ -17,7 +21,7 @@ from tests.support import on_both_stores, statuses
 from tests.support.processes import REPO
 
 
-def restored(release, revision, signoff_database_url, tmp_path):
+def restored(release, revision, signoff_database_url, tmp_path, notes=()):
     """Fills the store with the rows that a release saved, and gives how many each table has."""
     packed = REPO / "tests/releases" / release / "signoff.db.xz"
     (saved := tmp_path / "saved.db").write_bytes(lzma.decompress(packed.read_bytes()))
@@ -32,6 +36,9 @@ def restored(release, revision, signoff_database_url, tmp_path):
             if stored and "serial" in table.c and writing.dialect.name == "postgresql":
                 writing.exec_driver_sql(f"SELECT setval('{name}_serial_seq', 1000)")
             found[name] = len(stored)
+        for id, note in enumerate(notes):
+            row = {"run": note["run"], "id": f"note {id}", "note": json.dumps(note)}
+            writing.execute(old.tables["signoff_notes"].insert(), row)
         runs = old.tables["signoff_runs"]
         writing.execute(runs.update().filter_by(id="parked").values(given_values='{"order": 7}'))
     source.dispose()
@@ -87,3 +94,68 @@ async def test_a_name_held_under_0_2_0_blocks_its_equal_and_can_no_longer_be_gue
         claims = sql.text("SELECT * FROM signoff_claims")
         stored = repr(await kit.client._store.read(lambda db: db.execute(claims).all()))
     assert plain not in stored and hashlib.sha256(b'["", "invoice:8"]').hexdigest() not in stored
+
+
+CALL = {"key": "parked:1.1", "tool": "look"}
+WHY = {"code": "blocked", "reason": "No \0 way."}
+# Each kind of note as 0.2.0 wrote it. Its saved store has only the links of an undo.
+NOTES = [
+    {
+        "run": "parked",
+        "after_seq": seq % 3 + 1,
+        "at": f"2026-10-0{9 - seq}T10:00:00.000001Z",
+        **note,
+    }
+    for seq, note in enumerate(
+        [
+            {"type": "signal_refused", "signal": "approve", "payload": "[", **WHY},
+            {"type": "signal_refused", "signal": "approve", "by": "eve", "arguments": {}, **WHY},
+            {"type": "signature_dropped", "request": "q", "by": "eve", "reason": "Left."},
+            {"type": "message_refused", "text": "你好", **WHY},
+            {"type": "tool_repeated", **CALL, "reason": "Lost."},
+            {"type": "late_result", **CALL, "result": "Paid.", "by": "bank"},
+            {"type": "name_released", "key": "k", "once": None, "by": "lisi", "comment": None},
+            {"type": "request_closed", "erased": True, "signers": ["lisi"], "decision": "denied"},
+        ]
+    )
+]
+
+
+def is_within(old, new):
+    """A later release may add fields, and changes none."""
+    if isinstance(old, dict):
+        return all(is_within(value, new[name]) for name, value in old.items())
+    return old == new
+
+
+@on_both_stores
+@pytest.mark.parametrize(("release", "revision"), [("0.1.0", "0001"), ("0.2.0", "0014")])
+async def test_the_audit_and_the_decisions_say_what_a_release_stored(
+    release, revision, signoff_database_url, tmp_path
+):
+    notes = NOTES if release == "0.2.0" else []
+    restored(release, revision, signoff_database_url, tmp_path, notes)
+    with closing(sqlite3.connect(tmp_path / "saved.db")) as saved:
+        texts = saved.execute(
+            "SELECT event FROM signoff_events WHERE type NOT LIKE '%delta'"
+            " UNION ALL SELECT note FROM signoff_notes"
+        )
+        stored = [*(json.loads(text) for [text] in texts), *notes]
+    stored.sort(key=lambda e: (e["run"], e.get("seq") or e["after_seq"] + 0.5, e["at"]))
+    decided = [
+        (e["request"], e["by"], e.get("decision", "signed"), e["comment"])
+        for e in stored
+        if e["type"] in ("request_closed", "request_signed") and "seq" in e and e["by"]
+    ]
+
+    async with Store.open(signoff_database_url) as store:
+        runs = sorted({each["run"] for each in stored})
+        audits = [entry for run in runs for entry in await store.read(log.audit, run)]
+        decisions = await store.read(search.decisions, Search(), None, 100)
+
+    assert len(audits) == len(stored) > 500
+    for old, new in zip(stored, audits, strict=True):
+        assert is_within(old, new) if "seq" in old else old == new
+    assert decided and sorted(decided) == sorted(
+        (row.request, row.by, row.decision, row.comment) for row in decisions
+    )

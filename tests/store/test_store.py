@@ -12,9 +12,12 @@ from alembic.script import ScriptDirectory
 
 from signoff import SignoffError
 from signoff.core import results
+from signoff.core.clearance import CallFacts
+from signoff.core.state import Declaration
 from signoff.define import inputs
 from signoff.define.model import Reply, ToolCall
 from signoff.events import RequestClosed
+from signoff.gate.result_json import result_of
 from signoff.payloads import Turn
 from signoff.store import Store
 from signoff.store.calls import calls
@@ -53,9 +56,9 @@ def test_processes_that_start_at_once_reach_the_schema_of_the_tables(signoff_dat
         with database.begin() as connection:
             engine.run_migrations(connection, stored)
     code = (
-        "import sys, alembic.command; from signoff.store import engine, upgrade;"
+        "import sys, alembic.command; from signoff.store.db import engine;"
         "database = engine.create(sys.argv[1]); print(flush=True); input();"
-        "upgrade.upgrade(database)"
+        "engine.upgrade(database)"
     )
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     processes = [python("-c", code, signoff_database_url, bufsize=0, **pipes) for _ in range(4)]
@@ -77,7 +80,7 @@ def test_processes_that_start_at_once_reach_the_schema_of_the_tables(signoff_dat
 def test_the_first_releases_result_of_an_edited_call_is_what_the_tool_returned(value):
     """An undo is given it. The first release kept only the text that the model read."""
     edit = RequestClosed.model_construct(by="lisi", comment=None, arguments={"amount": 5})
-    read = results.edited(results.returned(value), edit).text
+    read = results.edited(result_of(value), edit).text
     migration = ScriptDirectory(str(engine.MIGRATIONS)).get_revision("0002").module
     assert json.loads(migration._value(read)) == value
 
@@ -109,7 +112,10 @@ async def test_an_earlier_epoch_writes_neither_deltas_nor_a_reply(stores):
 async def test_only_one_of_many_attempts_starts_a_call(stores):
     [call] = (await stores[0].write("r", commit, await stores[0].write("r", take_lease))).calls
     state = await stores[0].read(calls.load, "r", call.key)
-    starts = [store.write("r", calls.start, state.call, "write", {}) for store in stores * 5]
+    starts = [
+        store.write("r", calls.start, state.call, CallFacts(Declaration("write")), {})
+        for store in stores * 5
+    ]
 
     outcomes = await asyncio.gather(*starts, return_exceptions=True)
     assert (

@@ -1,26 +1,30 @@
-"""Giving a call its one result, and what follows for its name, its transcript and the audit."""
+"""Giving a call its one result, from its run or from outside, and what follows for its name."""
 
+import hashlib
 import re
 from dataclasses import replace
 from typing import Literal
 
 from signoff.core import results
+from signoff.core.notes import LateResult, NameReleased, Outline
 from signoff.core.results import Result
-from signoff.core.state import Attempted, Declined, Returned, frees_its_name
+from signoff.core.state import WRITES, Crashed, Declined, Returned, counted, frees_its_name
 from signoff.define.inputs import is_name
 from signoff.errors import SignoffError
 from signoff.events import ToolFinished
-from signoff.gate import moves
-from signoff.gate.next_move import next_move
 from signoff.payloads import CallEnd
-from signoff.store import audit
-from signoff.store.calls import calls, claims, requests
+from signoff.store import log
+from signoff.store.calls import calls, claims, requests, undos
 from signoff.store.db.tables import CallRow, ClaimRow, RunRow, WorkerRow
-from signoff.store.db.transaction import Db, RunTx, Values
+from signoff.store.db.transaction import Db, Values
+from signoff.store.log import RunTx
 from signoff.store.messages import files, queued
 from signoff.store.people.workers import LIVE_SECONDS
-from signoff.text import cut, preview, to_json
+from signoff.text import clean, cut, preview, to_json
 
+Completion = Literal["accepted", "late"]
+
+_PLACE = re.compile(r":[0-9.-]+\Z")
 RESULT_ARRIVED = "The tool's result arrived."
 _RESULT_IN_EVENTS = 4000
 
@@ -49,7 +53,10 @@ def finish(tx: RunTx, call: CallRow, result: Result, returned_by: int | None = N
     elif call.once:
         claims.keep(tx, call.key, result.status)
     if call.undoes and call.effect != "read":  # As a read, it found the call undone already.
-        _reversal_ended(tx, call, call.undoes)
+        if original := calls.brief(tx, call.undoes):
+            undos.link(tx, "undo_finished", original, call.key, status=result.status)
+        if result.status == "ok":
+            claims.free(tx, call.undoes)
     if call.turn:
         queued.add_result(tx, call, result.text, result.files)
     shown = cut(result.text, _RESULT_IN_EVENTS)
@@ -67,20 +74,13 @@ def finish(tx: RunTx, call: CallRow, result: Result, returned_by: int | None = N
     return end_of(call)
 
 
-def _reversal_ended(tx: RunTx, reversal: CallRow, key: str) -> None:
-    if reversal.status == "ok":
-        claims.free(tx, key)
-    if original := calls.brief(tx, key):
-        audit.note_undo(tx, "undo_finished", original, reversal.key, status=reversal.status)
-
-
 def record_return(tx: RunTx, call_key: str, start: int, result: Result) -> tuple[CallEnd, bool]:
     """Record what a body returned, however late. Also returns whether a request is left open."""
     call = calls.find(tx, call_key)
     if call is None:  # Erased or pruned while the tool ran.
-        ended = audit.outlined(tx, tx.run.id, call_key).get("status")
-        if acted_late(tx, call_key) or ended == "unknown":
-            audit.note_in_outline(tx, "late_result", call_key)
+        ended = log.outlined(tx, tx.run.id, call_key)
+        if acted_late(tx, call_key) or (ended and ended.status == "unknown"):
+            _outline(tx, "late_result", call_key)
         return CallEnd(result.status, ""), False
     if call.status is None:
         done = finish(tx, call, result, start)
@@ -88,7 +88,7 @@ def record_return(tx: RunTx, call_key: str, start: int, result: Result) -> tuple
             request.is_open for request in calls.requests_of(tx, call)
         )
     if call.effect != "read" and call.returned_by != start:
-        audit.note_late_result(tx, call, start, cut(result.text, _RESULT_IN_EVENTS))
+        _note_late(tx, call, start, result)
         acted_late(tx, call.key)
     return end_of(call), False
 
@@ -101,10 +101,22 @@ def acted_late(tx: RunTx, key: str) -> bool:
     if claims.of_call(tx, key) is None:
         return False
     claims.keep(tx, key, "ok")
-    for link in audit.undo_links(tx, tx.run.id):
-        if link["reversal"] == key:
-            claims.free(tx, link["key"])
+    for link in log.undo_links(tx, tx.run.id):
+        if link.reversal == key and link.key:
+            claims.free(tx, link.key)
     return True
+
+
+def _note_late(tx: RunTx, call: CallRow, source: object, result: Result, **by: str) -> None:
+    fields = {"key": call.key, "tool": call.tool, "result": cut(result.text, _RESULT_IN_EVENTS)}
+    tx.note(LateResult, "late_result", f"late:{call.key}:{source}", **fields, **by)
+
+
+def _outline(tx: RunTx, type: str, key: str, **fields: str) -> None:
+    """What became of a call after its run's content had gone. It takes no words, so none stay."""
+    if (ended := log.outlined(tx, tx.run.id, key)) and ended.tool:
+        fields["tool"] = ended.tool
+    tx.note(Outline, type, f"outline:{type}:{key}", key=key, erased=True, **fields)
 
 
 def abandon_all(tx: RunTx) -> None:
@@ -128,7 +140,7 @@ def actions_below(tx: RunTx, call_key: str) -> list[str]:
         tx,
         CallRow.run == tx.run.id,
         CallRow.key.startswith(f"{call_key}-", autoescape=True),
-        CallRow.effect.in_(["idempotent", "write"]),
+        CallRow.effect.in_(WRITES),
         CallRow.status.in_(["ok", "unknown"]),
     )
     return [
@@ -137,19 +149,12 @@ def actions_below(tx: RunTx, call_key: str) -> list[str]:
     ]
 
 
-# MERGED What is done to a call from outside its run: giving it its result, and releasing its name.
-
-Completion = Literal["accepted", "late"]
-
-_PLACE = re.compile(r":[0-9.-]+\Z")
-
-
 def run_of(db: Db, key: str) -> RunRow | None:
     """The run that made this call. Once its content has gone, its name or the outline says."""
     if not is_key(key):
         return None
     run = key.rpartition(":")[0]
-    known = calls.brief(db, key) or claims.of_call(db, key) or audit.outlined(db, run, key)
+    known = calls.brief(db, key) or claims.of_call(db, key) or log.outlined(db, run, key)
     return db.find(RunRow, {RunRow.id: run}) if known else None
 
 
@@ -160,7 +165,7 @@ def complete(tx: RunTx, key: str, outcome: Returned | Declined, by: str) -> Comp
             raise unknown_call(key)
         if isinstance(outcome, Returned):  # An outline could not tell a failure from a result.
             acted_late(tx, key)
-            audit.note_in_outline(tx, "late_result", key, by)
+            _outline(tx, "late_result", key, by=by)
         return "late"
     if call.effect == "agent":
         raise SignoffError("wrong_kind", f"Call {key} is a sub-agent, which gives its own result.")
@@ -168,17 +173,17 @@ def complete(tx: RunTx, key: str, outcome: Returned | Declined, by: str) -> Comp
         message = f"Call {key} has not started, so it can have no result. See: signoff audit"
         raise SignoffError("not_started", f"{message} {call.run}")
     if call.status:
-        audit.note_late_completion(tx, call, outcome.result.text, by)
+        sent = hashlib.sha256(clean(f"{by}\n{outcome.result.text}").encode()).hexdigest()[:16]
+        _note_late(tx, call, sent, outcome.result, by=by)  # A sender's retries make one note.
         if isinstance(outcome, Returned):
             acted_late(tx, key)
         return "late"
-    match next_move(Attempted(outcome, call.effect, call.earlier_doubt), None):
-        case moves.Record(result) | moves.Finish(result):
-            requests.cancel(tx, call, RESULT_ARRIVED)
-            final = call.final and result.status == "ok"
-            finish(tx, call, replace(result, final=final, by=by))
-        case moves.NoteDoubt(reason):
-            calls.note_doubt(tx, call, reason, "job")
+    if isinstance(doubt := counted(outcome, call.effect, call.earlier_doubt), Crashed):
+        calls.note_doubt(tx, call, doubt.reason, "job")
+    else:
+        requests.cancel(tx, call, RESULT_ARRIVED)
+        final = call.final and outcome.result.status == "ok"
+        finish(tx, call, replace(outcome.result, final=final, by=by))
     return "accepted"
 
 
@@ -202,7 +207,10 @@ def release(tx: RunTx, key: str, by: str, comment: str | None) -> None:
         remedy = f"Wait for it to end, or until that worker has been gone for {LIVE_SECONDS} s."
         raise SignoffError("cannot_release", f"{message} {remedy}")
     claims.free(tx, key)
-    audit.note_release(tx, key, call.once if call else None, by, comment)
+    if tx.run.erased:
+        return _outline(tx, "name_released", key, by=by)
+    said = {"once": call and call.once, "by": by, "comment": comment and cut(comment, 4000)}
+    tx.note(NameReleased, "name_released", f"release:{key}", key=key, **said)
 
 
 def _still_running(db: Db, claim: ClaimRow, call: CallRow | None) -> WorkerRow | None:

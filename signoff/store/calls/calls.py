@@ -7,55 +7,30 @@ from typing import Any
 
 import sqlalchemy as sql
 
+from signoff.core import results, state
+from signoff.core.clearance import Allow, Around, CallFacts, Verdict, clearance
+from signoff.core.notes import ToolRepeated
 from signoff.core.results import HolderState
-from signoff.core.state import (
-    CallState,
-    Crashed,
-    Declined,
-    Deferred,
-    Delegating,
-    Done,
-    Duplicate,
-    Effect,
-    Finding,
-    InDoubt,
-    LeftUnknown,
-    Parked,
-    Ready,
-    Refused,
-    Returned,
-    Supplied,
-    Waiting,
-    riskiest,
-)
+from signoff.core.state import Duplicate, InDoubt, Outstanding
 from signoff.define.model import ToolCall
 from signoff.events import RequestKind, ToolPending, ToolReconciled, ToolStarted
-from signoff.gate.moves import Outstanding
 from signoff.payloads import Call, Turn
-from signoff.store import audit
+from signoff.store import log
 from signoff.store.calls import claims
 from signoff.store.db.tables import CallRow, ClaimRow, RequestRow, RunRow
-from signoff.store.db.transaction import (
-    Db,
-    RunTx,
-    Superseded,
-    Values,
-    require_wanted,
-    store_behind,
-    unknown_run,
-)
+from signoff.store.db.transaction import Db, Superseded, Values
+from signoff.store.log import RunTx, require_wanted, store_behind, unknown_run
 from signoff.store.messages import queued, transcripts
 from signoff.text import preview
 
-_WORKER_STOPPED = "The worker stopped while the tool was running."
 BRIEFS = sql.select(
     *(sql.null().label(c.name) if c.name in ("output", "text") else c for c in CallRow.table.c)
 ).order_by(CallRow.key)
 _FINDINGS = {
-    Returned: "happened",
-    Declined: "did_not_happen",
-    Deferred: "pending",
-    Crashed: "unknown",
+    state.Returned: "happened",
+    state.Declined: "did_not_happen",
+    state.Deferred: "pending",
+    state.Crashed: "unknown",
 }
 
 
@@ -71,26 +46,32 @@ class StoredCall:
         return [request for request in self.requests if request.opened.kind == kind]
 
     @property
-    def state(self) -> CallState:
+    def approval(self) -> RequestRow | None:
+        """Its last request for one, once that is closed."""
+        return next((row for row in self.of_kind("approval")[-1:] if row.closed), None)
+
+    @property
+    def state(self) -> state.CallState:
         call, last = self.call, self.requests[-1] if self.requests else None
         if call.status:
-            return Done()
+            return state.Done()
         if call.effect == "agent":
-            return Delegating()
+            return state.Delegating()
         if last and last.closed is None:
-            return Waiting(last.opened)
+            return state.Waiting(last.opened)
         if last and (closed := last.closed):
             in_doubt = last.opened.kind == "outcome"
             if closed.decision not in ("approved", "answered"):
-                return LeftUnknown(call.doubt or "", closed) if in_doubt else Refused(closed)
+                left = in_doubt and results.left_unknown(call.doubt or "", closed)
+                return state.Refused(left or results.refused(closed))
             if in_doubt and closed.text is not None:
-                return Supplied(closed.text)
+                return state.Supplied(closed.text)
         if call.parked_until:
-            return Parked(call.parked_until)
+            return state.Parked(call.parked_until)
         if call.doubt and call.effect:
             rerun_approved = any(each.tries == call.tries for each in self.of_kind("outcome"))
             return replace(in_doubt_of(call), rerun_approved=rerun_approved)
-        return Ready()
+        return state.Ready()
 
 
 def in_doubt_of(call: CallRow) -> InDoubt:
@@ -181,23 +162,9 @@ def requests_of(db: Db, call: CallRow) -> list[RequestRow]:
     return db.all(RequestRow, {RequestRow.call: call.key}) if call.version else []
 
 
-def signers_of(requests: Sequence[RequestRow]) -> list[str]:
-    """Who approved a call, given its requests."""
-    approvals = [each.closed for each in requests if each.opened.kind == "approval"]
-    if not approvals or not (last := approvals[-1]) or last.decision != "approved":
-        return []
-    return last.signers or [last.by or ""]  # The first release kept only `by`.
-
-
-def rivals_shown(requests: Sequence[RequestRow]) -> list[str]:
-    """The near names' holders that a call's signers were told of, given its requests."""
-    approvals = [each for each in requests if each.opened.kind == "approval"]
-    return (approvals[-1].rivals or []) if approvals else []
-
-
 def change(tx: RunTx, call: CallRow, changes: Values) -> CallRow:
     """Change a call that is still as `call` has it, and return its next version."""
-    tx.require_running()
+    log.require_running(tx.run)
     changes = {**changes, CallRow.version: call.version + 1}
     if not tx.update(CallRow, {CallRow.key: call.key, CallRow.version: call.version}, changes):
         raise Superseded
@@ -216,59 +183,50 @@ def holder_state(db: Db, held: ClaimRow) -> HolderState:
     holder = None if held.ended else brief(db, held.holder)
     if holder is None or holder.status:
         return "done" if (holder.status if holder else held.ended) == "ok" else "unknown"
-    asked = [request.opened.kind for request in requests_of(db, holder) if request.is_open]
-    failed = holder.doubt not in (None, _WORKER_STOPPED) and not holder.parked_until
-    if failed or "outcome" in asked:
+    if holder.doubt and not (holder.under_way or holder.parked_until):
         return "in_doubt"
-    return "waiting" if asked else "running"
+    return "waiting" if any(each.is_open for each in requests_of(db, holder)) else "running"
 
 
 def start(
     tx: RunTx,
     call: CallRow,
-    declared: Effect,
+    facts: CallFacts,
     arguments: dict[str, Any],
     handed_out_at: float = 0,
-    *,
-    final: bool = False,
-    cleared: bool = False,
     worker: str = "",
-) -> CallRow:
-    """`cleared` says that no earlier start has acted, whatever doubt the call is in."""
+    task: str | None = None,
+) -> CallRow | Verdict:
+    """Commit a start, unless its clearance has changed. `task` is a sub-agent's."""
     require_wanted(tx.run)
-    if declared in ("write", "idempotent"):
-        queued.hold_writes(tx)
-    rivals = {claim.holder for claim in claims.rivals(tx, call, lock=True)}
-    if rivals and not rivals <= set(rivals_shown(requests_of(tx, call))):
-        raise Superseded  # One has started since the call was assessed.
-    effect = riskiest(call.effect, declared)
+    rivals = [claim.holder for claim in claims.rivals(tx, call, lock=True)]
+    verdict = clearance(facts, Around(rivals, queued.unanswered(tx, tx.run)))
+    if not isinstance(verdict, Allow):
+        return verdict
+    assert facts.tool
+    effect = state.riskiest(call.effect, facts.tool.effect)
+    # Recorded before the body runs: after a crash, this doubt is all that is known.
+    doubt = None if effect == "agent" else "The worker stopped while the tool was running."
     changes: Values = {
         CallRow.effect: effect,
         CallRow.arguments: arguments,
         CallRow.tries: call.tries + 1,
         CallRow.handed_out_at: handed_out_at,
-        # Recorded before the body runs: after a crash, this doubt is all that is known.
-        CallRow.doubt: None if effect == "agent" else _WORKER_STOPPED,
-        CallRow.earlier_doubt: None if cleared else call.doubt,
-        CallRow.final: final,
+        CallRow.under_way: True,
+        CallRow.doubt: doubt,
+        CallRow.earlier_doubt: None if verdict.afresh else call.doubt,
+        CallRow.final: facts.tool.final,
     }
-    started = change(tx, call, changes)
+    started, about = change(tx, call, changes), {"key": call.key, "tool": call.tool}
     claims.begin_body(tx, started, worker)
     if call.effect is None:
-        fields = {"key": call.key, "tool": call.tool, "once": call.once}
-        signers = signers_of(requests_of(tx, call))
-        approval = "given" if signers else "not_needed"
-        tx.emit(
-            ToolStarted, call, **fields, arguments=arguments, approval=approval, signers=signers
-        )
+        signed = {"approval": "given" if facts.signers else "not_needed", "signers": facts.signers}
+        tx.emit(ToolStarted, call, **about, **signed, arguments=arguments, once=call.once)
     elif call.doubt and effect != "read":
-        audit.note_repeat(tx, call)
-    return started
-
-
-def start_sub_agent(tx: RunTx, call: CallRow, arguments: dict[str, Any], task: str) -> CallRow:
-    started = start(tx, call, "agent", arguments)
-    transcripts.add(tx, call.key, 0, [{"role": "user", "content": task}])
+        id = f"repeat:{call.key}:{call.version}"
+        tx.note(ToolRepeated, "tool_repeated", id, **about, reason=call.doubt)
+    if task is not None:
+        transcripts.add(tx, call.key, 0, [{"role": "user", "content": task}])
     return started
 
 
@@ -277,6 +235,7 @@ def note_doubt(
 ) -> CallRow:
     changes: Values = {
         CallRow.doubt: reason,
+        CallRow.under_way: False,
         CallRow.parked_until: None,
         CallRow.outstanding: "job"
         if call.outstanding == "job"
@@ -285,7 +244,7 @@ def note_doubt(
     return change(tx, call, changes)
 
 
-def note_finding(tx: RunTx, call: CallRow, finding: Finding) -> CallRow:
+def note_finding(tx: RunTx, call: CallRow, finding: state.Finding) -> CallRow:
     fields = {"key": call.key, "tool": call.tool, "reason": call.doubt}
     tx.emit(ToolReconciled, call, **fields, finding=_FINDINGS[type(finding)])
     return change(tx, call, {})
@@ -297,21 +256,16 @@ def park(tx: RunTx, call: CallRow, until: float) -> CallRow:
         return current
     expires_at = datetime.fromtimestamp(until, UTC)
     tx.emit(ToolPending, call, key=call.key, tool=call.tool, expires_at=expires_at)
-    return change(tx, call, {CallRow.outstanding: "job", CallRow.parked_until: until})
+    parked: Values = {CallRow.outstanding: "job", CallRow.parked_until: until}
+    return change(tx, call, {**parked, CallRow.under_way: False})
 
 
-def take_back_start(tx: RunTx, call: CallRow, earlier_doubt: str | None) -> CallRow:
+def take_back_start(tx: RunTx, call: CallRow) -> CallRow:
     """A start that ended in a question was no failure."""
-    return change(tx, call, {CallRow.tries: call.tries - 1, CallRow.doubt: earlier_doubt})
+    return change(tx, call, {CallRow.tries: call.tries - 1, CallRow.doubt: call.earlier_doubt})
 
 
 def is_writing(db: Db, run: str) -> bool:
-    """Whether a write's body may be running now. It is not if a person has been asked about it."""
-    return any(
-        call.status is None
-        and call.effect in ("idempotent", "write")
-        and call.doubt == _WORKER_STOPPED
-        and not call.parked_until
-        and all(request.tries != call.tries for request in requests_of(db, call))
-        for call in briefs(db, CallRow.run == run)
-    )
+    """Whether a write's body may be running now."""
+    writes = CallRow.run == run, CallRow.status.is_(None), CallRow.effect.in_(state.WRITES)
+    return bool(briefs(db, *writes, CallRow.under_way == sql.true()))

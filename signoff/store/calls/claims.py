@@ -1,4 +1,8 @@
-"""Which call holds each `once=` name. The table's key lets only one, across all workers."""
+"""Which call holds each `once=` name. The table's key lets only one, across all workers.
+
+A body can outlive its call: the run may be terminated or erased, and a thread outlasts a timeout.
+So a claim, which outlives both, also says which worker runs its holder's body.
+"""
 
 import hashlib
 import json
@@ -9,7 +13,8 @@ from signoff.core.names import loose_forms
 from signoff.events import CallStatus
 from signoff.store.db import identity
 from signoff.store.db.tables import CallRow, ClaimRow, LockRow, WorkerRow
-from signoff.store.db.transaction import Db, RunTx, Values
+from signoff.store.db.transaction import Db, Values
+from signoff.store.log import RunTx
 from signoff.store.people import workers
 
 
@@ -74,9 +79,6 @@ def free_unstarted(tx: RunTx) -> None:
     """For a run in which no call will start any more."""
     unstarted = sql.select(CallRow.key).where(CallRow.run == tx.run.id, CallRow.effect.is_(None))
     tx.execute(ClaimRow.table.delete().where(ClaimRow.holder.in_(unstarted)))
-
-
-# MERGED Which worker runs the body of a call that holds a `once=` name. A body can outlive its call: the run may be terminated or erased, and a thread outlasts a timeout. So this is kept on the claim, which outlives both.
 
 
 def begin_body(db: Db, started: CallRow, worker: str) -> None:

@@ -6,7 +6,8 @@ its holder has ended or waits for somebody.
 
 from signoff.store.calls import calls, claims
 from signoff.store.db.tables import LockRow
-from signoff.store.db.transaction import Db, RunTx, Values
+from signoff.store.db.transaction import Db, Values
+from signoff.store.log import RunTx
 
 
 def take(tx: RunTx, tool: str, key: str, worker: str) -> str | None:

@@ -25,12 +25,12 @@ from signoff.events import (
     RequestOpened,
 )
 from signoff.payloads import Announcement, Nudge, Paused, Turn
-from signoff.store import decisions
+from signoff.store import log
 from signoff.store.calls import calls, inbox
-from signoff.store.db.tables import CallRow, EventRow, RequestRow, RunRow
-from signoff.store.db.transaction import Db, RunTx, Values, require_wanted
+from signoff.store.db.tables import CallRow, RequestRow, RunRow, TurnRow
+from signoff.store.db.transaction import Db, Values
+from signoff.store.log import RunTx, require_wanted
 from signoff.store.people import people
-from signoff.store.runs import turns
 from signoff.text import clean, cut, preview
 
 
@@ -64,8 +64,9 @@ def open(tx: RunTx, call: CallRow, new: NewRequest, announced: bool) -> RequestO
     Raises `Blocked` if it is an approval that nobody could ever give.
     """
     require_wanted(tx.run)
-    call = calls.change(tx, call, {})
-    turn = turns.find(tx, Turn(call.path, call.turn, call.parent))
+    call = calls.change(tx, call, {CallRow.under_way: False})
+    made: Values = {TurnRow.run: call.run, TurnRow.parent: call.parent, TurnRow.turn: call.turn}
+    turn = tx.find(TurnRow, made)
     draft = RequestOpened.model_construct(
         request=next_id(tx, call),
         kind=new.kind,
@@ -190,7 +191,6 @@ def close(
     opened = standing or row.opened
     fields |= {"tenant": opened.tenant, "signers": opened.signers}
     closed = tx.emit(RequestClosed, agent_of(opened), request=request, decision=decision, **fields)
-    decisions.record(tx, opened, closed)
     changes: Values = {
         RequestRow.is_open: False,
         RequestRow.closed: closed,
@@ -238,8 +238,7 @@ def announced_event(db: Db, announcement: Announcement) -> Event | None:
     if announcement.type == "request_closed" and row.closed:
         return row.closed
     # Not `row.opened`, which changes with each signature.
-    seq = announcement.seq or row.opened.seq
-    return db.one(EventRow, {EventRow.run: row.run, EventRow.seq: seq}).event
+    return log.find_event(db, row.run, announcement.seq or row.opened.seq)
 
 
 def cancelled_and_announced(db: Db, run: str) -> list[str]:

@@ -6,19 +6,22 @@ from typing import Any
 
 from signoff.core import decisions, policy
 from signoff.core.decisions import Sent, SignalBody
+from signoff.core.notes import SignalRefused, SignatureDropped
 from signoff.core.policy import Policy
 from signoff.core.state import Duplicate
 from signoff.errors import RequestRefused
 from signoff.events import RequestEscalated, RequestOpened, RequestReminded, RequestSigned
 from signoff.payloads import Nudge
-from signoff.store import audit
+from signoff.store import log
 from signoff.store.calls import calls, requests
 from signoff.store.calls.requests import NewRequest
 from signoff.store.db.tables import CallRow, RequestRow
-from signoff.store.db.transaction import Db, RunTx
-from signoff.store.decisions import record
+from signoff.store.db.transaction import Db
+from signoff.store.log import RunTx
 from signoff.store.people import people
-from signoff.text import clean, preview, to_json
+from signoff.text import clean, cut, preview, to_json
+
+REFUSAL = "signal:"  # Begins the id of a refused signal's note.
 
 
 @dataclass(frozen=True)
@@ -51,6 +54,21 @@ def signed_at(row: RequestRow, signal: str) -> int | None:
 def check(db: Db, sent: Sent, row: RequestRow) -> None:
     """Raise `RequestRefused` unless the decision counts, by the groups as they are now."""
     decisions.judge(sent, row.opened, row.closed, people.groups_for(db, row, sent.body.by))
+
+
+def refuse(tx: RunTx, signal: str, name: str, sent: Sent | str, refusal: RequestRefused) -> None:
+    """`sent` is the decision, or the raw payloads if they did not make one."""
+    if isinstance(sent, str):
+        fields = {"payload": cut(sent, 1000)}
+    else:
+        fields = sent.body.model_dump(exclude={"id"}, exclude_none=True)
+    fields |= {"signal": cut(name, 60), "code": refusal.code, "reason": refusal.message}
+    tx.note(SignalRefused, "signal_refused", REFUSAL + signal, **fields)
+
+
+def refusal(db: Db, run: str, signal: str) -> RequestRefused | None:
+    note = log.find_note(db, run, REFUSAL + signal)
+    return RequestRefused(note.code, note.reason) if isinstance(note, SignalRefused) else None
 
 
 def replace_policy(tx: RunTx, request: str, reading: Policy) -> RequestRow:
@@ -159,7 +177,9 @@ def _counted(tx: RunTx, row: RequestRow, opened: RequestOpened, *more: str) -> R
     counted = policy.signed_by(opened, signers)
     for name in opened.signers:
         if name not in counted.signers:
-            audit.note_dropped_signature(tx, row, name)
+            fields = {"request": row.id, "by": name, "reason": f"{name} may not sign it any more."}
+            id = f"dropped:{row.id}:{tx.run.last_seq}:{name}"
+            tx.note(SignatureDropped, "signature_dropped", id, **fields)
     return counted
 
 
@@ -181,8 +201,6 @@ def _note(
 ) -> RequestRow:
     fields |= opened.model_dump(include={"request", "tenant", "signers", "missing", "waits_for"})
     event = tx.emit(kind, requests.agent_of(opened), **fields)
-    if isinstance(event, RequestSigned):
-        record(tx, opened, event)
     progress = (row.progress or {}) | {cause: event.seq}
     tx.update(RequestRow, {RequestRow.id: row.id}, {RequestRow.progress: progress})
     return requests.revise(tx, row, opened)

@@ -1,18 +1,19 @@
 """An undo: a direct run whose calls, its reversals, each reverse one call of another run."""
 
 from dataclasses import dataclass
-from typing import Any, cast
-
-import sqlalchemy as sql
+from typing import Any
 
 from signoff.core import policy
+from signoff.core.notes import UndoLink
+from signoff.core.state import WRITES
 from signoff.define.inputs import Undo, is_name
 from signoff.errors import SignoffError
 from signoff.events import Need, ToolFinished
-from signoff.store import audit
+from signoff.store import log
 from signoff.store.calls import calls
-from signoff.store.db.tables import CallRow, EventRow, RequestRow, RunRow
-from signoff.store.db.transaction import Db, RunTx
+from signoff.store.db.tables import CallRow, RequestRow, RunRow
+from signoff.store.db.transaction import Db
+from signoff.store.log import RunTx
 from signoff.text import preview, to_json
 
 _LONGEST_KEY = 1000
@@ -72,7 +73,15 @@ def propose(tx: RunTx, undo: Undo) -> None:
     for position, call in enumerate(actions, 1):
         name, shown = reversal_name(call.tool), to_json(call.arguments)
         reversal = calls.propose_direct(tx, position, name, shown, reverses=call)
-        audit.note_undo(tx, audit.UNDO_LINK, call, reversal.key)
+        link(tx, "undo_requested", call, reversal.key)
+
+
+def link(tx: RunTx, type: str, original: CallRow, reversal: str, **fields: Any) -> None:
+    fields |= {"key": original.key, "tool": original.tool, "by": tx.run.undo_by}
+    fields |= {"reversal": reversal, "undo_run": tx.run.id}
+    for each in (tx, other := RunTx(tx.connection, original.run)):
+        each.note(UndoLink, type, f"{type}:{reversal}", **fields)
+    other.save()
 
 
 def original(db: Db, reversal: CallRow) -> Original | None:
@@ -111,15 +120,10 @@ def _actions(db: Db, run: RunRow, key_or_run: str) -> list[CallRow]:
     elif run.status == "running":
         raise _refusal(f"Run {run.id} has not ended. Wait for it, or: signoff cancel {run.id}")
     else:
-        query = sql.select(EventRow.event).filter_by(run=run.id, type="tool_finished")
-        ends = db.execute(query.order_by(EventRow.seq.desc())).scalars()
-        keys = [cast(ToolFinished, event).key for event in ends]
+        keys = [event.key for event in reversed(log.events(db, run.id, ToolFinished))]
     made = {call.key: call for call in calls.briefs(db, CallRow.run == run.id)}
-    return [
-        made[key]
-        for key in keys
-        if made[key].effect in ("write", "idempotent") and made[key].status in ("ok", "unknown")
-    ]
+    acted = (made[key] for key in keys if made[key].status in ("ok", "unknown"))
+    return [call for call in acted if call.effect in WRITES]
 
 
 def _undone_by(db: Db, key: str) -> str | None:

@@ -1,4 +1,4 @@
-"""A SQLAlchemy engine set up for SQLite or for PostgreSQL."""
+"""A SQLAlchemy engine for SQLite or PostgreSQL, and bringing its schema up to date."""
 
 import re
 import threading
@@ -96,10 +96,8 @@ def _unusable() -> SignoffError:
     )
 
 
-# MERGED Bringing a database to today's schema, with any number of processes starting at once.
-
 VERSION_TABLE = "signoff_version"
-MIGRATIONS = Path(__file__).with_name("migrations")
+MIGRATIONS = Path(__file__).parent.with_name("migrations")
 REVISION = max(path.name[:4] for path in MIGRATIONS.glob("versions/[0-9]*.py"))
 
 # Alembic keeps its connection in a global, so two stores in one process must take turns.

@@ -17,15 +17,16 @@ from sqlalchemy import (
     false,
 )
 
-from signoff.core.state import Effect
+from signoff.core.notes import Entry, Note, StoredNote
+from signoff.core.state import Effect, Outstanding
 from signoff.define.inputs import RunKind
 from signoff.define.model import Message
 from signoff.events import CallStatus, Event, RequestClosed, RequestOpened
-from signoff.gate.moves import Outstanding
 from signoff.store.db.rows import Col, Row, column
 from signoff.text import to_json
 
 _EVENT: TypeAdapter[Event] = TypeAdapter(Event)
+_NOTE: TypeAdapter[Note] = TypeAdapter(StoredNote, config={"defer_build": True})
 
 
 class Json(TypeDecorator[Any]):
@@ -41,16 +42,18 @@ class Json(TypeDecorator[Any]):
         return None if value is None else json.loads(value)
 
 
-class EventJson(TypeDecorator[Event]):
+class EntryJson(TypeDecorator[Entry]):
     impl = Text
     cache_ok = True
 
-    def process_bind_param(self, value: Event | None, dialect: Dialect) -> str | None:
-        return None if value is None else value.model_dump_json()
+    def process_bind_param(self, value: Entry | None, dialect: Dialect) -> str | None:
+        return value.model_dump_json(exclude_unset=isinstance(value, Note)) if value else None
 
-    def process_result_value(self, value: str | None, dialect: Dialect) -> Event | None:
-        # pydantic's own parser stops at a depth that its serialiser can pass.
-        return None if value is None else _EVENT.validate_python(json.loads(value))
+    def process_result_value(self, value: str | None, dialect: Dialect) -> Entry | None:
+        if value is None:
+            return None
+        fields = json.loads(value)  # pydantic's parser stops at a depth that its serialiser passes.
+        return (_EVENT if "seq" in fields else _NOTE).validate_python(fields)
 
 
 Serial = BigInteger().with_variant(Integer, "sqlite")
@@ -63,7 +66,7 @@ class RunRow(Row, table="signoff_runs"):
     id: Col[str] = column(Text, unique=True)
     namespace: Col[str] = column(Text)  # The id of the Temporal namespace that runs it.
     agent: Col[str] = column(Text)
-    # Only an `agent` run has a model's loop. The others are direct: see `direct.py`.
+    # Only an `agent` run has a model's loop. The others are direct: their calls are given.
     kind: Col[RunKind] = column(Text, default="agent", server_default="agent")
     undo_by: Col[str | None] = column(Text, nullable=True, default=None)  # Who asked for an undo.
     tenant: Col[str] = column(Text, default="")  # In every table, "" is having no tenant.
@@ -180,11 +183,14 @@ Index("signoff_sessions_by_last_run", SessionRow.last_run)
 Index("signoff_sessions_by_user", SessionRow.tenant, SessionRow.user)
 
 
-class EventRow(Row, table="signoff_events"):
+class LogRow(Row, table="signoff_log"):
+    """An event, or a note that came after the event `seq`."""
+
     run: Col[str] = column(Text, primary_key=True)
+    note: Col[str] = column(Text, primary_key=True, default="")  # A note's id, or "" for an event.
     seq: Col[int] = column(Integer, primary_key=True, autoincrement=False)
     type: Col[str] = column(Text)
-    event: Col[Event] = column(EventJson)
+    entry: Col[Entry] = column(EntryJson)
     earlier: Col[bytes | None] = column(LargeBinary, nullable=True, default=None)  # See deltas.py.
 
 
@@ -235,7 +241,7 @@ class TurnRow(Row, table="signoff_turns"):
 
 
 class CallRow(Row, table="signoff_calls"):
-    """`calls.state` reads from this, and from the call's requests, where the call stands."""
+    """`StoredCall.state` reads from this, and from the call's requests, where the call stands."""
 
     key: Col[str] = column(Text, primary_key=True)
     run: Col[str] = column(Text)
@@ -257,6 +263,8 @@ class CallRow(Row, table="signoff_calls"):
     tries: Col[int] = column(Integer, default=0)
     # When Temporal handed out the attempt that last started it.
     handed_out_at: Col[float | None] = column(Double, nullable=True, default=None)
+    # Its latest start has not been seen to end, and nobody has been asked about it.
+    under_way: Col[bool] = column(Boolean, default=False, server_default=false())
     # Why an earlier start has no result.
     doubt: Col[str | None] = column(Json, nullable=True, default=None)
     # The doubt that its latest start began with, which that start's failure cannot clear.
@@ -324,12 +332,12 @@ class RequestRow(Row, table="signoff_requests"):
     tries: Col[int] = column(Integer)  # The call's count when this was opened.
     is_open: Col[bool] = column(Boolean, default=True)
     # Its event, kept up to date: today's policy, signers and timers. The log has it as it opened.
-    opened: Col[RequestOpened] = column(EventJson)
+    opened: Col[RequestOpened] = column(EntryJson)
     # Whether a function gave its policy, which is then read again.
     reread: Col[bool] = column(Boolean, nullable=True)
     # The `seq` of the event that each signature made, and of the last nudge of each type.
     progress: Col[dict[str, int] | None] = column(Json, nullable=True, default=None)
-    closed: Col[RequestClosed | None] = column(EventJson, nullable=True, default=None)
+    closed: Col[RequestClosed | None] = column(EntryJson, nullable=True, default=None)
     # The id of the signal that closed it.
     signal: Col[str | None] = column(Text, nullable=True, default=None)
     # The keys of the calls whose names were nearly its call's. They are not for its user.
@@ -353,7 +361,7 @@ Index("signoff_requests_by_tenant", RequestRow.tenant, RequestRow.is_open, Reque
 
 
 class ReceiptRow(Row, table="signoff_receipts"):
-    """`receipts.py` explains these."""
+    """`record/receipts.py` explains these."""
 
     serial: Col[int] = column(Serial, primary_key=True, default=None)
     run: Col[str] = column(Text)
@@ -370,7 +378,7 @@ Index("signoff_receipts_by_run", ReceiptRow.run)
 
 
 class DecisionRow(Row, table="signoff_decisions"):
-    """A signature, a denial, an answer or an expiry. It outlives its run's content."""
+    """The index of the log's signatures, denials, answers and expiries. It outlives the log."""
 
     serial: Col[int] = column(Serial, primary_key=True, default=None)
     at: Col[float] = column(Double)
@@ -398,7 +406,7 @@ Index("signoff_decisions_counted", DecisionRow.tenant, DecisionRow.decision)
 
 
 class InboxRow(Row, table="signoff_inboxes"):
-    """`inbox.py` explains these."""
+    """`calls/inbox.py` explains these."""
 
     request: Col[int] = column(BigInteger, primary_key=True, autoincrement=False)  # Its serial.
     reader: Col[str] = column(Text, primary_key=True)
@@ -416,14 +424,6 @@ class SlackMessageRow(Row, table="signoff_slack_messages"):
     member: Col[str] = column(Text, primary_key=True)  # Their Slack id.
     channel: Col[str] = column(Text)
     ts: Col[str] = column(Text)  # Slack's id for a message.
-
-
-class NoteRow(Row, table="signoff_notes"):
-    """The audit beyond events: refused signals, repeats, late results, an erased run's outline."""
-
-    run: Col[str] = column(Text, primary_key=True)
-    id: Col[str] = column(Text, primary_key=True)
-    note: Col[dict[str, Any]] = column(Json)
 
 
 class MemoRow(Row, table="signoff_memos"):

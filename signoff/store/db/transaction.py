@@ -1,21 +1,15 @@
 """One transaction, with shorthand for statements that pick rows by equality."""
 
 from collections.abc import Mapping
-from datetime import UTC, datetime
 from functools import cache
 from importlib import import_module
 from typing import Any, TypeVar
 
 import sqlalchemy as sql
 
-from signoff.errors import SignoffError
-from signoff.events import Event
-from signoff.payloads import CANCELLED, Turn
 from signoff.store.db.prepared import Prepared
 from signoff.store.db.rows import Row
-from signoff.store.db.tables import CallRow, EventRow, RunRow
 
-E = TypeVar("E", bound=Event)
 R = TypeVar("R", bound=Row)
 
 Values = Mapping[sql.Column[Any], Any]
@@ -76,87 +70,9 @@ class Db:
         self.execute(statement, _bound(where))
 
 
-class RunTx(Db):
-    """A transaction that holds one run's lock. Changes to `run` are saved when it commits.
-
-    An event is written with the change that it reports, so a retry that finds the change done
-    appends nothing, and the lock keeps `seq` free of gaps.
-    """
-
-    def __init__(self, connection: sql.Connection, run: str) -> None:
-        super().__init__(connection)
-        row = self.find(RunRow, {RunRow.id: run}, lock=True)
-        if row is None:
-            raise unknown_run(run)
-        self.run = row
-        self._stored = dict(vars(row))
-        self.unsaved: list[Event] = []
-
-    def require_running(self) -> None:
-        require_running(self.run)
-
-    def insert(self, *rows: Row) -> None:
-        super().insert(*filter(self._takes, rows))
-
-    def insert_first(self, row: Row) -> bool:
-        return self._takes(row) and super().insert_first(row)
-
-    def _takes(self, row: Row) -> bool:
-        """Whoever was still at work on a run when it was erased adds nothing to its content."""
-        return not (self._stored["erased"] and "run" in row.table.c)
-
-    def emit(self, kind: type[E], about: Turn | CallRow | None, /, **fields: Any) -> E:
-        """Append an event of the agent whose turn or call `about` is, or else of the root."""
-        if self._stored["erased"]:  # Its one event must stay its last.
-            self.require_running()
-        path = about.path if about else [self.run.agent]
-        self.run.last_seq += 1
-        fields |= {"run": self.run.id, "seq": self.run.last_seq, "at": datetime.now(UTC)}
-        fields |= {"agent": path[-1], "path": path, "parent": (about and about.parent) or None}
-        event: Any = kind(**fields)
-        self.unsaved.append(event)
-        return event  # type: ignore[no-any-return]
-
-    def save(self) -> bool:
-        """Write the buffered changes. Returns whether readers have something new."""
-        self.insert(*(EventRow(run=e.run, seq=e.seq, type=e.type, event=e) for e in self.unsaved))
-        columns = RunRow.table.c
-        if changes := {columns[k]: v for k, v in vars(self.run).items() if v != self._stored[k]}:
-            self.update(RunRow, {RunRow.id: self.run.id}, changes)
-        return bool(self.unsaved)
-
-
 def within(tenant: str, key: str) -> str:
     """A key that no other tenant can have, as no name holds a line break."""
     return f"{tenant}\n{key}" if tenant else key
-
-
-def require_running(run: RunRow) -> None:
-    if run.status != "running":
-        raise SignoffError("run_ended", f"Run {run.id} has already ended: {run.status}.")
-
-
-def require_wanted(run: RunRow) -> None:
-    """For new work. What has started may still finish while a run is being cancelled."""
-    require_running(run)
-    if run.cancelling:
-        raise cancelled()
-
-
-def cancelled() -> SignoffError:
-    return SignoffError(CANCELLED.code, CANCELLED.message)
-
-
-def store_behind(run: str) -> SignoffError:
-    return SignoffError(
-        "store_behind",
-        f"Run {run} had got further in Temporal than this store knows, as after restoring a "
-        "backup. Its actions may be done. Check your own systems before you start it anew.",
-    )
-
-
-def unknown_run(run: str) -> SignoffError:
-    return SignoffError("unknown_run", f"There is no run {run!r}. List them with: signoff runs")
 
 
 def upsert(table: sql.Table, dialect: str) -> Any:

@@ -6,7 +6,8 @@ from signoff.define.files import File, inside
 from signoff.define.inputs import as_messages
 from signoff.events import FileInfo, RunStarted
 from signoff.store.db.tables import FileRow, RunRow
-from signoff.store.db.transaction import Db, RunTx
+from signoff.store.db.transaction import Db
+from signoff.store.log import RunTx
 
 
 def add(tx: RunTx, files: Iterable[File], *, attached: bool) -> list[FileInfo]:

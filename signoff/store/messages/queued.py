@@ -9,24 +9,21 @@ from collections.abc import Sequence
 
 import sqlalchemy as sql
 
+from signoff.core.notes import MessageRefused
 from signoff.define.files import File, with_files
 from signoff.define.inputs import LATE_RESULT
 from signoff.define.model import Message
 from signoff.errors import SignoffError
 from signoff.events import FileInfo, UserMessage
 from signoff.payloads import Heard, Turn
-from signoff.store import audit
+from signoff.store import log
 from signoff.store.db.tables import CallRow, MessageRow, QueuedRow, RunRow, TurnRow
-from signoff.store.db.transaction import Db, RunTx, Values
+from signoff.store.db.transaction import Db, Values
+from signoff.store.log import RunTx
 from signoff.store.messages import files, transcripts
-from signoff.text import text_of, to_json
+from signoff.text import cut, text_of, to_json
 
 MAX_UNREAD = 100
-
-
-class WriteHeld(Exception):
-    def __init__(self, message: int) -> None:
-        self.message = message
 
 
 class Unread(Exception):
@@ -92,7 +89,16 @@ def accept(tx: RunTx, row: QueuedRow) -> None:
 
 def refuse(tx: RunTx, row: QueuedRow, error: SignoffError) -> None:
     if _move(tx, row, "refused"):
-        audit.note_refused_message(tx, row.number, text_of(row.message), error)
+        why = {"text": cut(text_of(row.message), 1000), "code": error.code, "reason": error.message}
+        tx.note(MessageRefused, "message_refused", f"message:{row.number}", **why)
+
+
+def is_accepted(db: Db, run: str, number: int) -> bool:
+    """Raises if the message was refused."""
+    row = find(db, run, number)
+    if isinstance(note := log.find_note(db, run, f"message:{number}"), MessageRefused):
+        raise SignoffError(note.code, note.reason)
+    return row is not None and row.state not in ("unchecked", "refused")
 
 
 def heard(db: Db, run: RunRow) -> Heard:
@@ -101,10 +107,9 @@ def heard(db: Db, run: RunRow) -> Heard:
     return Heard(first - 1, _last_from_user(db, run, "ready", "read", "answered"))
 
 
-def hold_writes(tx: RunTx) -> None:
-    """Raise `WriteHeld` if a message of the user's has had no reply yet."""
-    if number := _last_from_user(tx, tx.run, "unchecked", "ready", "read"):
-        raise WriteHeld(number)
+def unanswered(db: Db, run: RunRow) -> int:
+    """The number of the user's last message that has had no reply yet, if there is one."""
+    return _last_from_user(db, run, "unchecked", "ready", "read")
 
 
 def require_all_read(tx: RunTx, last_turn: int) -> None:

@@ -8,9 +8,11 @@ import sqlalchemy as sql
 
 from signoff.define.model import Message
 from signoff.payloads import Turn
+from signoff.store import log
 from signoff.store.db.prepared import Prepared
 from signoff.store.db.tables import CallRow, MemoRow, MessageRow, RequestRow, RunRow, TurnRow
-from signoff.store.db.transaction import Db, RunTx, Values, within
+from signoff.store.db.transaction import Db, Values, within
+from signoff.store.log import RunTx
 from signoff.store.messages import files
 
 # Read as text and parsed in one go, which is several times faster for a long transcript.
@@ -102,7 +104,7 @@ def recall(tx: RunTx, parent: str, name: str) -> Any:
 
 def remember(tx: RunTx, turn: Turn, epoch: int, name: str, value: Any) -> None:
     """An attempt that has been shut out of its turn keeps nothing: what it read may be erased."""
-    tx.require_running()
+    log.require_running(tx.run)
     held: Values = {TurnRow.run: tx.run.id, TurnRow.parent: turn.parent, TurnRow.turn: turn.number}
     if tx.one(TurnRow, held).epoch != epoch:
         return

@@ -1,4 +1,4 @@
-"""Alembic's entry point. `signoff.store.upgrade` hands it a connection that holds the lock."""
+"""Alembic's entry point. `db/engine.py` hands it a connection that holds the lock."""
 
 from alembic import context
 

@@ -7,7 +7,6 @@ from typing import Literal
 
 from signoff.core import policy
 from signoff.define.person import Person
-from signoff.store.calls import requests
 from signoff.store.db.tables import RequestRow, RunRow, SessionRow
 from signoff.store.db.transaction import Db
 from signoff.store.people import people
@@ -45,14 +44,14 @@ def may(
         case "read", RunRow() if thing.undo_by == person.name:
             return True
         case "release", RunRow():  # It lets the action happen again, as a rerun does.
-            placed = may(db, person, "read", thing) or not requests.of_run(db, thing.id)
+            placed = may(db, person, "read", thing) or not _requests(db, thing)
             return person.approver and not person.auditor and user != person.name and placed
         case "read", _ if user == person.name or person.auditor:
             return True
         case "read", RequestRow():
             return _has_a_place(person, people.groups_for(db, thing, person.name), thing)
         case "read", RunRow():
-            return any(may(db, person, "read", each) for each in requests.of_run(db, thing.id))
+            return any(may(db, person, "read", each) for each in _requests(db, thing))
     return False
 
 
@@ -87,6 +86,10 @@ def decidable(db: Db, person: Person, found: Iterable[RequestRow]) -> list[Reque
     """
     groups = cache(lambda tenant: people.groups_of(db, tenant, person.name))
     return [row for row in found if _may_decide(person, groups(row.tenant), row)]
+
+
+def _requests(db: Db, run: RunRow) -> list[RequestRow]:
+    return db.all(RequestRow, {RequestRow.run: run.id})
 
 
 def _may_decide(person: Person, groups: Collection[str], request: RequestRow) -> bool:

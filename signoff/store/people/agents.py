@@ -125,9 +125,6 @@ def _tools(owner: dict[str, Any]) -> list[HostedTool]:
     return [replace(HostedTool(**tool), tools=_tools(tool)) for tool in owner["tools"]]
 
 
-# MERGED The agents of a task queue, as `signoff agents` and the gateway list them.
-
-
 @dataclass(frozen=True)
 class LiveWorker:
     """`identity` is `PID@HOST`, as Temporal's UI shows it. The gateway leaves it null.

@@ -63,9 +63,6 @@ def forget_stopped(db: Db, task_queue: str) -> None:
     db.delete(WorkerRow, {WorkerRow.task_queue: task_queue, WorkerRow.stopped: True})
 
 
-# MERGED How many workers in a row have entered a piece of a user's code and not come out.
-
-
 def enter_user_code(db: Db, run: str, place: str, most: int) -> bool:
     """Count one more, unless `most` are counted already."""
     db.insert_first(CrashRow(run=run, place=place))

@@ -4,32 +4,34 @@ Steps and clients may still be at work on a run when it is erased. `RunTx` drops
 """
 
 import time
+from typing import Any
 
 import sqlalchemy as sql
 
+from signoff.core.notes import Outline
+from signoff.core.state import WRITES
 from signoff.events import RunError, RunFinished
-from signoff.store import audit, decisions
+from signoff.store import log
 from signoff.store.calls import calls
 from signoff.store.db import identity
 from signoff.store.db.tables import (
     CallRow,
+    DecisionRow,
     JoinRow,
     MemoRow,
-    NoteRow,
     RunRow,
     SessionRow,
     TokenRow,
     TurnRow,
 )
-from signoff.store.db.transaction import Db, RunTx, Values
+from signoff.store.db.transaction import Db, Values
+from signoff.store.log import RunTx
 from signoff.store.people import people
 from signoff.store.runs import runs
 
 ERASED = "(erased)"
 
-# Only what the runtime or the tool's author chose, never what a person or a model wrote.
-_OUTLINE = {"run", "at", "type", "agent", "path", "key", "request", "kind", "decision", "status"}
-_OUTLINE |= {"code", "model", "usage", "approval", "reversal", "undo_run"}
+_OUTLINE = Outline.model_fields.keys() - {"tool", "by", "signers"}
 
 
 def runs_of(db: Db, tenant: str, user: str) -> list[str]:
@@ -72,13 +74,9 @@ def scrub(db: Db) -> None:
 
 def _undos_of(db: Db, run: str) -> list[str]:
     """An undo that failed to start has left its link here, and another run may have its id now."""
-    links = audit.undo_links(db, run)
-    keys, undos = {link["key"] for link in links}, {link["undo_run"] for link in links} - {run}
-    return [
-        undo
-        for undo in sorted(undos)
-        if any(link["key"] in keys for link in audit.undo_links(db, undo))
-    ]
+    links = log.undo_links(db, run)
+    keys, undos = {link.key for link in links}, {link.undo_run or run for link in links} - {run}
+    return [undo for undo in sorted(undos) if keys & {e.key for e in log.undo_links(db, undo)}]
 
 
 def _forget_in_conversation(tx: RunTx, open_runs: list[str]) -> None:
@@ -90,28 +88,31 @@ def _forget_in_conversation(tx: RunTx, open_runs: list[str]) -> None:
 
 def _empty(tx: RunTx) -> None:
     run = tx.run
-    entries = audit.read(tx, run.id)
+    entries = log.audit(tx, run.id)
     made = calls.briefs(tx, CallRow.run == run.id)
     tools = {call.key: call.tool for call in made if call.offered}
     unheard = tx.find(JoinRow, {JoinRow.run: run.id})
     runs.delete_content(tx, [run.id])
-    if unheard and (run.pruned or any(call.effect in ("write", "idempotent") for call in made)):
+    if unheard and (run.pruned or any(call.effect in WRITES for call in made)):
         # Its MCP client will ask again. The plain digest would confirm a guess at the arguments.
         unheard.digest = identity.keyed(tx, unheard.digest)
         tx.insert_first(unheard)
-    decisions.erase(tx, ERASED)
+    # Who else decided what and when stays, and none of the words.
+    decided: Values = {DecisionRow.run: run.id}
+    words: Values = {DecisionRow.arguments: None, DecisionRow.comment: None, DecisionRow.text: None}
+    tx.update(DecisionRow, decided, {**words, DecisionRow.user: ERASED})
+    tx.update(DecisionRow, {**decided, DecisionRow.by: run.user}, {DecisionRow.by: ERASED})
+    run.last_seq = run.acknowledged = 0
     for number, entry in enumerate(entries):
-        note = _outline(entry, run.user, tools) | {"after_seq": 0, "erased": True}
-        tx.insert(NoteRow(run=run.id, id=f"erased:{number:09}", note=note))
+        tx.note(Outline, entry["type"], f"erased:{number:09}", **_outline(entry, run.user, tools))
     run.user, run.session, run.conversation = ERASED, None, f"run {run.id}"
-    run.title, run.given_values, run.last_seq, run.acknowledged = ERASED, {}, 0, 0
-    run.undo_by, run.erased = None, True
+    run.title, run.given_values, run.undo_by, run.erased = ERASED, {}, None, True
     message = f"This run ended as {run.status}, and its content has since been erased."
     tx.emit(RunFinished, None, status=run.status, error=RunError(code="erased", message=message))
 
 
-def _outline(entry: audit.Entry, user: str | None, tools: dict[str, str]) -> audit.Entry:
-    kept = {name: value for name, value in entry.items() if name in _OUTLINE}
+def _outline(entry: dict[str, Any], user: str | None, tools: dict[str, str]) -> dict[str, Any]:
+    kept = {name: value for name, value in entry.items() if name in _OUTLINE} | {"erased": True}
     if entry["type"] == "signal_refused":
         kept.pop("request", None)
     if entry.get("key") in tools:

@@ -7,7 +7,7 @@ import sqlalchemy as sql
 
 from signoff.define.person import Person
 from signoff.store.db import filters
-from signoff.store.db.tables import DecisionRow, NoteRow, ReceiptRow, RequestRow, RunRow
+from signoff.store.db.tables import DecisionRow, LogRow, ReceiptRow, RequestRow, RunRow
 from signoff.store.db.transaction import Db
 from signoff.store.people.access import Everything, may
 from signoff.store.record import waiting
@@ -38,9 +38,8 @@ def of_lists(db: Db, person: Person) -> list[Any]:
 
 
 def of_run(db: Db, run: RunRow) -> list[Any]:
-    counts = [
-        sql.select(sql.func.count()).where(at == run.id) for at in (NoteRow.run, ReceiptRow.run)
-    ]
+    count = sql.select(sql.func.count())
+    notes = count.where(LogRow.run == run.id, LogRow.note > "")
     own = [
         run.id,
         run.status,
@@ -50,7 +49,7 @@ def of_run(db: Db, run: RunRow) -> list[Any]:
         run.last_queued,
         run.iterations,
     ]
-    return own + _each(db, counts)
+    return own + _each(db, [notes, count.where(ReceiptRow.run == run.id)])
 
 
 def _each(db: Db, queries: Sequence[sql.Select[Any]]) -> list[Any]:

@@ -7,24 +7,22 @@ import sqlalchemy as sql
 
 from signoff.define.model import Usage
 from signoff.events import RunError, RunFinished
-from signoff.store import audit
 from signoff.store.db.tables import (
     CallRow,
-    EventRow,
     JoinRow,
+    LogRow,
     MemoRow,
-    NoteRow,
     RunRow,
     RunValueRow,
     SessionRow,
 )
-from signoff.store.db.transaction import Db, Values
+from signoff.store.db.transaction import Db
+from signoff.store.log import RunTx
 from signoff.store.runs import runs
 
-_EMPTIED: Values = {RunRow.pruned: True, RunRow.title: "(pruned)", RunRow.given_values: {}}
-# Both hold only hashes. With one, decisions are still found by their run's values. Without the
-# other, an MCP call whose client never heard its result would act again.
-_KEPT = (RunValueRow, JoinRow)
+# The first two hold only hashes. With one, decisions are still found by their run's values.
+# Without the other, an MCP call whose client never heard its result would act again.
+_KEPT = (RunValueRow, JoinRow, LogRow)
 
 
 def due(db: Db, tenant: str | None, ended_by: float, before: int | None, limit: int) -> list[int]:
@@ -51,15 +49,14 @@ def prune(db: Db, serials: Sequence[int]) -> int:
     if not (going := list(_unneeded(db, [run for run in found if not run.erased]))):
         return len(erased)
     ids = [run.id for run in going]
-    runs.delete_content(db, ids, keep=[*_KEPT, NoteRow])
+    runs.delete_content(db, ids, keep=_KEPT)
     # By these an erasure finds a run's undos, and a reversal that ends late finds its original.
-    is_link = NoteRow.id.startswith(f"{audit.UNDO_LINK}:", autoescape=True)
-    db.execute(NoteRow.table.delete().where(NoteRow.run.in_(ids), ~is_link))
+    db.execute(LogRow.table.delete().where(LogRow.run.in_(ids), LogRow.type != "undo_requested"))
     # Whichever run wrote a memo, it may be a summary of these.
     conversations = {run.conversation for run in going}
     db.execute(MemoRow.table.delete().where(MemoRow.conversation.in_(conversations)))
-    db.insert(*map(_only_event, going))
-    db.execute(RunRow.table.update().where(RunRow.id.in_(ids)).values(_EMPTIED))
+    for id in ids:
+        _say_so(RunTx(db.connection, id))
     return len(erased) + len(going)
 
 
@@ -91,17 +88,14 @@ def _unneeded(db: Db, newest_first: Sequence[RunRow]) -> Iterator[RunRow]:
             yield run
 
 
-def _only_event(run: RunRow) -> EventRow:
-    assert run.status != "running" and run.finished_at is not None
+def _say_so(tx: RunTx) -> None:
+    run = tx.run
+    run.pruned, run.title, run.given_values = True, "(pruned)", {}
+    run.last_seq -= 1  # It keeps its `seq`, so that a reader who resumes in the middle is told too.
     message = f"This run ended as {run.status}, and its content has since been pruned."
-    event = RunFinished(
-        run=run.id,
-        seq=run.last_seq,  # So that a reader who resumes in the middle is told, too.
-        at=datetime.fromtimestamp(run.finished_at, UTC),
-        agent=run.agent,
-        path=[run.agent],
-        status=run.status,
-        error=RunError(code="pruned", message=message),
-        usage=Usage(**run.usage),
+    error, at = (
+        RunError(code="pruned", message=message),
+        datetime.fromtimestamp(run.finished_at or 0, UTC),
     )
-    return EventRow(run=run.id, seq=event.seq, type=event.type, event=event)
+    tx.emit(RunFinished, None, at=at, status=run.status, error=error, usage=Usage(**run.usage))
+    tx.save()

@@ -13,12 +13,13 @@ import sqlalchemy as sql
 
 from signoff.core import decisions
 from signoff.core.decisions import Sent
+from signoff.core.notes import SignalRefused
 from signoff.errors import RequestRefused
 from signoff.events import RequestOpened, RunError, SentDecision
-from signoff.store import audit
 from signoff.store.calls import requests, signatures
-from signoff.store.db.tables import NoteRow, ReceiptRow, RequestRow
-from signoff.store.db.transaction import Db, RunTx
+from signoff.store.db.tables import LogRow, ReceiptRow, RequestRow
+from signoff.store.db.transaction import Db
+from signoff.store.log import RunTx
 
 
 def add(tx: RunTx, sent: Sent, signal: str) -> None:
@@ -61,9 +62,9 @@ def ahead_of(db: Db, request: str, by: str) -> list[SentDecision]:
 def of_requests(db: Db, found: Sequence[RequestRow]) -> dict[str, list[SentDecision]]:
     by_id, sent = {row.id: row for row in found}, defaultdict[str, list[SentDecision]](list)
     is_its_refusal = sql.and_(
-        NoteRow.run == ReceiptRow.run, NoteRow.id == sql.literal(audit.SIGNAL) + ReceiptRow.signal
+        LogRow.run == ReceiptRow.run, LogRow.note == signatures.REFUSAL + ReceiptRow.signal
     )
-    query = sql.select(ReceiptRow.table, NoteRow.note).outerjoin(NoteRow.table, is_its_refusal)
+    query = sql.select(ReceiptRow.table, LogRow.entry).outerjoin(LogRow.table, is_its_refusal)
     query = query.where(ReceiptRow.request.in_(by_id)).order_by(ReceiptRow.serial)
     for *values, note in db.execute(query) if found else ():
         receipt = ReceiptRow.of(values)
@@ -71,7 +72,7 @@ def of_requests(db: Db, found: Sequence[RequestRow]) -> dict[str, list[SentDecis
     return sent
 
 
-def _judged(receipt: ReceiptRow, request: RequestRow, note: audit.Entry | None) -> SentDecision:
+def _judged(receipt: ReceiptRow, request: RequestRow, note: SignalRefused | None) -> SentDecision:
     accepted = signatures.heard(request, receipt.signal)
     error = None if accepted else _refusal(request, note)
     return SentDecision(
@@ -84,9 +85,9 @@ def _judged(receipt: ReceiptRow, request: RequestRow, note: audit.Entry | None) 
     )
 
 
-def _refusal(request: RequestRow, note: audit.Entry | None) -> RunError | None:
+def _refusal(request: RequestRow, note: SignalRefused | None) -> RunError | None:
     if note:
-        return RunError(code=note["code"], message=note["reason"])
+        return RunError(code=note.code, message=note.reason)
     try:  # The run may have been terminated, and then no worker ever sees the signal.
         decisions.require_open(request.closed)
     except RequestRefused as refusal:

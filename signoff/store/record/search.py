@@ -1,7 +1,5 @@
 """Finding runs and decisions. A page is a fixed number of queries, each on an index."""
 
-import hashlib
-import json
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -12,8 +10,9 @@ import sqlalchemy as sql
 from signoff.store.db import filters
 from signoff.store.db.filters import Filter
 from signoff.store.db.tables import DecisionRow, RequestRow, RunRow, RunValueRow
-from signoff.store.db.transaction import Db, RunTx, unknown_run
-from signoff.text import to_json
+from signoff.store.db.transaction import Db
+from signoff.store.log import unknown_run
+from signoff.store.runs.runs import value_pair
 
 _Conditions = list[sql.ColumnElement[bool]]
 
@@ -27,12 +26,6 @@ class Search:
     since: datetime | None = None
     until: datetime | None = None
     values: Mapping[str, Any] = field(default_factory=dict)
-
-
-def index_values(tx: RunTx) -> None:
-    tx.insert(
-        *(RunValueRow(run=tx.run.id, pair=_pair(*item)) for item in tx.run.given_values.items())
-    )
 
 
 def runs(
@@ -141,10 +134,4 @@ def _with_values(run: sql.Column[str], search: Search) -> list[Filter]:
         among = run.in_(sql.select(RunValueRow.run).where(pair))
         return Filter(pair, among, sql.exists().where(RunValueRow.run == run, pair), in_order=False)
 
-    return [having(RunValueRow.pair == _pair(*item)) for item in search.values.items()]
-
-
-def _pair(name: str, value: Any) -> str:
-    """As text, so that `--value order=7` finds both 7 and "7"."""
-    text = value if isinstance(value, str) else to_json(value)
-    return hashlib.sha256(json.dumps([name, text]).encode()).hexdigest()[:32]
+    return [having(RunValueRow.pair == value_pair(*item)) for item in search.values.items()]

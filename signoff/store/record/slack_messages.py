@@ -1,7 +1,8 @@
 """Where each request's Slack messages are, so that they can be updated."""
 
 from signoff.store.db.tables import RequestRow, SlackMessageRow
-from signoff.store.db.transaction import Db, RunTx
+from signoff.store.db.transaction import Db
+from signoff.store.log import RunTx
 
 
 def of_request(db: Db, request: RequestRow) -> dict[str, SlackMessageRow]:

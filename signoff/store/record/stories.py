@@ -6,16 +6,8 @@ from typing import Any
 
 import sqlalchemy as sql
 
-from signoff.events import Event
-from signoff.store.db.tables import (
-    CallRow,
-    EventRow,
-    NoteRow,
-    QueuedRow,
-    RequestRow,
-    RunRow,
-    TurnRow,
-)
+from signoff.core.notes import Entry
+from signoff.store.db.tables import CallRow, LogRow, QueuedRow, RequestRow, RunRow, TurnRow
 from signoff.store.db.transaction import Db
 from signoff.store.runs import deltas
 
@@ -34,14 +26,13 @@ class Story:
     """One run.
 
     Attributes:
-        events: Without the deltas of finished replies, which their messages repeat.
+        log: Without the deltas of finished replies, which their messages repeat.
         unread: The user's messages that no worker has seen yet.
         writes: The keys of its calls that may change something.
     """
 
     run: RunRow
-    events: list[Event] = field(default_factory=list)
-    notes: list[dict[str, Any]] = field(default_factory=list)
+    log: list[Entry] = field(default_factory=list)
     requests: dict[str, RequestRow] = field(default_factory=dict)
     unread: list[QueuedRow] = field(default_factory=list)
     writes: set[str] = field(default_factory=set)
@@ -66,10 +57,8 @@ def read(db: Db, runs: Sequence[RunRow]) -> list[Story]:
     unread = QueuedRow.table.select().where(QueuedRow.run.in_(ids), QueuedRow.state == "unchecked")
     for message in db.rows(QueuedRow, unread.order_by(QueuedRow.number)):
         stories[message.run].unread.append(message)
-    for event in _events(db, ids):
-        stories[event.run].events.append(event)
-    for note in db.rows(NoteRow, NoteRow.table.select().where(NoteRow.run.in_(ids))):
-        stories[note.run].notes.append(note.note)
+    for entry in _entries(db, ids):
+        stories[entry.run].log.append(entry)
     for row in db.rows(RequestRow, RequestRow.table.select().where(RequestRow.run.in_(ids))):
         stories[row.run].requests[row.id] = row
     writes = sql.select(CallRow.run, CallRow.key).where(CallRow.run.in_(ids))
@@ -83,14 +72,14 @@ def read(db: Db, runs: Sequence[RunRow]) -> list[Story]:
     return list(stories.values())
 
 
-def _events(db: Db, runs: Sequence[str]) -> Sequence[Event]:
+def _entries(db: Db, runs: Sequence[str]) -> Sequence[Entry]:
     in_a_draft = sql.exists().where(
-        TurnRow.run == EventRow.run, TurnRow.replied.is_(None), TurnRow.draft_after < EventRow.seq
+        TurnRow.run == LogRow.run, TurnRow.replied.is_(None), TurnRow.draft_after < LogRow.seq
     )
-    query = deltas.select_events().where(
-        EventRow.run.in_(runs),
-        sql.or_(EventRow.type != "text_delta", in_a_draft),
-        sql.or_(EventRow.type != "reasoning_delta", EventRow.run == runs[-1]),
+    query = deltas.SELECT.where(
+        LogRow.run.in_(runs),
+        sql.or_(LogRow.type != "text_delta", in_a_draft),
+        sql.or_(LogRow.type != "reasoning_delta", LogRow.run == runs[-1]),
     )
     return deltas.unpacked(db, query)
 

@@ -14,25 +14,29 @@ from typing import Any
 
 import sqlalchemy as sql
 
+from signoff.core.notes import Entry
 from signoff.events import Event
 from signoff.payloads import Turn
-from signoff.store.db.tables import EventRow, TurnRow
-from signoff.store.db.transaction import Db, RunTx, Values
+from signoff.store import log
+from signoff.store.db.tables import LogRow, TurnRow
+from signoff.store.db.transaction import Db, Values
+from signoff.store.log import RunTx
 from signoff.text import to_json
 
 PAGE = 500
 """A log is read in pages of this many `seq`s. No pack spans two, or a page would have gaps."""
 
+SELECT = sql.select(LogRow.entry, LogRow.earlier)
 _TICK = timedelta(microseconds=1)
 
 _OF_A_TURN = (
     # As text: making an event of each would take several times as long, under the run's lock.
-    sql.select(sql.type_coerce(EventRow.event, sql.Text))
-    .join_from(TurnRow.table, EventRow.table, EventRow.run == TurnRow.run)
+    sql.select(sql.type_coerce(LogRow.entry, sql.Text))
+    .join_from(TurnRow.table, LogRow.table, LogRow.run == TurnRow.run)
     .where(*(TurnRow.table.c[name] == sql.bindparam(name) for name in ("run", "parent", "turn")))
-    .where(EventRow.seq > TurnRow.draft_after, EventRow.earlier.is_(None))
-    .where(EventRow.type.in_(["text_delta", "reasoning_delta"]))
-    .order_by(EventRow.seq)
+    .where(LogRow.seq > TurnRow.draft_after, LogRow.earlier.is_(None))
+    .where(log.IS_EVENT, LogRow.type.in_(log.DELTAS))
+    .order_by(LogRow.seq)
 )
 
 
@@ -45,24 +49,19 @@ def pack(tx: RunTx, turn: Turn) -> None:
             alike[(delta["seq"] - 1) // PAGE, delta["type"], delta["model"]].append(delta)
     for *earlier, last in alike.values():
         if earlier:
-            seqs = EventRow.seq.in_([delta["seq"] for delta in earlier])
-            tx.execute(EventRow.table.delete().where(EventRow.run == tx.run.id, seqs))
+            seqs = LogRow.seq.in_([delta["seq"] for delta in earlier])
+            tx.execute(LogRow.table.delete().where(LogRow.run == tx.run.id, log.IS_EVENT, seqs))
             packed = _compressed([last, *reversed(earlier)])
-            where: Values = {EventRow.run: tx.run.id, EventRow.seq: last["seq"]}
-            tx.update(EventRow, where, {EventRow.earlier: packed})
+            where: Values = {LogRow.run: tx.run.id, LogRow.note: "", LogRow.seq: last["seq"]}
+            tx.update(LogRow, where, {LogRow.earlier: packed})
 
 
-def select_events() -> sql.Select[Event, bytes | None]:
-    """Begins a query for `unpacked`."""
-    return sql.select(EventRow.event, EventRow.earlier)
-
-
-def unpacked(db: Db, query: sql.Executable, bound: Any = None) -> list[Event]:
-    """The events in the rows that the query finds, in the order of their `seq`."""
-    events: list[Event] = []
-    for event, earlier in db.execute(query, bound).all():
-        events += [event, *_before(event, earlier)] if earlier else [event]
-    return sorted(events, key=lambda event: event.seq)
+def unpacked(db: Db, query: sql.Executable, bound: Any = None) -> list[Any]:
+    """The entries in the rows that a query from `SELECT` finds, in order."""
+    found: list[Entry] = []
+    for entry, earlier in db.execute(query, bound).all():
+        found += [entry, *_before(entry, earlier)] if earlier else [entry]
+    return sorted(found, key=log.place)
 
 
 def _compressed(last_first: Sequence[dict[str, Any]]) -> bytes:

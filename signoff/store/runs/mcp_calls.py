@@ -71,9 +71,6 @@ def not_running(server: str | None = None) -> str:
     )
 
 
-# MERGED Which run stands for an MCP call, from its start until a client has been given its result.
-
-
 def join(db: Db, digest: str, new_run: str, task_queue: str | None = None) -> str:
     """The id of the run that this call joins, which is `new_run` if there is none."""
     if erased := db.find(JoinRow, {JoinRow.digest: identity.keyed(db, digest)}):

@@ -1,5 +1,7 @@
 """A run's start and end, and how it joins a session."""
 
+import hashlib
+import json
 import math
 import time
 from collections.abc import Collection, Sequence
@@ -14,31 +16,34 @@ from signoff.define.model import Usage
 from signoff.errors import SignoffError
 from signoff.events import Event, RunError, RunFinished, RunStarted
 from signoff.payloads import Call, LoopEnd
+from signoff.store import log
 from signoff.store.calls import call_ends, calls, claims, requests, undos
 from signoff.store.db import identity
 from signoff.store.db.rows import Row, metadata
 from signoff.store.db.tables import (
     CallRow,
     DecisionRow,
-    EventRow,
     JoinRow,
+    LogRow,
     RunRow,
+    RunValueRow,
     SessionRow,
     TurnRow,
 )
-from signoff.store.db.transaction import Db, RunTx, Values, unknown_run, within
+from signoff.store.db.transaction import Db, Values, within
+from signoff.store.log import RunTx, unknown_run
 from signoff.store.messages import files, queued, transcripts
-from signoff.store.record import search
 from signoff.store.runs import deltas, totals
 from signoff.text import clean, preview, to_json
 
 FINAL_ERRORS = ("blocked", "erased", "pruned", "other_store", "store_behind")
 """A run that ended with one of these codes cannot be continued."""
 
-_PAGE = deltas.select_events().where(
-    EventRow.run == sql.bindparam("run"),
-    EventRow.seq > sql.bindparam("after"),
-    EventRow.seq <= sql.bindparam("last", type_=sql.BigInteger),
+_PAGE = deltas.SELECT.where(
+    LogRow.run == sql.bindparam("run"),
+    log.IS_EVENT,
+    LogRow.seq > sql.bindparam("after"),
+    LogRow.seq <= sql.bindparam("last", type_=sql.BigInteger),
 )
 
 
@@ -72,6 +77,12 @@ def keyed_id(db: Db, plain: str) -> str:
 def open_by_agent(db: Db) -> dict[str, int]:
     query = sql.select(RunRow.agent, sql.func.count()).where(RunRow.status == "running")
     return dict(db.execute(query.group_by(RunRow.agent)).tuples().all())
+
+
+def value_pair(name: str, value: Any) -> str:
+    """What finds a run by one of its values. As text, so `--value order=7` finds 7 and "7"."""
+    text = value if isinstance(value, str) else to_json(value)
+    return hashlib.sha256(json.dumps([name, text]).encode()).hexdigest()[:32]
 
 
 def session_conversation(tenant: str, session: str) -> str:
@@ -139,8 +150,7 @@ def is_for(run: RunRow, new: RunInput) -> bool:
 
 def began_with(db: Db, run: RunRow, new: RunInput) -> bool:
     """Whether the run was started with this very input."""
-    first = db.find(EventRow, {EventRow.run: run.id, EventRow.seq: 1})
-    if first is None or not isinstance(started := first.event, RunStarted):  # Its content is gone.
+    if not isinstance(started := log.find_event(db, run.id, 1), RunStarted):  # Its content is gone.
         return True
     attached = {file.id for file in [*inside(as_messages(new.input)), *new.files]}
     stored = (
@@ -167,9 +177,8 @@ def take_back(tx: RunTx) -> bool:
     tx.delete(RunRow, {RunRow.id: run.id})
     if run.session:
         session: Values = {SessionRow.tenant: run.tenant, SessionRow.id: run.session}
-        whose = search.Search(tenant=run.tenant)
-        if earlier := search.runs(tx, whose, None, 1, session=run.session):
-            tx.update(SessionRow, session, {SessionRow.last_run: earlier[0].id})
+        if earlier := tx.all(RunRow, {RunRow.conversation: run.conversation}):
+            tx.update(SessionRow, session, {SessionRow.last_run: earlier[-1].id})
         else:
             tx.delete(SessionRow, session)
     return True
@@ -208,7 +217,8 @@ def _join_session(db: Db, row: SessionRow, id: str, continues: RunRow | None) ->
 def _open_log(tx: RunTx, new: RunInput) -> None:
     fields = {"user": new.user, "session": new.session, "continues": tx.run.continues}
     fields |= {"undo_by": tx.run.undo_by}
-    search.index_values(tx)
+    pairs = (value_pair(*item) for item in tx.run.given_values.items())
+    tx.insert(*(RunValueRow(run=tx.run.id, pair=pair) for pair in pairs))
     kept = files.add(tx, [*inside(as_messages(new.input)), *new.files], attached=True)
     tx.emit(RunStarted, None, input=new.input, files=kept, tenant=new.tenant, **fields)
     # The run that it continues has put the input in the transcript, unless it was refused.
@@ -270,15 +280,13 @@ def output(tx: RunTx, parent: str, ending: LoopEnd) -> Any:
 
 
 def first_event(db: Db, run: str) -> RunStarted:
-    first = db.find(EventRow, {EventRow.run: run, EventRow.seq: 1})
-    if first is None or not isinstance(first.event, RunStarted):
+    if not isinstance(first := log.find_event(db, run, 1), RunStarted):
         raise SignoffError("pruned", f"The content of run {run} is no longer kept.")
-    return first.event
+    return first
 
 
 def last_event(db: Db, ended_run: RunRow) -> RunFinished:
-    last = db.one(EventRow, {EventRow.run: ended_run.id, EventRow.seq: ended_run.last_seq})
-    return cast(RunFinished, last.event)
+    return cast(RunFinished, log.find_event(db, ended_run.id, ended_run.last_seq))
 
 
 def end_of(db: Db, run: str) -> RunFinished | None:
@@ -298,8 +306,6 @@ def events_after(db: Db, run: str, after: int) -> tuple[RunRow, Sequence[Event]]
 def acknowledge(tx: RunTx, seq: int) -> None:
     tx.run.acknowledged = max(tx.run.acknowledged, min(seq, tx.run.last_seq))
 
-
-# MERGED The limit on how many runs one user starts in a minute. The runs themselves are the count.
 
 _MINUTE = 60
 
@@ -325,9 +331,6 @@ def require_room(db: Db, tenant: str, user: str | None, most: int) -> None:
     # `abs`, or a gateway whose clock is a day ahead would shut its callers out for a day.
     if abs(age := time.time() - oldest) < _MINUTE:
         raise TooManyRuns(most, math.ceil(_MINUTE - age))
-
-
-# MERGED A direct run: calls that no model made, stored with the run and settled in order.
 
 
 def direct_calls(db: Db, run: str) -> list[CallRow]:

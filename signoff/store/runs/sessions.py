@@ -7,8 +7,9 @@ import sqlalchemy as sql
 
 from signoff.define.files import File
 from signoff.events import RunStarted
+from signoff.store import log
 from signoff.store.db import filters
-from signoff.store.db.tables import EventRow, QueuedRow, RunRow, SessionRow
+from signoff.store.db.tables import QueuedRow, RunRow, SessionRow
 from signoff.store.db.transaction import Db
 from signoff.store.runs import runs
 from signoff.text import clean, text_of
@@ -35,9 +36,8 @@ def find(db: Db, tenant: str, name: str) -> SessionRow | None:
 def taken(db: Db, conversation: str, run_id: str | None, message_id: str) -> Taken | None:
     """What began the run with the one id, or else the last to join a run under the other."""
     run = db.find(RunRow, {RunRow.id: run_id, RunRow.conversation: conversation})
-    first = run and db.find(EventRow, {EventRow.run: run.id, EventRow.seq: 1})
-    if first and isinstance(started := first.event, RunStarted):
-        return Taken(first.run, True, started.input, {file.id for file in started.files})
+    if run and isinstance(started := log.find_event(db, run.id, 1), RunStarted):
+        return Taken(run.id, True, started.input, {file.id for file in started.files})
     query = QueuedRow.table.select().join(RunRow.table, QueuedRow.run == RunRow.id)
     query = query.where(RunRow.conversation == conversation, QueuedRow.id == f"user {message_id}")
     query = query.where(QueuedRow.state != "refused").order_by(RunRow.serial.desc())

@@ -8,7 +8,8 @@ import sqlalchemy as sql
 
 from signoff.define.inputs import is_name
 from signoff.store.db.tables import CallRow, DecisionRow, RequestRow, RunRow, TotalRow
-from signoff.store.db.transaction import Db, RunTx, upsert
+from signoff.store.db.transaction import Db, upsert
+from signoff.store.log import RunTx
 
 _SHARDS = 16
 _USAGE = ("prompt_tokens", "completion_tokens", "cached_tokens", "reasoning_tokens", "cost")

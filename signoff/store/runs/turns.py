@@ -10,6 +10,7 @@ from pydantic_core import from_json
 from signoff.define.model import Reply, Usage
 from signoff.events import (
     DraftDiscarded,
+    Event,
     Message,
     ModelRetry,
     ProposedCall,
@@ -17,9 +18,11 @@ from signoff.events import (
     TextDelta,
 )
 from signoff.payloads import Call, Replied, Turn
+from signoff.store import log
 from signoff.store.calls import calls
-from signoff.store.db.tables import CallRow, EventRow, RequestRow, TurnRow
-from signoff.store.db.transaction import Db, RunTx, Superseded, Values, store_behind
+from signoff.store.db.tables import CallRow, LogRow, RequestRow, TurnRow
+from signoff.store.db.transaction import Db, Superseded, Values
+from signoff.store.log import RunTx, store_behind
 from signoff.store.messages import queued
 from signoff.text import preview
 
@@ -65,24 +68,22 @@ def has_calls_at_stake(tx: RunTx) -> bool:
 
 def last_word(tx: RunTx) -> Message | ModelRetry:
     """The root agent's last reply or retry. It must have had one."""
-    query = sql.select(EventRow.event).where(
-        EventRow.run == tx.run.id, EventRow.type.in_(["message", "model_retry"])
-    )
-    found = tx.execute(query.order_by(EventRow.seq.desc())).scalars().all()
-    return next(e for e in found if isinstance(e, Message | ModelRetry) and not e.parent)
+    said: list[Message | ModelRetry] = log.events(tx, tx.run.id, Message, ModelRetry)
+    return next(each for each in reversed(said) if not each.parent)
 
 
 def replies_below(tx: RunTx, key: str) -> list[Message]:
     """Those of the sub-agent that this call started, and of the agents below it."""
-    query = sql.select(EventRow.event).where(EventRow.run == tx.run.id, EventRow.type == "message")
-    found = [*tx.execute(query).scalars(), *tx.unsaved]
+    found = [*log.events(tx, tx.run.id, Message), *(row.entry for row in tx.unsaved)]
     return [e for e in found if isinstance(e, Message) and f"{e.parent}-".startswith(f"{key}-")]
 
 
 def last_answer(db: Db, run: str) -> str | None:
     """The text of the run's last reply, which may be a sub-agent's, unless that made calls."""
-    query = sql.select(EventRow.event).where(EventRow.run == run, EventRow.type == "message")
-    last = db.execute(query.order_by(EventRow.seq.desc()).limit(1)).scalar()
+    query = sql.select(LogRow.entry).where(
+        LogRow.run == run, log.IS_EVENT, LogRow.type == "message"
+    )
+    last = db.execute(query.order_by(LogRow.seq.desc()).limit(1)).scalar()
     return last.text if isinstance(last, Message) and not last.tool_calls else None
 
 
@@ -127,13 +128,9 @@ def lease(tx: RunTx, turn: Turn, row: TurnRow | None, attempts: list[dict[str, A
 
 def draft(db: Db, row: TurnRow) -> tuple[str, bool]:
     """The text of an unfinished turn's surviving deltas, and whether it has any deltas."""
-    query = sql.select(EventRow.event).where(
-        EventRow.run == row.run,
-        EventRow.seq > row.draft_after,
-        EventRow.type.in_(["text_delta", "reasoning_delta", "draft_discarded"]),
-    )
     surviving: list[TextDelta | ReasoningDelta] = []
-    for event in db.execute(query.order_by(EventRow.seq)).scalars():
+    kinds: tuple[type[Event], ...] = TextDelta, ReasoningDelta, DraftDiscarded
+    for event in log.events(db, row.run, *kinds, after=row.draft_after):
         if (event.parent or "") == row.parent:
             surviving = [*surviving, event] if isinstance(event, TextDelta | ReasoningDelta) else []
     return "".join(e.text for e in surviving if isinstance(e, TextDelta)), bool(surviving)
@@ -149,7 +146,7 @@ def kept_draft(db: Db, run: str) -> str:
 
 def append(tx: RunTx, held: Lease, deltas: Sequence[Delta], changes: Values | None = None) -> None:
     """Store deltas, and any changes to the turn, if the lease still holds."""
-    tx.require_running()
+    log.require_running(tx.run)
     epoch: Values = {TurnRow.epoch: held.epoch}
     if not tx.update(TurnRow, {**_where(tx, held.turn), **epoch}, changes or epoch):
         raise Superseded

@@ -1,11 +1,11 @@
 """A run's events, folded into the conversation that a person reads."""
 
 from collections.abc import Sequence
-from datetime import datetime
 from typing import Any
 from urllib.parse import quote
 
 from signoff import events
+from signoff.core import notes
 from signoff.store.record.stories import Story
 from signoff.text import text_of, to_json
 from signoff.web.views import markdown
@@ -39,10 +39,8 @@ class Fold:
         self.said: dict[Any, Said] = {}
         """What the user wrote and the run took, by its place in the log."""
 
-        log: list[tuple[float, Any]] = [(event.seq, event) for event in story.events]
-        log += [(n["after_seq"] + 0.5, n) for n in story.notes if not n.get("erased")]
-        for _, each in sorted(log, key=lambda pair: (pair[0], _time_of(pair[1]))):
-            self._note(each) if isinstance(each, dict) else self._apply(each)
+        for entry in story.log:
+            self._apply(entry)
         for deltas in list(self._drafts.values()) if not continued else ():
             text = "".join(each.text for each in deltas if each.type == "text_delta")
             self._reply(deltas[-1], text, deltas[-1].model).draft = not self._end
@@ -57,12 +55,13 @@ class Fold:
     def _transcript(self, continued: bool) -> Transcript:
         story, end = self._story, self._end
         waits = any(row.is_open for row in story.requests.values())
-        last = next((e for e in reversed(story.events) if e.type in _OF_A_TURN), None)
+        told = [each for each in story.log if not isinstance(each, notes.Note)]
+        last = next((e for e in reversed(told) if e.type in _OF_A_TURN), None)
         error = end.error if end else None
         return Transcript(
             run=story.run.id,
             status=end.status if end else "waiting" if waits else "running",
-            seq=story.events[-1].seq if story.events else 0,
+            seq=told[-1].seq if told else 0,
             entries=self._entries,
             error=self._reader.error(error.code, error.message) if error else None,
             stopping=story.run.cancelling and not end,
@@ -71,7 +70,7 @@ class Fold:
             writes=[c for c in self.calls.values() if c.is_write and c.status in ("ok", "unknown")],
         )
 
-    def _apply(self, event: events.Event) -> None:
+    def _apply(self, event: notes.Entry) -> None:
         match event:
             case events.RunStarted(continues=None) if self._story.run.kind == "agent":
                 given = event.input
@@ -93,6 +92,12 @@ class Fold:
                 # A tool that returns directly gives the output, and no message says it.
                 if output is not None and not self._answered and self._story.run.kind == "agent":
                     self._reply(event, output if isinstance(output, str) else to_json(output))
+            case notes.ToolRepeated() if event.key in self._logs:
+                self._logs[event.key].repeat(event.at, event.reason)
+            case notes.MessageRefused() if self._reader.person.name == self._story.run.user:
+                reason = self._reader.error(event.code, event.reason).message
+                said = Said(key=str(event.at), text=event.text, state="refused", reason=reason)
+                self._entries.append(said)
             case _ if isinstance(event, CallEvent):
                 self._apply_to_call(event)
 
@@ -104,15 +109,6 @@ class Fold:
         log.apply(event)
         if isinstance(event, events.ToolFinished):
             log.call.files = self._links(event.files)
-
-    def _note(self, note: dict[str, Any]) -> None:
-        if note["type"] == "tool_repeated" and note["key"] in self._logs:
-            self._logs[note["key"]].repeat(_time_of(note), note["reason"])
-        elif note["type"] == "message_refused" and self._reader.person.name == self._story.run.user:
-            reason = self._reader.error(note["code"], note["reason"]).message
-            self._entries.append(
-                Said(key=note["at"], text=note["text"], state="refused", reason=reason)
-            )
 
     def _say(self, event: events.RunStarted | events.UserMessage, text: str) -> None:
         said = Said(key=f"{event.run} {event.seq}", text=text, files=self._links(event.files))
@@ -144,7 +140,3 @@ class Fold:
 
 def _from_user(messages: list[dict[str, Any]]) -> list[dict[str, Any]]:
     return [message for message in messages if message.get("role") == "user"]
-
-
-def _time_of(entry: events.Event | dict[str, Any]) -> datetime:
-    return datetime.fromisoformat(entry["at"]) if isinstance(entry, dict) else entry.at

@@ -1,0 +1,164 @@
+"""Gathering what `clearance` needs to know of a call, and wording the request if it says to ask."""
+
+from contextlib import suppress
+from dataclasses import replace
+
+from pydantic_core import from_json
+
+from signoff.core import results
+from signoff.core.clearance import Around, Ask, CallFacts
+from signoff.core.policy import Policy
+from signoff.core.state import Declaration
+from signoff.define.approval import needs_of
+from signoff.define.context import ToolContext
+from signoff.define.parameters import Arguments, InvalidArguments
+from signoff.define.tools import Tool
+from signoff.errors import Blocked
+from signoff.events import RequestOpened
+from signoff.gate.call_writes import CallRecord
+from signoff.gate.user_rules import RuleFailed, Rules, followed_up, rebind, validated
+from signoff.step.host import Scope
+from signoff.store.calls.earlier import Denial, Earlier
+from signoff.store.calls.requests import NewRequest
+from signoff.store.db.tables import CallRow
+from signoff.store.runs import mcp_calls
+from signoff.text import clean, to_json
+
+
+class Inquiry:
+    """Into one call of a tool that exists."""
+
+    arguments: Arguments  # Set by `facts` or `means_what_it_did`.
+
+    def __init__(self, record: CallRecord, tool: Tool, scope: Scope) -> None:
+        self._record, self.tool, self._approval = record, tool, record.stored.approval
+        closed = self._approval.closed if self._approval else None
+        self.ctx = ToolContext(
+            **scope.context,
+            key=record.call.key,
+            approved_by=closed.by if closed else None,
+            signers=tuple(closed.signers or [closed.by or ""]) if closed else (),  # 0.1.0 had `by`.
+            undoes=record.call.undoes,
+        )
+        # What its signers read: the approved request, and the one that an editor signed by editing.
+        before = record.stored.of_kind("approval")[-2:-1]
+        edited = [row.opened for row in before if row.closed and row.closed.replaced_by]
+        self._read = [*edited, self._approval.opened] if self._approval else []
+
+    async def facts(self, declared: Declaration) -> tuple[CallFacts, Around]:
+        """Raises `InvalidArguments`, `Blocked` or `RuleFailed` if a rule of the tool's refuses."""
+        record, tool, approval, same = self._record, self.tool, self._approval, True
+        if approval and (closed := approval.closed):
+            approved = approval.opened.arguments if closed.arguments is None else closed.arguments
+            self.arguments, same = await rebind(tool, record.call.source, approved)
+        else:
+            self.arguments = await validated(tool, record.call.source)
+        rules = self._rules(self.arguments)
+        await rules.guard()
+        named = declared.writes and tool.once is not None
+        if named and (held := await record.claim(await rules.name())):
+            refusal = results.duplicate(held.name, held.holder, held.state)
+            return CallFacts(declared, refusal=refusal), Around()
+
+        earlier = await record.earlier() if not tool.read_only or tool.policy.when else Earlier()
+        denials = [each for each in earlier.denials if self._is_same_tool(each.call)]
+        unknown = filter(
+            self._is_same_tool, earlier.unknown if declared.writes and not named else ()
+        )
+        twins = [each.key for each in unknown if await self._is_twin(each)]
+        denied = [each.closed for each in denials if not approval and await self._repeats(each)]
+        facts = CallFacts(
+            declared,
+            wants_approval=not approval and await rules.needs_approval(),
+            signers=self.ctx.signers,
+            stale=not (same and all([await self._is_fresh(each) for each in self._read])),
+            rivals_shown=(approval and approval.rivals) or (),
+            unknown_twin=twins[0] if twins else None,
+            last_denied=denials[-1].call.key if denials else None,
+            denied_twin=denied[0] if denied else None,
+        )
+        return facts, Around(earlier.rivals)
+
+    async def means_what_it_did(self) -> bool:
+        """Validate the arguments of a call that has started."""
+        call, same = self._record.call, False
+        with suppress(InvalidArguments):
+            self.arguments, same = await rebind(self.tool, call.source, call.arguments or {})
+        return same
+
+    async def request(self, ask: Ask) -> NewRequest:
+        rules = self._rules(self.arguments)
+        new = replace(await rules.request(), cautions=ask.reasons, rivals=ask.rivals)
+        only_near = ask.rivals and len(ask.reasons) == 1
+        if only_near and new.policy.for_user and not await rules.needs_approval():
+            new = replace(new, policy=Policy(), reread=False)  # The user has nothing to confirm.
+        if stale := self._read:
+            new = replace(new, replaces=stale[-1].request, edited_by=stale[-1].edited_by)
+        if new.edited_by:
+            return replace(new, cautions=[*new.cautions, f"Edited by {new.edited_by}."])
+        return new
+
+    async def under_its_policy(self, outcome: NewRequest) -> NewRequest:
+        policy = await self._outcome_policy(outcome.policy)
+        return followed_up(replace(outcome, policy=policy.for_an_outcome()), self.tool.policy)
+
+    async def _outcome_policy(self, had: Policy) -> Policy:
+        """Running it again takes what running it took, or would have taken."""
+        call, given = self._record.call, self.tool.policy.approvers
+        if given is None or not (callable(given) or had == Policy()):
+            return had
+        with suppress(InvalidArguments, RuleFailed, Blocked):
+            if not callable(given):
+                return Policy.needing(needs_of(given), self._record.run.user)
+            arguments, _ = await rebind(self.tool, call.source, call.arguments or {})
+            return await self._rules(arguments).policy()
+        # A function that fails is asked again at each decision. Until it answers, none counts.
+        return Policy([]) if had == Policy() else had
+
+    def _is_same_tool(self, other: CallRow) -> bool:
+        return other.tool in (self.tool.name, self.tool.former_name)
+
+    async def _is_twin(self, other: CallRow) -> bool:
+        return self.arguments.shown == other.arguments or await self._means(other.source)
+
+    async def _repeats(self, denial: Denial) -> bool:
+        versions = [denial.call.source, *(to_json(row.opened.arguments) for row in denial.requests)]
+        return any([await self._means(text) for text in versions])
+
+    async def _means(self, text: str) -> bool:
+        """The same as values (680 is 680.00), or as sent (a default may differ each time)."""
+        with suppress(InvalidArguments):
+            if (await validated(self.tool, text)).python == self.arguments.python:
+                return True
+        with suppress(ValueError):
+            return from_json(text) in (from_json(self._record.call.source), self.arguments.shown)
+        return False
+
+    async def _is_fresh(self, read: RequestOpened) -> bool:
+        arguments = self.arguments
+        if not self.tool.policy.fresh:
+            return True
+        if read.arguments != arguments.shown:  # Its editor read the summary of the original.
+            try:
+                arguments = await validated(self.tool, to_json(read.arguments))
+            except InvalidArguments:
+                return False
+        today = clean(await self._rules(arguments).summary())
+        return read.summary == "\n".join([today, *read.cautions])
+
+    def _rules(self, arguments: Arguments) -> Rules:
+        return Rules(self.tool, self.ctx, arguments)
+
+
+def outcome_request(record: CallRecord, reason: str) -> NewRequest:
+    """For those who could decide its approval."""
+    call, approval = record.call, record.stored.approval
+    if server := mcp_calls.server_of(record.run):
+        reason += f"\nServer: {server}"
+    summary = (
+        f"{call.tool} may or may not have happened. {reason}\n"
+        f"Check for key {call.key}. Approve runs it once more under that key, "
+        "deny leaves it unknown, and answer supplies its result."
+    )
+    policy = Policy.of(approval.opened).for_an_outcome() if approval else Policy()
+    return NewRequest("outcome", call.arguments or {}, summary, None, policy)

@@ -1,0 +1,180 @@
+"""A run's log: its events and its notes. `RunTx.save` is the only writer.
+
+The audit, the page's timeline and the stream of events read it. The table of decisions is an index
+of it, which is written with it and outlives the run's content.
+"""
+
+from datetime import UTC, datetime
+from typing import Any, TypeVar
+
+import sqlalchemy as sql
+
+from signoff.core.notes import Entry, Note, Outline, UndoLink
+from signoff.errors import SignoffError
+from signoff.events import Event, RequestClosed, RequestSigned
+from signoff.payloads import CANCELLED, Turn
+from signoff.store.db.rows import Row
+from signoff.store.db.tables import CallRow, DecisionRow, LogRow, RequestRow, RunRow
+from signoff.store.db.transaction import Db
+from signoff.text import clean_json
+
+E = TypeVar("E", bound=Event)
+
+DELTAS = ("text_delta", "reasoning_delta")
+IS_EVENT = LogRow.note == ""
+
+
+class RunTx(Db):
+    """A transaction that holds one run's lock. Changes to `run` are saved when it commits.
+
+    An entry is written with the change that it reports, so a retry that finds the change done
+    appends nothing, and the lock keeps `seq` free of gaps.
+    """
+
+    def __init__(self, connection: sql.Connection, run: str) -> None:
+        super().__init__(connection)
+        row = self.find(RunRow, {RunRow.id: run}, lock=True)
+        if row is None:
+            raise unknown_run(run)
+        self.run = row
+        self._stored = dict(vars(row))
+        self.unsaved: list[LogRow] = []
+        self._noted: set[str] = set()
+
+    def insert(self, *rows: Row) -> None:
+        super().insert(*filter(self._takes, rows))
+
+    def insert_first(self, row: Row) -> bool:
+        return self._takes(row) and super().insert_first(row)
+
+    def _takes(self, row: Row) -> bool:
+        """Whoever was still at work on a run when it was erased adds nothing to its content."""
+        is_outline = isinstance(row, LogRow) and isinstance(row.entry, Outline)
+        return is_outline or not (self._stored["erased"] and "run" in row.table.c)
+
+    def emit(self, kind: type[E], about: Turn | CallRow | None, /, **fields: Any) -> E:
+        """Append an event of the agent whose turn or call `about` is, or else of the root."""
+        if self._stored["erased"]:  # Its one event must stay its last.
+            require_running(self.run)
+        path = about.path if about else [self.run.agent]
+        self.run.last_seq += 1
+        fields = {"at": datetime.now(UTC), **fields, "run": self.run.id, "seq": self.run.last_seq}
+        fields |= {"agent": path[-1], "path": path, "parent": (about and about.parent) or None}
+        event: Any = kind(**fields)
+        self.unsaved.append(LogRow(run=event.run, seq=event.seq, type=event.type, entry=event))
+        return event  # type: ignore[no-any-return]
+
+    def note(self, kind: type[Note], type: str, id: str, /, **fields: Any) -> None:
+        """Append a note, unless the run has one with this `id`."""
+        if id not in self._noted and not find_note(self, self.run.id, id):
+            self._noted.add(id)
+            where = {"run": self.run.id, "after_seq": self.run.last_seq, "type": type}
+            note = kind.model_validate({"at": datetime.now(UTC), **clean_json(fields), **where})
+            type = "outline" if kind is Outline else type
+            self.unsaved.append(
+                LogRow(run=note.run, note=id, seq=note.after_seq, type=type, entry=note)
+            )
+
+    def save(self) -> bool:
+        """Write the buffered changes. Returns whether readers have something new."""
+        self.insert(*self.unsaved)
+        self.insert(*filter(None, (self._decision(row.entry) for row in self.unsaved)))
+        columns = RunRow.table.c
+        if changes := {columns[k]: v for k, v in vars(self.run).items() if v != self._stored[k]}:
+            self.update(RunRow, {RunRow.id: self.run.id}, changes)
+        return bool(self.unsaved)
+
+    def _decision(self, entry: Entry) -> DecisionRow | None:
+        if not isinstance(entry, RequestClosed | RequestSigned):
+            return None
+        closed = entry if isinstance(entry, RequestClosed) else None
+        # Nobody decided a cancelled request, and an editor signs the one that replaces theirs.
+        if closed and closed.decision in ("cancelled", "edited"):
+            return None
+        opened = self.one(RequestRow, {RequestRow.id: entry.request}).opened
+        edit = closed.arguments if closed else None
+        return DecisionRow(
+            at=entry.at.timestamp(),
+            tenant=self.run.tenant,
+            by=entry.by,
+            decision=closed.decision if closed else "signed",
+            request=opened.request,
+            kind=opened.kind,
+            run=self.run.id,
+            user=self.run.user,
+            tool=opened.tool,
+            arguments=opened.arguments if edit is None else edit,
+            comment=entry.comment,
+            text=closed.text if closed else None,
+        )
+
+
+def entries(db: Db, run: str, *where: sql.ColumnElement[bool]) -> list[Entry]:
+    query = sql.select(LogRow.entry).where(LogRow.run == run, *where).order_by(LogRow.note)
+    return sorted(db.execute(query).scalars(), key=place)
+
+
+def place(entry: Entry) -> tuple[float, datetime]:
+    """By the log and not by the clock, since workers' clocks differ."""
+    return (entry.after_seq + 0.5 if isinstance(entry, Note) else entry.seq), entry.at
+
+
+def audit(db: Db, run: str) -> list[dict[str, Any]]:
+    found = entries(db, run, LogRow.type.not_in(DELTAS))
+    return [each.model_dump(mode="json", exclude_unset=isinstance(each, Note)) for each in found]
+
+
+def events(db: Db, run: str, *kinds: type[E], after: int = 0) -> list[E]:
+    types = [kind.model_fields["type"].default for kind in kinds]
+    found = entries(db, run, IS_EVENT, LogRow.seq > after, LogRow.type.in_(types))
+    return [each for each in found if isinstance(each, kinds)]
+
+
+def find_event(db: Db, run: str, seq: int) -> Event | None:
+    row = db.find(LogRow, {LogRow.run: run, LogRow.note: "", LogRow.seq: seq})
+    return None if row is None or isinstance(row.entry, Note) else row.entry
+
+
+def find_note(db: Db, run: str, id: str) -> Entry | None:
+    row = db.find(LogRow, {LogRow.run: run, LogRow.note: id})
+    return row.entry if row else None
+
+
+def undo_links(db: Db, run: str) -> list[UndoLink | Outline]:
+    """They outlive both erasing and pruning. This run is at either end."""
+    found = (note for note in entries(db, run, ~IS_EVENT) if note.type == "undo_requested")
+    return [note for note in found if isinstance(note, UndoLink | Outline)]
+
+
+def outlined(db: Db, run: str, key: str) -> Outline | None:
+    """How a call ended, by its erased run's outline."""
+    found = (note for note in entries(db, run, ~IS_EVENT) if isinstance(note, Outline))
+    return next((note for note in found if (note.type, note.key) == ("tool_finished", key)), None)
+
+
+def require_running(run: RunRow) -> None:
+    if run.status != "running":
+        raise SignoffError("run_ended", f"Run {run.id} has already ended: {run.status}.")
+
+
+def require_wanted(run: RunRow) -> None:
+    """For new work. What has started may still finish while a run is being cancelled."""
+    require_running(run)
+    if run.cancelling:
+        raise cancelled()
+
+
+def cancelled() -> SignoffError:
+    return SignoffError(CANCELLED.code, CANCELLED.message)
+
+
+def store_behind(run: str) -> SignoffError:
+    return SignoffError(
+        "store_behind",
+        f"Run {run} had got further in Temporal than this store knows, as after restoring a "
+        "backup. Its actions may be done. Check your own systems before you start it anew.",
+    )
+
+
+def unknown_run(run: str) -> SignoffError:
+    return SignoffError("unknown_run", f"There is no run {run!r}. List them with: signoff runs")
