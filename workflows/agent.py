@@ -32,9 +32,8 @@ from signoff.payloads import (
 )
 from signoff.temporal.constants import STORE_MEMO
 from signoff.workflows.attempts import StepFailed
-from signoff.workflows.calls import OpenCalls
+from signoff.workflows.calls import Messages, OpenCalls
 from signoff.workflows.display import Display, plain
-from signoff.workflows.messages import Messages
 from signoff.workflows.scheduling import Steps, failure
 from signoff.workflows.signals import SignalQueue
 

@@ -5,6 +5,7 @@ attempt with a `Redirect` to one worker's own queue. Whatever fails in either pl
 run's queue, where Temporal retries it.
 """
 
+import json
 from collections.abc import Callable
 from contextlib import suppress
 from datetime import timedelta
@@ -13,7 +14,7 @@ from typing import Annotated, Any
 
 from pydantic import Field, TypeAdapter
 from temporalio import exceptions, workflow
-from temporalio.common import Priority, RetryPolicy
+from temporalio.common import Priority, RawValue, RetryPolicy
 from temporalio.exceptions import ActivityError, ApplicationError, FailureError
 from temporalio.workflow import ActivityCancellationType as OnCancel
 from temporalio.workflow import ActivityHandle
@@ -25,6 +26,7 @@ _FIRST_PAUSE, _LONGEST_PAUSE = timedelta(seconds=0.5), timedelta(seconds=10)
 # Models' and tools' own bounds are counted in the store, so that crashes and outages don't use
 # them up. This one outlasts ten days without a store.
 _RETRY = RetryPolicy(_FIRST_PAUSE, maximum_interval=_LONGEST_PAUSE, maximum_attempts=100_000)
+_MOST_BYTES = 2 * 1024 * 1024 - 1024
 _ONCE = RetryPolicy(maximum_attempts=1)
 _SILENCE = timedelta(seconds=8)  # After which a worker is taken for dead.
 
@@ -122,3 +124,24 @@ def _failed(name: str, cause: BaseException | None) -> StepFailed:
     if isinstance(cause, exceptions.CancelledError):
         return StepFailed(CANCELLED.code, CANCELLED.message)
     return StepFailed("internal_error", f"signoff.{name}: {cause}")
+
+
+def fitted(input: Any) -> RawValue:
+    """A run's input. A payload that Temporal refuses would fail a workflow's task for ever."""
+    try:
+        payload = workflow.payload_converter().to_payload(input)
+    except (TypeError, ValueError, RuntimeError) as error:
+        message = f"A run's input and values must be JSON: {error}"
+        raise ApplicationError(message, type="invalid_input", non_retryable=True) from None
+    if len(payload.data) > _MOST_BYTES and payload.metadata["encoding"] == b"json/plain":
+        # Temporal's own converter spends six bytes on a Chinese character, where three will do.
+        text = json.dumps(json.loads(payload.data), ensure_ascii=False, separators=(",", ":"))
+        payload.data = text.encode(errors="backslashreplace")
+    if len(payload.data) > _MOST_BYTES:
+        raise ApplicationError(
+            f"The run's input is {len(payload.data):,} bytes, and a workflow can pass on "
+            f"{_MOST_BYTES:,}. Pass a reference that a tool can look up, or use client.start.",
+            type="input_too_large",
+            non_retryable=True,
+        )
+    return RawValue(payload)

@@ -1,12 +1,14 @@
-"""One agent's calls in progress. A user's message can keep one going over several turns."""
+"""One agent's calls in progress, and the user's messages, which can keep them over many turns."""
 
 import asyncio
 from collections.abc import Callable, Coroutine
+from contextlib import suppress
 from typing import Any
 
 from temporalio import workflow
 
-from signoff.payloads import Call, CallEnd, Replied
+from signoff.payloads import Call, CallEnd, Heard, Replied
+from signoff.workflows.attempts import StepFailed
 from signoff.workflows.scheduling import Steps
 
 
@@ -45,3 +47,31 @@ class OpenCalls:
         """Whether a call waits for anything but its own body: a person, a job or a sub-agent."""
         open = (key for key, task in self._tasks.items() if not task.done())
         return any(key not in self._steps.at_the_gate for key in open)
+
+
+class Messages:
+    """`arrived` says that the store may have a new one. `read` is the last that has its reply."""
+
+    def __init__(self, steps: Steps) -> None:
+        self.arrived = False
+        self.read = 0
+        self._steps = steps
+        self._heard = Heard()
+
+    @property
+    def unread(self) -> bool:
+        return self._heard.passed > self.read
+
+    async def listen(self) -> None:
+        while True:
+            await workflow.wait_condition(lambda: self.arrived)
+            self.arrived = False
+            if self._heard.checked:  # Each execution makes a first check, which gets it nowhere.
+                self._steps.note_progress()
+            with suppress(StepFailed):
+                self._heard = await self._steps.check_messages()
+
+    async def answered(self, number: int) -> None:
+        """Wait until this message has been refused, or has had its reply."""
+        self.arrived |= self._heard.checked < number  # Its sender may have died before signalling.
+        await workflow.wait_condition(lambda: self._heard.checked >= number and not self.unread)

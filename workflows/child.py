@@ -22,7 +22,7 @@ from signoff.payloads import ANSWER, OUTPUT_IN_HISTORY
 from signoff.schemas.output import restored
 from signoff.temporal.constants import WORKFLOW_TASK_TIMEOUT, WORKFLOW_TYPE, share_of
 from signoff.text import code_span
-from signoff.workflows.child_input import fitted
+from signoff.workflows.attempts import fitted
 
 T = TypeVar("T")
 Input = str | Sequence[Mapping[str, Any]]

@@ -30,8 +30,7 @@ from signoff.payloads import (
     Turn,
     Verdict,
 )
-from signoff.workflows.attempts import Step, StepFailed
-from signoff.workflows.child_input import fitted
+from signoff.workflows.attempts import Step, StepFailed, fitted
 from signoff.workflows.display import plain
 from signoff.workflows.signals import SignalQueue
 

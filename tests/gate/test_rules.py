@@ -117,7 +117,9 @@ async def test_a_guard_that_kills_its_worker_is_given_up_on_at_its_retries(site)
 @pytest.fixture
 def deaths(monkeypatch):
     """What `Deadly` has killed a worker for."""
-    monkeypatch.setattr(workers, "leave_user_code", lambda *_: None)  # A dead worker never gets that far.
+    monkeypatch.setattr(
+        workers, "leave_user_code", lambda *_: None
+    )  # A dead worker never gets that far.
     _deaths.clear()
     return _deaths
 

@@ -56,6 +56,13 @@ class SessionBusy(SignoffError):
         self.run = run
 
 
+class TooManyRuns(SignoffError):
+    def __init__(self, most: int, seconds: int) -> None:
+        message = f"Your limit of runs in a minute is {most}. Try again in {seconds} s."
+        super().__init__("too_many_runs", message)
+        self.seconds = seconds
+
+
 def find(db: Db, run: str) -> RunRow | None:
     return db.find(RunRow, {RunRow.id: run})
 
@@ -99,8 +106,8 @@ def create(
 ) -> RunRow:
     """Store a new run. If the id exists, or `continues` was continued, return that run."""
     tenant = new.tenant or ""
-    if per_minute:
-        _lock_starts(db, tenant, new.user)
+    if per_minute:  # This user's other starts wait for the commit.
+        db.lock(within(tenant, f"starts of {new.user}"))
     session = _lock_session(db, tenant, new.session, new.user) if new.session else None
     same: Values = {RunRow.continues: continues.id} if continues else {RunRow.id: id}
     if not db.find(RunRow, same):
@@ -153,13 +160,7 @@ def began_with(db: Db, run: RunRow, new: RunInput) -> bool:
     if not isinstance(started := log.find_event(db, run.id, 1), RunStarted):  # Its content is gone.
         return True
     attached = {file.id for file in [*inside(as_messages(new.input)), *new.files]}
-    stored = (
-        run.agent,
-        run.session,
-        run.given_values,
-        started.input,
-        {f.id for f in started.files},
-    )
+    stored = run.agent, run.session, run.given_values, started.input, {f.id for f in started.files}
     given = started.input if new.call and new.call.reads_as(str(started.input)) else new.input
     return stored == (new.agent, new.session, new.values, given, attached)
 
@@ -167,11 +168,8 @@ def began_with(db: Db, run: RunRow, new: RunInput) -> bool:
 def take_back(tx: RunTx) -> bool:
     """Remove a run whose start failed, as if it never was, unless a worker has got going on it."""
     run = tx.run
-    if (
-        run.status != "running"
-        or run.iterations
-        or any(c.version for c in calls.briefs(tx, CallRow.run == run.id))
-    ):
+    touched = calls.briefs(tx, CallRow.run == run.id, CallRow.version > 0)
+    if run.status != "running" or run.iterations or touched:
         return False
     delete_content(tx, [run.id])
     tx.delete(RunRow, {RunRow.id: run.id})
@@ -207,11 +205,8 @@ def _join_session(db: Db, row: SessionRow, id: str, continues: RunRow | None) ->
     if continues and continues.id != last:
         message = f"Session {session!r} has moved on to run {last}. Send it a new message."
         raise SignoffError("cannot_continue", message)
-    db.update(
-        SessionRow,
-        {SessionRow.tenant: row.tenant, SessionRow.id: session},
-        {SessionRow.last_run: id},
-    )
+    which: Values = {SessionRow.tenant: row.tenant, SessionRow.id: session}
+    db.update(SessionRow, which, {SessionRow.last_run: id})
 
 
 def _open_log(tx: RunTx, new: RunInput) -> None:
@@ -307,21 +302,6 @@ def acknowledge(tx: RunTx, seq: int) -> None:
     tx.run.acknowledged = max(tx.run.acknowledged, min(seq, tx.run.last_seq))
 
 
-_MINUTE = 60
-
-
-class TooManyRuns(SignoffError):
-    def __init__(self, most: int, seconds: int) -> None:
-        message = f"Your limit of runs in a minute is {most}. Try again in {seconds} s."
-        super().__init__("too_many_runs", message)
-        self.seconds = seconds
-
-
-def _lock_starts(db: Db, tenant: str, user: str | None) -> None:
-    """Have this user's other starts wait for the commit."""
-    db.lock(within(tenant, f"starts of {user}"))
-
-
 def require_room(db: Db, tenant: str, user: str | None, most: int) -> None:
     # An undo bears the user's name, but someone else asked for it.
     theirs = (RunRow.user == user, RunRow.tenant == tenant, RunRow.kind != "undo")
@@ -329,8 +309,8 @@ def require_room(db: Db, tenant: str, user: str | None, most: int) -> None:
     if (oldest := db.execute(starts.offset(most - 1).limit(1)).scalar()) is None:
         return
     # `abs`, or a gateway whose clock is a day ahead would shut its callers out for a day.
-    if abs(age := time.time() - oldest) < _MINUTE:
-        raise TooManyRuns(most, math.ceil(_MINUTE - age))
+    if abs(age := time.time() - oldest) < 60:
+        raise TooManyRuns(most, math.ceil(60 - age))
 
 
 def direct_calls(db: Db, run: str) -> list[CallRow]:
