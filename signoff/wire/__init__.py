@@ -1,12 +1,12 @@
 """The wires to models: chat completions, Responses and Anthropic's Messages.
 
-Each has a folder, and all three fit `protocol.Wire`. Only `endpoints` and `clients` do I/O.
+Each has a module that writes its `Body` and reads its reply. Only `endpoints` does I/O.
 """
 
 from signoff.wire.assembly import PAUSED
 from signoff.wire.endpoints import Endpoints
 from signoff.wire.faults import ModelFault
 from signoff.wire.history import to_stored
-from signoff.wire.prices import has_price
+from signoff.wire.usage import has_price
 
 __all__ = ["PAUSED", "Endpoints", "ModelFault", "has_price", "to_stored"]

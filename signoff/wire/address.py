@@ -13,6 +13,7 @@ from signoff import settings
 from signoff.define.model import Model
 from signoff.wire.faults import ModelFault
 
+_SDKS = {"chat": "openai", "responses": "openai", "anthropic": "anthropic"}
 _HOMES = {"openai": "https://api.openai.com/v1", "anthropic": "https://api.anthropic.com"}
 _LOOPBACK = ("localhost", "127.0.0.1", "::1")
 _PATHS = {"openai": r"/(chat/completions|responses)$", "anthropic": r"/v1(/messages)?$"}
@@ -24,6 +25,7 @@ class Address:
 
     sdk: str
     url: httpx2.URL
+    key_variable: str
     headers: dict[str, str]
     withheld: list[str]
     query: dict[str, str]
@@ -36,41 +38,45 @@ def identity(model: Model) -> str:
     return f"{model.name}@{digest[:12]}"
 
 
+def base_url(model: Model) -> str:
+    sdk = _SDKS[model.api]
+    url = (model.base_url or settings.get(f"{sdk.upper()}_BASE_URL")).strip() or _HOMES[sdk]
+    return re.sub(_PATHS[sdk], "", url.rstrip("/"))
+
+
 def address(model: Model) -> Address:
     """Raises `ModelFault` for a setting that no request could work with."""
-    sdk, url, variable = _sdk(model), _url(model), key_variable(model)
+    sdk, base = _SDKS[model.api], base_url(model)
+    url_variable = f"{sdk.upper()}_BASE_URL"
+    url = _parsed(base, "base_url" if model.base_url else url_variable)
+    is_home, is_default = base == _HOMES[sdk], base == base_url(Model(model.name, api=model.api))
+    # Another provider's endpoint must not be handed the API's own key.
+    is_own = is_home or is_default or url.host in _LOOPBACK
+    variable = model.api_key_env or (f"{sdk.upper()}_API_KEY" if is_own else "")
     key = settings.get(variable) if variable else ""
     headers = {name.title(): value.strip() for name, value in model.headers.items()}
     if key:
         headers.setdefault("Authorization", f"Bearer {key}")
         if sdk == "anthropic":  # Other servers of this API read only one of the two.
             headers.setdefault("X-Api-Key", key)
-    if not {"Authorization", "X-Api-Key"} & set(headers) and base_url(model) == _HOMES[sdk]:
-        raise ModelFault(
-            f"There is no API key. Set {variable} on the worker, "
-            f"or set {_variable(sdk)} to use another endpoint."
-        )
+    if is_home and not {"Authorization", "X-Api-Key"} & set(headers):
+        remedy = f"Set {variable} on the worker, or set {url_variable} to use another endpoint."
+        raise ModelFault(f"There is no API key. {remedy}")
     for name, value in headers.items():
         if not ((name + value).isascii() and (name + value).isprintable()):
             source = variable if value == f"Bearer {key}" else f"The header {name}"
             raise ModelFault(f"{source} holds a character that HTTP cannot carry. Set it again.")
 
+    withheld = []
+    if not is_default:  # What the SDK reads from the environment is for the endpoint set there.
+        custom = os.environ.get(f"{sdk.upper()}_CUSTOM_HEADERS", "").split("\n")
+        withheld = [line.partition(":")[0].strip().title() for line in custom if ":" in line]
+        withheld += [] if is_home else ["Openai-Organization", "Openai-Project"]
     query = {**url.params, **model.query}
     values = [key, *_credentials_in(url), *headers.values(), *map(str, query.values())]
     # A server may quote a token without the "Bearer" before it.
     secrets = [form for value in values for form in (value, *value.split()[-1:])]
-    return Address(sdk, url.copy_with(query=None), headers, _withheld(model), query, secrets)
-
-
-def key_variable(model: Model) -> str:
-    """Empty for another provider's endpoint, which must not be handed the API's own key."""
-    sdk = _sdk(model)
-    own = base_url(model) in (_base_url(sdk, None), _HOMES[sdk]) or _url(model).host in _LOOPBACK
-    return model.api_key_env or (f"{sdk.upper()}_API_KEY" if own else "")
-
-
-def base_url(model: Model) -> str:
-    return _base_url(_sdk(model), model.base_url)
+    return Address(sdk, url.copy_with(query=None), variable, headers, withheld, query, secrets)
 
 
 def _credentials_in(url: httpx2.URL) -> list[str]:
@@ -80,34 +86,9 @@ def _credentials_in(url: httpx2.URL) -> list[str]:
     return login + [part for part in url.path.split("/") if len(part) >= 16]
 
 
-def _sdk(model: Model) -> str:
-    return "anthropic" if model.api == "anthropic" else "openai"
-
-
-def _variable(sdk: str) -> str:
-    return f"{sdk.upper()}_BASE_URL"
-
-
-def _base_url(sdk: str, given: str | None) -> str:
-    url = (given or settings.get(_variable(sdk))).strip() or _HOMES[sdk]
-    return re.sub(_PATHS[sdk], "", url.rstrip("/"))
-
-
-def _withheld(model: Model) -> list[str]:
-    """What the SDK reads from the environment belongs to the endpoint that is set there."""
-    sdk = _sdk(model)
-    if base_url(model) == _base_url(sdk, None):
-        return []
-    custom = os.environ.get(f"{sdk.upper()}_CUSTOM_HEADERS", "").split("\n")
-    names = [line.partition(":")[0].strip().title() for line in custom if ":" in line]
-    account = [] if base_url(model) == _HOMES[sdk] else ["Openai-Organization", "Openai-Project"]
-    return names + account
-
-
-def _url(model: Model) -> httpx2.URL:
+def _parsed(base: str, setting: str) -> httpx2.URL:
     with suppress(httpx2.InvalidURL, ValueError):
-        url = httpx2.URL(base_url(model))
+        url = httpx2.URL(base)
         if url.scheme in ("http", "https") and url.host and 0 <= (url.port or 0) < 2**16:
             return url
-    setting = "base_url" if model.base_url else _variable(_sdk(model))
     raise ModelFault(f"{setting} is not a URL. Write it like http://localhost:8000/v1.")

@@ -1,29 +1,34 @@
 """From a response's JSON values to a reply, or to why there is none: what all wires share."""
 
 import re
+import secrets
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection
-from typing import Any
+from dataclasses import dataclass, field
+from typing import Any, Literal
 
 from signoff.define.model import Reply, ToolCall
 from signoff.text import clean, clean_json
 from signoff.wire.faults import ErrorInBody, ModelFault
-from signoff.wire.prose import Characters, Kind, OnDelta
 from signoff.wire.sse import DONE
-from signoff.wire.tally import Tally
+from signoff.wire.usage import Tally
 from signoff.wire.values import as_dicts, as_text
+
+Kind = Literal["text", "reasoning"]
+OnDelta = Callable[[Kind, str], None]
 
 MAX_REPLY_CHARACTERS = 5_000_000
 """Text, reasoning and arguments together."""
 
-_FILTERED = re.compile("filter(?!.*malformed)|safety|sensitive|recitation|prohibited|block|guard")
 PAUSED = "pause_turn"
 """Anthropic's own tools are not done. It goes on when it is sent the reply so far."""
 
+_FILTERED = re.compile("filter(?!.*malformed)|safety|sensitive|recitation|prohibited|block|guard")
 _BROKE = re.compile("error|abort|cancel|timeout|insufficient|malformed|unexpected")
 _LENGTH = re.compile("length|max_.*tokens|context")
 
 
+@dataclass
 class Assembly(ABC):
     """One reply in the making. Give it each value with `add`, then call `finish`.
 
@@ -35,42 +40,32 @@ class Assembly(ABC):
         finish_reason: Why the reply ended, in the words of chat completions where it has them.
     """
 
-    def __init__(
-        self,
-        on_delta: OnDelta,
-        offered: Collection[str] = (),
-        on_discard: Callable[[], None] | None = None,
-    ) -> None:
-        self.progress = 0
-        self.is_thinking = True
-        self.done = False
-        self.stray: dict[str, Any] = {}
-        self.finish_reason = ""
-        self.tally = Tally()
-        self._on_delta = on_delta
-        self._offered = offered
-        self._on_discard = on_discard
-        self._text: list[str] = []
-        self._refusal = ""
-        self._is_call_cut = False
-        self._characters: dict[Kind, Characters] = {"text": Characters(), "reasoning": Characters()}
-        self._begin()
-
-    @abstractmethod
-    def _begin(self) -> None:
-        """Set up what only this wire keeps."""
+    on_delta: OnDelta
+    offered: Collection[str] = ()
+    on_discard: Callable[[], None] | None = None
+    progress: int = 0
+    is_thinking: bool = True
+    done: bool = False
+    stray: dict[str, Any] = field(default_factory=dict)
+    finish_reason: str = ""
+    tally: Tally = field(default_factory=Tally)
+    _text: list[str] = field(default_factory=list)
+    _calls: dict[str, ToolCall] = field(default_factory=dict)
+    _halves: dict[Kind, str] = field(default_factory=dict)
+    _refusal: str = ""
+    _is_call_cut: bool = False
 
     @abstractmethod
     def _read(self, event: dict[str, Any]) -> None:
         """Take in one event, or a whole reply that was not streamed."""
 
     @abstractmethod
-    def _end(self) -> tuple[list[ToolCall], dict[str, Any]]:
-        """Emit what is still held. Returns the calls, and what must go back to this model."""
+    def _end(self) -> dict[str, Any]:
+        """Emit what is still held, and add the calls. Returns what must go back to this model."""
 
     @property
     def has_ended(self) -> bool:
-        return self.done or bool(self.finish_reason)
+        return bool(self.finish_reason)  # A proxy sends `[DONE]` after a cut stream too.
 
     def add(self, value: Any) -> None:
         if self.done or value is DONE:
@@ -93,10 +88,10 @@ class Assembly(ABC):
         if not self.has_ended:
             raise ModelFault("The stream ended before the reply did.", transient=True)
 
-        calls, extra = self._end()
-        for kind, characters in self._characters.items():
-            self._emit(kind, characters.flush())
-        text = "".join(self._text)
+        extra = self._end()
+        while self._halves:
+            self._emit(self._halves.popitem()[0], "\N{REPLACEMENT CHARACTER}")
+        text, calls = "".join(self._text), list(self._calls.values())
         if _LENGTH.search(reason):
             limit = "The reply reached its length limit {}. Raise the model's max_tokens."
             if self._is_call_cut:
@@ -113,10 +108,19 @@ class Assembly(ABC):
         return piece
 
     def _emit(self, kind: Kind, piece: str) -> None:
-        if piece and (text := self._characters[kind].feed(piece)):
+        text = self._halves.pop(kind, "") + piece
+        if "\ud800" <= text[-1:] <= "\udbff":  # The next piece may end this surrogate pair.
+            text, self._halves[kind] = text[:-1], text[-1]
+        if text := clean(text):
             if kind == "text":
                 self._text.append(text)
-            self._on_delta(kind, text)
+            self.on_delta(kind, text)
+
+    def _add_call(self, id: Any, name: Any, arguments: str, extra: dict[str, Any]) -> None:
+        if not (id := clean(as_text(id))) or id in self._calls:
+            id = secrets.token_hex(5)[:9]  # The strictest servers take nine letters or digits.
+        name = clean(as_text(name)).strip()
+        self._calls[id] = ToolCall(id, name, clean(arguments) or "{}", clean_json(extra))
 
 
 def endless(limit: str) -> ModelFault:

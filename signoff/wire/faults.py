@@ -4,7 +4,7 @@ import json
 import re
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import quote_plus
 
 from signoff.define.model import Usage
@@ -41,8 +41,7 @@ class ErrorInBody(Exception):
     """A response with status 200 held an error, which is the one argument."""
 
 
-@dataclass(frozen=True)
-class _Kind:
+class _Kind(NamedTuple):
     cause: str
     remedy: str = ""
     transient: bool = False
@@ -138,9 +137,8 @@ def classify(
     labels = [str(error[key]) for key in ("code", "type", "status", "param") if error.get(key)]
     said = " ".join([words[:4000], *labels])
     wait = _wait_asked_for(headers, error)
-    code = _inner_status(error) if status == 200 else status
 
-    kind = _kind(code, said)
+    kind = _kind(_inner_status(error) if status == 200 else status, said)
     if kind in (_RATE, _FAILED) and _is_spent(error, said, wait, headers):
         kind = _QUOTA
     if kind is _FAILED:  # A gateway in trouble may name the path that it uses upstream.

@@ -2,9 +2,9 @@
 
 import json
 import re
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
-from functools import lru_cache
+from dataclasses import dataclass, field
 from typing import Any, Literal, NotRequired, TypedDict
 
 from pydantic_core import from_json
@@ -15,6 +15,38 @@ from signoff.wire.address import identity
 from signoff.wire.values import as_dict, as_dicts, as_text
 
 _PLAIN_ID = re.compile(r"[A-Za-z0-9_-]{1,64}")
+_NOT_IN_A_NAME = re.compile(r"[^A-Za-z0-9_-]")
+
+
+@dataclass
+class Body:
+    """A request's JSON, less what its server has refused.
+
+    Attributes:
+        overrides: The user's fields, which replace ours and are never left out.
+        optional: What could still be left out: a field's name, or a key of `faults.MENTIONS`.
+            The first that fits a refusal is taken, so the order matters.
+    """
+
+    path: str
+    without: Collection[str]
+    overrides: Mapping[str, Any]
+    fields: dict[str, Any] = field(default_factory=dict)
+    optional: list[str] = field(default_factory=list)
+
+    def add(self, **fields: Any) -> None:
+        self.fields |= {name: value for name, value in fields.items() if value is not None}
+        self.fields |= self.overrides
+
+    def offer(self, **fields: Any) -> None:
+        """Add fields that the request can do without."""
+        self.add(**{k: value for k, value in fields.items() if value is not None and self.tries(k)})
+
+    def tries(self, name: str) -> bool:
+        """Whether the server has yet to refuse `name`. If so, it becomes optional."""
+        if name not in self.without and name not in self.overrides:
+            self.optional.append(name)
+        return name not in self.without
 
 
 class Slot(TypedDict):
@@ -48,21 +80,34 @@ def apis_used(messages: Sequence[Message], model: Model) -> set[str]:
     return {_own(message, reader).get("_api", "chat") for message in messages}
 
 
-def prepare(
-    messages: Sequence[Message], model: Model, without: Collection[str] = ()
-) -> list[Message]:
+def prepare(messages: Sequence[Message], model: Model, without: Collection[str]) -> list[Message]:
     """The messages, made fit for one model. The stored ones stay as they are.
 
     An assistant message keeps its `_extra` only if this model wrote it, over this API.
     """
-    reader, prepared = identity(model), []
-    ids = _Ids(all_ours="tool_call_id" in without, strict=model.api != "chat")
-    for message in messages:
-        if "tool_call_id" in message:
-            message = {**message, "tool_call_id": ids.of_result(message["tool_call_id"])}
-        if message.get("role") == "assistant" or "_extra" in message:
-            message = _assistant(message, reader, model.api, ids)
-        prepared.append(message)
+    reader, prepared = identity(model), [dict(message) for message in messages]
+    ids: dict[str, Any] = {}
+    taken: set[str] = set()
+
+    def suitable(id: Any) -> Any:
+        """An id of ours, where another model's would not suit this server."""
+        is_odd = model.api != "chat" and (str(id) in taken or not _PLAIN_ID.fullmatch(as_text(id)))
+        ids[str(id)] = f"call{len(taken) + 1:05}" if is_odd or "tool_call_id" in without else id
+        taken.add(str(ids[str(id)]))
+        return ids[str(id)]
+
+    for sent in prepared:
+        if "tool_call_id" in sent:
+            sent["tool_call_id"] = ids.get(str(sent["tool_call_id"]), sent["tool_call_id"])
+        if sent.get("role") != "assistant" and "_extra" not in sent:
+            continue
+        own, extra = _own(sent, reader), as_dict(sent.pop("_extra", None))
+        is_own = extra.get("model") == reader and own.get("_api", "chat") == model.api
+        if is_own and own:
+            sent["_extra"] = own
+        extras = as_dict(extra.get("calls")) if is_own else {}
+        if calls := as_dicts(sent.pop("tool_calls", None)):
+            sent["tool_calls"] = [_call(call, suitable(call.get("id")), extras) for call in calls]
     # Reasoning that the model has refused once would be refused in each later turn too.
     refused = [n for n, each in enumerate(messages) if _own(each, reader).get("_starts_afresh")]
     for message in prepared[: len(prepared) if "own_reasoning" in without else max([0, *refused])]:
@@ -70,7 +115,7 @@ def prepare(
     return prepared
 
 
-def in_order(message: Message) -> Iterator[tuple[Slot, Any]]:
+def in_order(message: Message) -> list[tuple[Slot, Any]]:
     """A prepared assistant message, as its model wrote it: each slot, with its text or its call."""
     slots: list[Slot] = list(as_dict(message.get("_extra")).get("_slots", ()))
     text, calls = text_of(message), list(message.get("tool_calls", ()))
@@ -91,7 +136,7 @@ def in_order(message: Message) -> Iterator[tuple[Slot, Any]]:
             filled.append((slot, None))
     while filled and filled[-1][0]["kind"] == "reasoning":  # Both APIs refuse it in last place.
         filled.pop()
-    return iter(filled)
+    return filled
 
 
 def parts_of(message: Message) -> list[dict[str, Any]]:
@@ -104,52 +149,13 @@ def _own(message: Message, reader: str) -> dict[str, Any]:
     return as_dict(extra.get("message")) if extra.get("model") == reader else {}
 
 
-def _assistant(message: Message, reader: str, api: str, ids: "_Ids") -> Message:
-    sent = dict(message)
-    extra = as_dict(sent.pop("_extra", None))
-    own = _own(message, reader)
-    if extra.get("model") != reader or own.get("_api", "chat") != api:
-        extra, own = {}, {}
-    if own:
-        sent["_extra"] = own
-    if calls := as_dicts(sent.pop("tool_calls", None)):
-        extras = as_dict(extra.get("calls"))
-        sent["tool_calls"] = [_call(call, extras.get(call.get("id", "")), ids) for call in calls]
-    return sent
-
-
-def _call(call: dict[str, Any], extra: Any, ids: "_Ids") -> dict[str, Any]:
+def _call(call: dict[str, Any], id: Any, extras: dict[str, Any]) -> dict[str, Any]:
     """Servers check past calls too, so one botched call would fail every later request."""
-    function = as_dict(call.get("function"))
-    name = _valid_name(as_text(function.get("name")))
+    function, extra = as_dict(call.get("function")), extras.get(call.get("id", ""))
+    name = _NOT_IN_A_NAME.sub("_", as_text(function.get("name")))[:64] or "unnamed"
     arguments = _an_object(function.get("arguments") or "{}")
     sent = {"type": "function", **call, "function": {"name": name, "arguments": arguments}}
-    return sent | {"id": ids.of_call(call.get("id"))} | ({"_extra": extra} if extra else {})
-
-
-class _Ids:
-    """Gives a call an id of ours where another model's would not suit this server."""
-
-    def __init__(self, all_ours: bool, strict: bool) -> None:
-        self._all_ours = all_ours
-        self._strict = strict
-        self._sent: dict[str, Any] = {}
-        self._taken: set[str] = set()
-
-    def of_call(self, id: Any) -> Any:
-        is_odd = self._strict and (str(id) in self._taken or not _PLAIN_ID.fullmatch(as_text(id)))
-        sent = f"call{len(self._taken) + 1:05}" if self._all_ours or is_odd else id
-        self._sent[str(id)] = sent
-        self._taken.add(str(sent))
-        return sent
-
-    def of_result(self, id: Any) -> Any:
-        return self._sent.get(str(id), id)
-
-
-@lru_cache
-def _valid_name(name: str) -> str:
-    return re.sub(r"[^A-Za-z0-9_-]", "_", name)[:64] or "unnamed"
+    return sent | {"id": id} | ({"_extra": extra} if extra else {})
 
 
 def _an_object(arguments: Any) -> str:

@@ -1,36 +1,16 @@
-"""Filters for streamed text. Each holds back only what the next piece could change."""
+"""Filters for chat's streamed text. Each holds back only what the next piece could change."""
 
 import re
 from collections.abc import Callable
 from typing import Literal
 
-from signoff.text import clean
-
-Kind = Literal["text", "reasoning"]
-OnDelta = Callable[[Kind, str], None]
+from signoff.wire.assembly import OnDelta
 
 _TAGS = {f"<{name}>": f"</{name}>" for name in ("think", "thinking", "thought")}
 _TOO_LONG_FOR_CHANCE = 8
 
 # A tag that ends a line or a sentence was not written to be read, unlike one in "use </think> to".
 _FIRST_TAG = re.compile(r"<think>|(?P<closing>(?<![ `'\"(])</think>)")
-
-
-class Characters:
-    """Joins a surrogate pair that was split between two pieces."""
-
-    def __init__(self) -> None:
-        self._half = ""
-
-    def feed(self, piece: str) -> str:
-        text, self._half = self._half + piece, ""
-        if "\ud800" <= text[-1:] <= "\udbff":
-            text, self._half = text[:-1], text[-1]
-        return text if text.isascii() else clean(text)
-
-    def flush(self) -> str:
-        half, self._half = self._half, ""
-        return clean(half)
 
 
 class Increments:
@@ -45,7 +25,8 @@ class Increments:
         self._held = ""
 
     def feed(self, piece: str, is_last: bool = False) -> str:
-        if is_last and self._repeats_all(piece):
+        may_repeat_all = is_last and len(piece) >= _TOO_LONG_FOR_CHANCE
+        if may_repeat_all and piece in (self._held, "".join(self._given)):
             return ""
         if self._mode == "unknown" and self._given:
             before = self._held or self._given[0]
@@ -66,11 +47,6 @@ class Increments:
         if held and len(self._given[0]) >= _TOO_LONG_FOR_CHANCE:
             held = held.removeprefix(self._given[0])
         return self._give(held)
-
-    def _repeats_all(self, piece: str) -> bool:
-        if len(piece) < _TOO_LONG_FOR_CHANCE:
-            return False
-        return piece in (self._held, "".join(self._given))
 
     def _give(self, piece: str) -> str:
         self._given.append(piece)

@@ -9,7 +9,7 @@ from typing import Any
 from urllib.parse import unquote
 
 from signoff.text import to_json
-from signoff.wire.values import as_dict, as_dicts
+from signoff.wire.values import as_dict, as_dicts, as_text
 
 Schema = dict[str, Any]
 
@@ -32,10 +32,7 @@ def portable_tools(tools: Sequence[dict[str, Any]]) -> list[dict[str, Any]]:
 
 
 def portable(schema: Any) -> Schema:
-    rewriter = _Rewriter(as_dict(schema))
-    whole = rewriter.rewrite(as_dict(schema))
-    if rewriter.moved:
-        whole["$defs"] = as_dict(whole.get("$defs")) | rewriter.moved
+    whole = _rewritten(as_dict(schema))
     top = _one_object(whole, whole, seen=())
     top.pop("$schema", None)
     for key in ("enum", "const", "not"):
@@ -44,40 +41,44 @@ def portable(schema: Any) -> Schema:
     return top | {"type": "object", "properties": as_dict(top.get("properties"))}
 
 
-class _Rewriter:
-    def __init__(self, original: Schema) -> None:
-        self._original = original
-        self.moved: dict[str, Any] = {}
+def _rewritten(original: Schema) -> Schema:
+    """With what is wrong at any depth mended. Whatever is referred to and will move is copied."""
+    copies: dict[str, Any] = {}
 
-    def rewrite(self, schema: Any) -> Any:
+    def rewrite(schema: Any) -> Any:
         if isinstance(schema, list):
-            return [self.rewrite(each) for each in schema]
+            return [rewrite(each) for each in schema]
         if not isinstance(schema, dict):
             return schema
         new = dict(schema)
         for key, value in schema.items():
             if key in _HOLD_NAMED and isinstance(value, dict):
-                new[key] = {name: self.rewrite(each) for name, each in value.items()}
+                new[key] = {name: rewrite(each) for name, each in value.items()}
             elif key in _HOLD_SCHEMAS:
-                new[key] = self.rewrite(value)
+                new[key] = rewrite(value)
         if isinstance(ref := new.get("$ref"), str) and _TO_WHAT_MOVES.search(ref):
-            new["$ref"] = f"#/$defs/{self._keep(ref)}"
+            new["$ref"] = f"#/$defs/{copied(ref)}"
         types = new.get("type")
         if types == "array" or (isinstance(types, list) and "array" in types):
             _give_items(new)
-        if isinstance(pattern := new.get("pattern"), str) and not _compiles(pattern):
+        try:  # OpenAI refuses the patterns that Python's `re` does, such as those with `\p{L}`.
+            re.compile(as_text(new.get("pattern")))
+        except (re.error, OverflowError):
             _say(new, f"It must match the regular expression {new.pop('pattern')}")
         if not isinstance(new.get("required", []), list):  # The form of JSON Schema's draft 3.
             del new["required"]
         return new
 
-    def _keep(self, ref: str) -> str:
+    def copied(ref: str) -> str:
         name = re.sub(r"[^A-Za-z0-9]", lambda found: f"_{ord(found[0]):x}_", ref[2:])
         name = name.replace("_2f_", ".")
-        if name not in self.moved:
-            self.moved[name] = {}  # It may refer to itself.
-            self.moved[name] = self.rewrite(_resolve(self._original, ref))
+        if name not in copies:
+            copies[name] = {}  # It may refer to itself.
+            copies[name] = rewrite(_resolve(original, ref))
         return name
+
+    whole: Schema = rewrite(original)
+    return whole | ({"$defs": as_dict(whole.get("$defs")) | copies} if copies else {})
 
 
 def _give_items(array: Schema) -> None:
@@ -138,15 +139,6 @@ def _resolve(root: Schema, ref: str) -> Schema:
         named = {str(n): each for n, each in enumerate(found)} if isinstance(found, list) else found
         found = as_dict(named).get(step.replace("~1", "/").replace("~0", "~"))
     return as_dict(found)
-
-
-def _compiles(pattern: str) -> bool:
-    """OpenAI refuses patterns that Python's `re` does, such as those with `\\p{L}`."""
-    try:
-        re.compile(pattern)
-    except (re.error, OverflowError):
-        return False
-    return True
 
 
 def _say(schema: Schema, words: str) -> None:

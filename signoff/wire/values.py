@@ -1,6 +1,7 @@
 """Reading JSON whose shape is up to the server."""
 
 import json
+from collections.abc import Callable
 from typing import Any
 
 BROKEN = object()
@@ -9,10 +10,10 @@ BROKEN = object()
 _PROSE = ("reasoning", "thinking", "text", "summary", "content")
 
 
-def parse(text: str) -> Any:
+def parse(text: str, decode: Callable[[str], Any] = json.loads) -> Any:
     """The value of JSON `text`, or `BROKEN`."""
     try:
-        return json.loads(text)
+        return decode(text)
     except (ValueError, RecursionError):
         return BROKEN
 

@@ -8,8 +8,7 @@ import pytest
 from signoff import Agent, Model, RunFailed, tool
 from signoff.middleware import Middleware, Reply, Usage
 from signoff.testing import ScriptedModel, call
-from signoff.wire.prices import priced
-from signoff.wire.tally import Tally
+from signoff.wire.usage import Tally
 from tests.support import events_of
 from tests.wire import error, fragment, stream, text
 from tests.wire.events import message, output, response, said
@@ -29,7 +28,7 @@ def look() -> str:
 def cost(model, usage):
     tally = Tally()
     tally.count(usage)
-    return priced(model, tally).cost
+    return tally.priced(model).cost
 
 
 OPENAIS = {

@@ -7,7 +7,7 @@ import pytest
 
 from signoff.define.model import Usage
 from signoff.wire import ModelFault
-from signoff.wire.chat.assembly import ChatAssembly
+from signoff.wire.chat import ChatAssembly
 from signoff.wire.faults import ErrorInBody
 from signoff.wire.sse import Decoder
 from tests.wire import DONE, chunk, fragment, table, text
@@ -23,12 +23,10 @@ def read(packets):
     """The reply and its reasoning. Checks that the surviving deltas are the reply's text."""
     deltas = []
     assembly = ChatAssembly(lambda *delta: deltas.append(delta), [W, T, f"{W}_map"], deltas.clear)
-    decoder = Decoder()
+    decoder = Decoder(assembly.add)
     for packet in packets:
-        for value in decoder.feed(packet):
-            assembly.add(value)
-    for value in decoder.close():
-        assembly.add(value)
+        decoder.feed(packet)
+    decoder.close()
     reply = assembly.finish()
     assert "".join(piece for kind, piece in deltas if kind == "text") == reply.text
     assert all(piece.encode() for _, piece in deltas)

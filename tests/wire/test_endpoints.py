@@ -15,7 +15,7 @@ from signoff.define.model import Model, ModelRequest, Reply, ToolCall, Usage, mo
 from signoff.testing.scripted import ScriptedModel
 from signoff.wire import ModelFault, to_stored
 from signoff.wire.address import address
-from signoff.wire.chat.outgoing import build_body
+from signoff.wire.chat import build_body
 from tests.wire import APIS, DONE, chunk, error, fault_of, text
 from tests.wire.conftest import HELLO
 from tests.wire.events import message, output, response, said, thinking, thought

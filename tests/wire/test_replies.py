@@ -39,7 +39,8 @@ OUT_OF_TOKENS = {"status": "incomplete", "incomplete_details": {"reason": "max_o
 
 def assemble(api, events):
     deltas = {"text": "", "reasoning": ""}
-    assembly = WIRES[api].assembly(lambda kind, piece: deltas.update({kind: deltas[kind] + piece}))
+    _, new_assembly = WIRES[api]
+    assembly = new_assembly(lambda kind, piece: deltas.update({kind: deltas[kind] + piece}))
     for event in events:
         assembly.add(event)
     reply = assembly.finish()

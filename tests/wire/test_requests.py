@@ -10,7 +10,7 @@ from pydantic import BaseModel
 from signoff.define.model import Model, ModelRequest, Reply, ToolCall, model_named
 from signoff.testing import ScriptedModel
 from signoff.wire import to_stored
-from signoff.wire.address import key_variable
+from signoff.wire.address import address
 from signoff.wire.endpoints import WIRES
 from tests.wire import APIS, USE_RESPONSES, error, fault_of
 from tests.wire.events import (
@@ -58,7 +58,8 @@ each_that_reasons = pytest.mark.parametrize("api", REASONED)
 def body(api, *messages, tools=(TOOL,), schema=None, without=(), **settings):
     before = copy.deepcopy(messages)
     model = Model("m", api=api, **settings)
-    fields = WIRES[api].build_body(model, ModelRequest(messages, tools, schema), without).fields
+    build_body, _ = WIRES[api]
+    fields = build_body(model, ModelRequest(messages, tools, schema), without).fields
     assert messages == before
     check_against_sdk(api, fields)
     return fields
@@ -318,9 +319,10 @@ async def test_advice_to_use_a_path_that_is_not_served_is_forgotten(complete):
         ("anthropic/claude", "anthropic/claude", "chat", "OPENAI_API_KEY"),
     ],
 )
-def test_a_name_can_say_its_wire(given, name, api, variable):
+def test_a_name_can_say_its_wire(monkeypatch, given, name, api, variable):
+    monkeypatch.setenv(variable, "key")
     model = model_named(given)
-    assert (model.name, model.api, key_variable(model)) == (name, api, variable)
+    assert (model.name, model.api, address(model).key_variable) == (name, api, variable)
 
 
 @pytest.mark.parametrize(

@@ -1,19 +1,91 @@
-"""From the events of a response to a reply."""
+"""OpenAI's Responses API, with nothing stored at the provider."""
 
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from itertools import chain
 from typing import Any
 
-from signoff.define.model import ToolCall
+from signoff.define.model import Message, Model, ModelRequest
 from signoff.text import clean, to_json
 from signoff.wire.assembly import Assembly, raise_if_bare_error, raise_if_error
-from signoff.wire.calls import whole_calls
 from signoff.wire.faults import ErrorInBody
-from signoff.wire.history import Slot
+from signoff.wire.history import Body, Slot, in_order, parts_of, prepare
+from signoff.wire.schemas import portable_tools
 from signoff.wire.values import BROKEN, as_dict, as_dicts, as_text, parse
 
 _ENDS = ("response.completed", "response.incomplete", "response.failed", "response.done")
 _THOUGHTS = ("reasoning_summary_text.delta", "reasoning_text.delta", "reasoning.delta")
+
+
+def build_body(model: Model, request: ModelRequest, without: Collection[str] = ()) -> Body:
+    # A model that was set up for chat completions may have been sent here by its endpoint.
+    extra_body = dict(model.extra_body)
+    effort = extra_body.pop("reasoning_effort", model.reasoning)
+    limit = extra_body.pop("max_completion_tokens", extra_body.pop("max_tokens", model.max_tokens))
+
+    body = Body("/responses", without, extra_body)
+    items = [item for each in prepare(request.messages, model, without) for item in _items(each)]
+    body.add(model=model.name, input=items, store=False, max_output_tokens=limit)
+    body.add(tools=[_tool(tool) for tool in portable_tools(request.tools)] or None)
+    if any("id" in item for item in items):
+        body.tries("own_reasoning")
+    reasoning = {} if effort is None else {"effort": effort}
+    is_ours = "reasoning" not in (*without, *extra_body)
+    if is_ours and effort != "none" and body.tries("reasoning_summary"):
+        reasoning["summary"] = "auto"
+    if request.output_schema and not request.tools and body.tries("response_format"):
+        schema = {"name": "output", "schema": request.output_schema, "strict": False}
+        body.add(text={"format": {"type": "json_schema", **schema}})
+    body.offer(stream=True, include=["reasoning.encrypted_content"])
+    body.offer(temperature=model.temperature, reasoning=reasoning or None)
+    return body
+
+
+def _tool(tool: dict[str, Any]) -> dict[str, Any]:
+    # Strict is the default here, and it makes every parameter a required one.
+    return {"type": "function", "strict": False, **tool["function"]} if "function" in tool else tool
+
+
+def _items(message: Message) -> Iterator[dict[str, Any]]:
+    role, content = message.get("role"), message.get("content") or ""
+    if role == "assistant":
+        yield from _turn(message)
+        return
+    sent = content if isinstance(content, str) else [_part(part) for part in parts_of(message)]
+    if role == "tool":
+        call = message.get("tool_call_id")
+        yield {"type": "function_call_output", "call_id": call, "output": sent}
+    else:
+        yield {"type": "message", "role": role, "content": sent}
+
+
+def _turn(message: Message) -> Iterator[dict[str, Any]]:
+    for slot, filling in in_order(message):
+        fields = slot["fields"]
+        if slot["kind"] == "call":
+            call = {"type": "function_call", "call_id": filling["id"], **filling["function"]}
+            yield fields | call
+        elif slot["kind"] != "text":
+            yield fields
+        elif "id" in fields:  # With its id, it must have the form in which it came.
+            content = [{"type": "output_text", "text": filling, "annotations": []}]
+            whole = {"type": "message", "role": "assistant", "status": "completed"}
+            yield fields | whole | {"content": content}
+        else:
+            yield fields | {"type": "message", "role": "assistant", "content": filling}
+
+
+def _part(part: dict[str, Any]) -> dict[str, Any]:
+    match part.get("type"):
+        case "text":
+            return {"type": "input_text", "text": part.get("text")}
+        case "image_url":
+            image = as_dict(part.get("image_url")) or {"url": part.get("image_url")}
+            detail = image.get("detail") or "auto"
+            return {"type": "input_image", "image_url": image.get("url"), "detail": detail}
+        case "file":
+            return {**as_dict(part.get("file")), "type": "input_file"}
+    return part
 
 
 @dataclass(eq=False)
@@ -43,13 +115,9 @@ class _Item:
         return whole if isinstance(whole, str) else to_json(whole)
 
 
+@dataclass
 class ResponsesAssembly(Assembly):
-    def _begin(self) -> None:
-        self._items: list[_Item] = []
-
-    @property
-    def has_ended(self) -> bool:
-        return bool(self.finish_reason)  # A proxy sends `[DONE]` after a cut stream too.
+    _items: list[_Item] = field(default_factory=list)
 
     def _read(self, event: dict[str, Any]) -> None:
         if "output" not in event:
@@ -135,19 +203,16 @@ class ResponsesAssembly(Assembly):
             self.finish_reason = f"error: {why or status}"
         self.done = True
 
-    def _end(self) -> tuple[list[ToolCall], dict[str, Any]]:
-        made = [item for item in self._items if item.type == "function_call"]
-        self._is_call_cut = any(
-            parse(item.words) is BROKEN or item.fields.get("status") == "incomplete"
-            for item in made
-        )
-        calls = whole_calls(
-            (item.fields.get("call_id"), item.fields.get("name"), item.words, {}) for item in made
-        )
+    def _end(self) -> dict[str, Any]:
+        for item in self._items:
+            if item.type == "function_call":
+                self._add_call(item.fields.get("call_id"), item.fields.get("name"), item.words, {})
+                if parse(item.words) is BROKEN or item.fields.get("status") == "incomplete":
+                    self._is_call_cut = True
         kept = [item for item in self._items if item.type != "reasoning" or _stands_alone(item)]
         # An id ties an item to its reasoning. Without that, the server would look the id up.
         with_ids = any(item.type == "reasoning" for item in kept)
-        return calls, {"_api": "responses", "_slots": [_slot(item, with_ids) for item in kept]}
+        return {"_api": "responses", "_slots": [_slot(item, with_ids) for item in kept]}
 
 
 def _stands_alone(reasoning: _Item) -> bool:
