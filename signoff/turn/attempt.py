@@ -11,20 +11,21 @@ from signoff.define.model import Message, Model, Reply
 from signoff.errors import SignoffError
 from signoff.events import ModelRetry
 from signoff.payloads import Call, Replied, Turn
+from signoff.schemas.near_misses import Misfit
 from signoff.step import hooks
 from signoff.step.activity import TryAgain
 from signoff.step.host import Host, Scope
 from signoff.step.routing import Requirement, require_in
 from signoff.store import RunTx
 from signoff.store.calls import call_ends, calls
-from signoff.store.db.tables import CallRow
+from signoff.store.db.tables import CallRow, TurnRow
 from signoff.store.db.transaction import Superseded
 from signoff.store.log import require_wanted
 from signoff.store.messages import queued, transcripts
 from signoff.store.runs import deltas, turns
 from signoff.store.runs.turns import Lease
 from signoff.text import estimated_tokens, preview
-from signoff.turn import failover, interim, limits, output
+from signoff.turn import failover, interim, limits
 from signoff.turn.draft import Draft
 from signoff.turn.failover import Attempt
 from signoff.wire import ModelFault, to_stored
@@ -60,12 +61,7 @@ def open_attempt(
 
     draft, attempts = Draft(), []
     if row:
-        draft, attempts = (
-            Draft(*turns.draft(tx, row)),
-            [Attempt.load(each) for each in row.attempts],
-        )
-        if handed_out_at < attempts[-1].handed_out_at:
-            raise Superseded
+        draft, attempts = Draft(*turns.draft(tx, row)), _load(row, handed_out_at)
         if attempts[-1].state == "postponed":  # Replies that are thrown away cost money too.
             limits.check_spending(tx, scope, turn)
     else:
@@ -77,9 +73,8 @@ def open_attempt(
     if interrupted := bool(attempts) and attempts[-1].state == "streaming":
         reason = "The worker stopped, or lost the store, in mid-reply."
         attempts = _closed(attempts, draft, state="interrupted", reason=reason, seconds=0)
-    if len(draft.text) < failover.SHORTEST_DRAFT or hooks.overriding(
-        scope.middleware, "after_model"
-    ):
+    is_filtered = hooks.overriding(scope.middleware, "after_model")
+    if is_filtered or len(draft.text) < failover.SHORTEST_DRAFT:
         draft.discard()
 
     index = _next_model(tx, agent, attempts)
@@ -132,9 +127,7 @@ def postpone(
         return None
     row, attempts = turns.find(tx, turn), []
     if row and row.replied is None:
-        attempts = [Attempt.load(each) for each in row.attempts]
-        if handed_out_at < attempts[-1].handed_out_at:
-            raise Superseded
+        attempts = _load(row, handed_out_at)
         lease = turns.lease(tx, turn, row, _dump(failover.afresh(attempts, reason)))
         if turns.draft(tx, row)[1]:
             turns.append(tx, lease, [("discard", "")])
@@ -153,7 +146,7 @@ def record_reply(
     plan: interim.Plan,
 ) -> Replied | SignoffError:
     """`answer` is the agent's output, or why the text is not one, or None if calls remain."""
-    turn, unfit = open.lease.turn, isinstance(answer, output.Unfit)
+    turn, unfit = open.lease.turn, isinstance(answer, Misfit)
     if open.draft.taken > 1:
         deltas.pack(tx, turn)
     open.draft.become(reply.text)
@@ -169,7 +162,10 @@ def record_reply(
         waiting=[Call(call.key, preview(call.tool, 64)) for call in open.waiting],
         withdrew=bool(plan.withdrawals),
     )
-    added = [to_stored(reply, open.model), *([output.repair_message(answer)] if unfit else [])]
+    added = [to_stored(reply, open.model)]
+    if unfit:
+        ask = f"That answer doesn't fit the schema: {answer}. Reply with the corrected JSON alone."
+        added.append({"role": "user", "content": ask})
     transcripts.add(tx, turn.parent, turn.number, added)
     interim.carry_out(tx, turn, plan)
     if attempts[-1].index != tx.run.models.get(open.agent.name, 0):
@@ -212,6 +208,13 @@ def _emit_retry(tx: RunTx, turn: Turn, attempts: list[Attempt]) -> None:
     if not failover.was_postponed(attempts):
         failed = attempts[-1]
         tx.emit(ModelRetry, turn, attempt=len(attempts), model=failed.model, reason=failed.reason)
+
+
+def _load(row: TurnRow, handed_out_at: float) -> list[Attempt]:
+    attempts = [Attempt.load(each) for each in row.attempts]
+    if handed_out_at < attempts[-1].handed_out_at:
+        raise Superseded
+    return attempts
 
 
 def _dump(attempts: list[Attempt]) -> list[dict[str, Any]]:

@@ -1,18 +1,23 @@
-"""A run's two ends, which its first and last turns see to where they can, to save two steps."""
+"""A run's two ends: what its user sends, which `before_run` checks, and its output.
+
+Its first and last turns see to both where they can, to save two steps.
+"""
+
+from dataclasses import replace
 
 from signoff.define import inputs
 from signoff.define.context import RunContext
 from signoff.errors import SignoffError, StoreUnavailable, TemporalUnavailable
 from signoff.events import RunFinished
-from signoff.payloads import CANCELLED, OUTPUT_IN_HISTORY, LoopEnd, RunEnd, Turn
+from signoff.payloads import CANCELLED, OUTPUT_IN_HISTORY, Heard, LoopEnd, RunEnd, Turn
 from signoff.step import hooks
 from signoff.step.activity import log
 from signoff.step.host import Host, NeedsWorker, Scope
 from signoff.step.routing import Requirement, require
 from signoff.store import RunTx
-from signoff.store.db.tables import RunRow
+from signoff.store.db.tables import QueuedRow, RunRow
 from signoff.store.log import require_wanted
-from signoff.store.messages import transcripts
+from signoff.store.messages import files, queued, transcripts
 from signoff.store.runs import runs
 from signoff.text import cut, to_json, unfilled
 
@@ -39,6 +44,21 @@ async def check_input(host: Host, run: RunRow) -> None:
         raise
 
 
+async def check_messages(host: Host, id: str) -> Heard:
+    """Have `before_run` pass or refuse each new message. A refusal leaves the run as it is."""
+    run = await host.store.read(runs.get, id)
+    for row in await host.store.read(queued.unchecked, run):
+        try:
+            await _check_message(host, run, row)
+        except (StoreUnavailable, TemporalUnavailable):
+            raise
+        except SignoffError as error:
+            await host.store.write(id, queued.refuse, row, error)
+        else:
+            await host.store.write(id, queued.accept, row)
+    return await host.store.read(queued.heard, run)
+
+
 def finish_with(tx: RunTx, turn: Turn, scope: Scope) -> RunFinished | None:
     """End the run along with its final reply, unless its end has more to it."""
     if turn.parent or tx.run.last_queued or tx.run.cancelling:
@@ -61,6 +81,16 @@ def run_end(finished: RunFinished, answer: str) -> RunEnd:
         return RunEnd("completed", cut(text, OUTPUT_IN_HISTORY))
     fits = not isinstance(output, str) and len(text) + len(answer) <= OUTPUT_IN_HISTORY
     return RunEnd("completed", output, answer=answer if fits else "")
+
+
+async def _check_message(host: Host, run: RunRow, row: QueuedRow) -> None:
+    await require(host, Requirement([run.agent]))
+    scope = host.scope(run, [run.agent])
+    ctx = RunContext(**scope.context)
+    if row.files:
+        new = [await host.store.read(files.find, run.id, each["id"]) for each in row.files]
+        ctx = replace(ctx, files=[*ctx.files, *filter(None, new)])
+    await hooks.before_run(scope.middleware, ctx, [row.message])
 
 
 async def _require_agent(host: Host, run: RunRow) -> None:

@@ -14,10 +14,10 @@ from signoff.store import Store
 from signoff.store.messages import transcripts
 from signoff.store.runs import turns
 from signoff.text import clean
-from signoff.turn import failover, interim, output
+from signoff.turn import failover, interim
 from signoff.turn.attempt import OpenAttempt
-from signoff.turn.overlap import OverlapTrimmer, continuation
-from signoff.turn.prompt import paired, system_prompt
+from signoff.turn.draft import OverlapTrimmer, continuation
+from signoff.turn.prompt import output_schema, paired, system_prompt
 from signoff.wire import Endpoints
 
 
@@ -74,7 +74,7 @@ class Exchange:
         return ModelRequest(
             [*system, *paired(self._open.transcript())],
             [tool.offer for tool in tools.values()] + withdraw,
-            output.schema(agent.output) if agent.output else None,
+            output_schema(agent.output) if agent.output else None,
         )
 
     async def _stream(self, request: ModelRequest) -> Reply:
@@ -87,26 +87,17 @@ class Exchange:
         live = not hooks.overriding(self._middleware, "after_model")
         # A postponed turn has no last round, so its broken drafts would fill the log.
         live = live and not failover.was_postponed(self._open.attempts)
-        trimmer, restarted, read = OverlapTrimmer(kept), False, len(kept)
-
-        def add_text(text: str) -> None:
-            nonlocal restarted
-            if trimmer.restarted and not restarted:
-                restarted = True
-                draft.discard()
-            draft.add("text", text)
+        trimmer, read = OverlapTrimmer(kept, on_restart=draft.discard), len(kept)
 
         def on_delta(kind: Literal["text", "reasoning"], text: str) -> None:
             nonlocal read
             report_read(read := read + len(text))
-            if live and kind == "text":
-                add_text(trimmer.feed(text))
-            elif live:
-                draft.add(kind, text)
+            if live:
+                draft.add(kind, trimmer.feed(text) if kind == "text" else text)
 
         reply = await self._observed(request, on_delta, None if kept else draft.discard)
         self._usages.append(reply.usage)
-        add_text(trimmer.flush())
+        draft.add("text", trimmer.flush())
         return replace(reply, text=draft.text) if live else reply
 
     async def _ask_aside(self, messages: Sequence[Message]) -> str:

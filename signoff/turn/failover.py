@@ -62,11 +62,8 @@ class Attempt:
 def state_after(fault: ModelFault) -> State:
     if fault.drop:
         return "adjusted"
-    return (
-        "transient"
-        if fault.transient and (fault.retry_after or 0) <= _LONGEST_WAIT
-        else "permanent"
-    )
+    can_wait = (fault.retry_after or 0) <= _LONGEST_WAIT
+    return "transient" if fault.transient and can_wait else "permanent"
 
 
 def next_model(

@@ -1,6 +1,6 @@
 """A turn taken while earlier calls still wait. It may withdraw them, and may not repeat them."""
 
-import json
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -18,6 +18,7 @@ from signoff.store import RunTx
 from signoff.store.calls import call_ends, calls, requests
 from signoff.store.db.tables import CallRow
 from signoff.text import to_json
+from signoff.wire.values import BROKEN, as_dict, parse
 
 _COMMENT = "The call was withdrawn."
 _DESCRIPTION = (
@@ -65,16 +66,11 @@ def earlier_calls(tx: RunTx, turn: Turn, waiting: Sequence[CallRow]) -> list[Ear
         return []
     own = {call.key for call in waiting}
     now = _root_turn(tx, turn.parent) if turn.parent else turn.number
-    asked = requests.of_run(tx, tx.run.id)
+    asked = defaultdict(list)
+    for row in requests.of_run(tx, tx.run.id):
+        asked[row.call].append(row.opened.arguments)
     return [
-        Earlier(
-            call,
-            [
-                call.source,
-                *(to_json(row.opened.arguments) for row in asked if row.call == call.key),
-            ],
-            call.key in own,
-        )
+        Earlier(call, [call.source, *map(to_json, asked[call.key])], call.key in own)
         for call in calls.of_run(tx, tx.run.id)
         if call.key in own or (not call.status and _root_turn(tx, call.key) != now)
     ]
@@ -94,8 +90,7 @@ def plan(
     )
     for position, call in enumerate(made, 1):
         if may_withdraw and call.name == _name(tools):
-            given = _as_sent(call.arguments)
-            found.withdrawals[position] = given.get("key") if isinstance(given, dict) else None
+            found.withdrawals[position] = as_dict(parse(call.arguments)).get("key")
         elif tool := tools.get(call.name):
             new = readings(call.name, call.arguments)
             found.repeats[position] = [
@@ -176,14 +171,8 @@ def _stands_for(tool: Tool, old: Earlier) -> bool:
 
 def _readings(tool: Tool | None, arguments: str) -> list[tuple[str, Any]]:
     """As values (680 is "680.0"), and as sent (a default may differ each time)."""
-    found = [("sent", _as_sent(arguments))]
+    found = [("sent", arguments if (sent := parse(arguments)) is BROKEN else sent)]
     with suppress(InvalidArguments):
         if tool:
             found.append(("values", tool.parameters.validate(arguments).python))
     return found
-
-
-def _as_sent(arguments: str) -> Any:
-    with suppress(ValueError, RecursionError):
-        return json.loads(arguments)
-    return arguments

@@ -28,9 +28,8 @@ class _Spent:
 def check_new_turn(tx: RunTx, scope: Scope, turn: Turn) -> None:
     if turn.parent and scope.agent:
         _check(scope.agent, "max_iterations", turn.number - 1, "model calls")
-    _check(
-        scope.root, "max_iterations", tx.run.iterations - tx.run.earlier_iterations, "model calls"
-    )
+    so_far = tx.run.iterations - tx.run.earlier_iterations
+    _check(scope.root, "max_iterations", so_far, "model calls")
     for agent, spent in _budgets(tx, scope, turn):
         _check(agent, "max_seconds", spent.seconds, "seconds of work")
     check_spending(tx, scope, turn)
@@ -61,9 +60,8 @@ def _budgets(tx: RunTx, scope: Scope, turn: Turn) -> Iterator[tuple[Agent, _Spen
     yield scope.root, _Spent(run.usage["total_tokens"], cost, run.seconds_worked, run.tool_calls)
     places = turn.parent.removeprefix(run.id).split("-")
     for depth, agent in enumerate(scope.below_root, 1):
-        if {agent.max_total_tokens, agent.max_cost, agent.max_seconds, agent.max_tool_calls} == {
-            None
-        }:
+        limits = {agent.max_total_tokens, agent.max_cost, agent.max_seconds, agent.max_tool_calls}
+        if limits == {None}:
             continue
         replies = turns.replies_below(tx, run.id + "-".join(places[:depth]))
         usage = sum((reply.usage for reply in replies), Usage())

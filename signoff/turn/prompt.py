@@ -3,37 +3,40 @@
 import asyncio
 import inspect
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
+from signoff.core import results
 from signoff.define.agent import Agent
 from signoff.define.callables import contained, invoke
 from signoff.define.context import RunContext
 from signoff.define.model import Message
 from signoff.define.tools import Toolset
 from signoff.errors import Blocked, SignoffError
+from signoff.schemas.describe import for_models
 from signoff.text import clean, fill, text_of, to_json
-from signoff.turn import output
 from signoff.withheld import withheld
 
 _INSTRUCTION_SECONDS = 60
-
-_NO_RESULT = to_json(
-    {
-        "status": "unknown",
-        "kind": "outcome_unknown",
-        "message": "This call came with imported messages, and its result did not.",
-        "retry": False,
-        "next": "It may or may not have happened. Check before you repeat it.",
-    }
+_NO_RESULT = results.problem(
+    "unknown",
+    "outcome_unknown",
+    "This call came with imported messages, and its result did not.",
+    "It may or may not have happened. Check before you repeat it.",
+).text
+# Asked for in words, which works on any endpoint.
+_ANSWER_IN_JSON = (
+    "Your final answer must be one JSON object that fits this schema, with no other text:\n"
 )
+
+output_schema = cache(for_models)
 
 
 async def system_prompt(agent: Agent, ctx: RunContext) -> str:
     given = agent.instruction
     parts = [fill(given, ctx.values) if isinstance(given, str) else await _written_by(given, ctx)]
     parts += [entry.instruction for entry in agent.tools if isinstance(entry, Toolset)]
-    parts += [output.instruction(agent.output)] if agent.output else []
+    parts += [_ANSWER_IN_JSON + to_json(output_schema(agent.output))] if agent.output else []
     return "\n\n".join(filter(None, parts))
 
 

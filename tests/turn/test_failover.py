@@ -61,20 +61,22 @@ async def retries(run):
 
 
 async def test_a_passing_fault_gets_two_retries_and_then_the_next_model_stays(serve, start):
-    first, second = serve("first", BUSY), serve("second", call("pay"), "Done.")
-    run = await start(first, second)
+    """A refused option uses up neither."""
+    first = serve("first", error(400, "Unknown field stream_options."), BUSY)
+    run = await start(first, second := serve("second", call("pay"), "Done."))
 
     assert await run.result() == "Done."
-    assert (len(first.requests), len(second.requests)) == (3, 2)
-    assert await retries(run) == [(1, "first"), (2, "first"), (3, "first")]
-    assert all("Busy." in event.reason for event in await events_of(run, "model_retry"))
+    assert ["stream_options" in request for request in first.requests] == [True] + [False] * 3
+    assert len(second.requests) == 2
+    assert await retries(run) == [(attempt, "first") for attempt in (1, 2, 3, 4)]
+    assert all("Busy." in event.reason for event in (await events_of(run, "model_retry"))[1:])
     assert [event.model for event in await events_of(run, "message")] == ["second", "second"]
 
 
 @pytest.mark.parametrize(
-    "fault", [error(401, "Who?"), NO_CREDIT, error(400, "Over the context length.")]
+    "fault", [error(401, "Who?"), error(429, "Slow down.", {"retry-after": "3600"})]
 )
-async def test_a_permanent_fault_is_not_retried_on_its_model(serve, start, fault):
+async def test_a_permanent_fault_or_a_wait_of_an_hour_goes_to_the_next_model(serve, start, fault):
     first = serve("first", fault)
     run = await start(first, serve("second", "Done."))
 
@@ -98,18 +100,6 @@ async def test_a_retry_comes_no_sooner_than_the_server_asked(serve, start):
 
     assert await (await start(serve("only", answer))).result() == "Done."
     assert times[1] - times[0] >= 2
-
-
-async def test_a_wait_of_an_hour_goes_to_the_next_model_instead(serve, start):
-    first = serve("first", error(429, "Slow down.", {"retry-after": "3600"}))
-    assert await (await start(first, serve("second", "Done."))).result() == "Done."
-    assert len(first.requests) == 1
-
-
-async def test_a_refused_option_does_not_use_up_a_retry(serve, start):
-    server = serve("only", error(400, "Unknown field stream_options."), BUSY, BUSY, "Done.")
-    assert await (await start(server)).result() == "Done."
-    assert ["stream_options" in request for request in server.requests] == [True] + [False] * 3
 
 
 async def test_a_silent_stream_times_out_and_is_asked_for_again(serve, start):

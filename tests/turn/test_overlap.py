@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from signoff.turn.overlap import OverlapTrimmer, continuation
+from signoff.turn.draft import OverlapTrimmer, continuation
 
 ENGLISH = (
     "Your refund of 680 yuan was approved this morning.\n\nIt goes back to the card you paid "
@@ -17,9 +17,10 @@ CHINESE = (
 
 
 def shown(draft, pieces):
-    trimmer = OverlapTrimmer(draft)
+    kept = [draft]
+    trimmer = OverlapTrimmer(draft, on_restart=kept.clear)
     added = "".join(map(trimmer.feed, pieces)) + trimmer.flush()
-    return added if trimmer.restarted else draft + added
+    return "".join(kept) + added
 
 
 def chunkings(text):
@@ -85,7 +86,7 @@ def test_a_line_that_opens_like_the_others_is_no_fresh_start():
 
 
 def test_text_is_let_through_as_soon_as_it_cannot_be_a_repeat():
-    trimmer = OverlapTrimmer("It goes back to the card")
+    trimmer = OverlapTrimmer("It goes back to the card", on_restart=pytest.fail)
     assert [trimmer.feed(piece) for piece in (" to", "day", " to the")] == ["", " today", " to the"]
 
 

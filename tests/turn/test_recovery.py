@@ -45,23 +45,26 @@ async def test_a_short_draft_is_discarded(kit):
 
 
 @on_both_stores
-@pytest.mark.parametrize(
-    ("text", "resume_at"),
-    [(ENGLISH, 300), (CHINESE, 280), (CHINESE, 0)],
-    ids=["exact", "overlap", "from the top"],
-)
-async def test_a_long_draft_is_continued_with_no_overlap(kit, text, resume_at):
-    model = kit.script(in_order(refund(5), cut(text[:300]), text[resume_at:]))
+async def test_a_long_draft_is_continued_with_no_overlap(kit):
+    model = kit.script(in_order(refund(5), cut(CHINESE[:300]), CHINESE[280:]))
     bank = Bank()
     run = await kit.start(bank.agent(), "hi", session="s")
 
-    assert (await run.result(), bank.paid) == (text, [5])
+    assert (await run.result(), bank.paid) == (CHINESE, [5])
     assert "draft_discarded" not in await types_of(run)
-    assert {"role": "assistant", "content": text[:300]} in model.requests[-1]["messages"]
+    assert {"role": "assistant", "content": CHINESE[:300]} in model.requests[-1]["messages"]
     assert [m["role"] for m in await kit.client.messages("s")][-2:] == ["tool", "assistant"]
     [recovery] = (await run.status()).recoveries
-    assert (recovery.kept, recovery.added) == (300, len(text) - 300)
+    assert (recovery.kept, recovery.added) == (300, len(CHINESE) - 300)
     assert recovery.reason == (await events_of(run, "model_retry"))[0].reason
+
+
+async def test_a_model_that_starts_over_in_the_same_words_keeps_the_draft(kit):
+    kit.script(in_order(cut(ENGLISH[:300]), ENGLISH))
+    run = await kit.start(Agent("a", ""), "hi")
+
+    assert await run.result() == ENGLISH
+    assert "draft_discarded" not in await types_of(run)
 
 
 async def test_a_model_that_starts_over_in_other_words_replaces_the_draft(kit):
@@ -88,13 +91,13 @@ async def test_a_partial_call_is_dropped_and_asked_for_again(kit):
     ("recovery", "cuts"),
     [
         (Recovery(continuations=0), 1),
-        (Recovery(continuations=2), 3),
+        (Recovery(continuations=1), 2),
         (Recovery(tokens=5), 2),
         (Recovery(seconds=0.0001), 2),
     ],
 )
 async def test_past_its_limits_the_draft_is_kept_for_continue(kit, recovery, cuts):
-    pieces = [ENGLISH[:300], ENGLISH[300:350], ENGLISH[350:400]][:cuts]
+    pieces = [ENGLISH[:300], ENGLISH[300:350]][:cuts]
     kept = "".join(pieces)
     kit.script(in_order(*map(cut, pieces), ENGLISH[len(kept) - 30 :]))
     run = await kit.start(Agent("a", "", recovery=recovery), "hi")

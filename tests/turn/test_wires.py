@@ -1,8 +1,8 @@
-"""Whole runs over each wire, and from each to each other."""
+"""Whole runs over each wire, and from one to another."""
 
 import base64
 import json
-from itertools import permutations
+from itertools import pairwise
 
 import pytest
 from pydantic import BaseModel
@@ -33,8 +33,9 @@ def t() -> str:
     return "done"
 
 
-@pytest.mark.parametrize("first, second", list(permutations(APIS, 2)))
-async def test_a_run_fails_over_from_any_wire_to_any_other(kit, first, second):
+@pytest.mark.parametrize("first, second", list(pairwise([*APIS, APIS[0]])))
+async def test_a_run_fails_over_from_each_wire_and_to_each(kit, first, second):
+    """The transcript has one form, so every other pair is two halves of these."""
     calls = ["Measuring.", call("measure", to=[1, 2]), call("measure", to=[3, 4])]
     seen = []
 
