@@ -9,6 +9,9 @@ from signoff.define.tools import Tool
 from signoff.errors import SignoffError, StoreUnavailable, TemporalUnavailable
 from signoff.events import RunFinished
 from signoff.payloads import MOST_IN_FLIGHT, Replied, Turn
+from signoff.schemas.near_misses import Misfit
+from signoff.schemas.output import parsed
+from signoff.schemas.validate import shown
 from signoff.step import crashes
 from signoff.step.activity import Elsewhere, TryAgain, current_run, log, step
 from signoff.step.host import Host
@@ -18,7 +21,7 @@ from signoff.store import RunTx
 from signoff.store.calls import calls
 from signoff.store.db.transaction import Superseded
 from signoff.store.runs import runs, turns
-from signoff.turn import ends, interim, output
+from signoff.turn import ends, interim
 from signoff.turn.attempt import OpenAttempt, open_attempt, postpone, record_fault, record_reply
 from signoff.turn.exchange import Exchange
 from signoff.wire import PAUSED, Endpoints, ModelFault
@@ -111,8 +114,8 @@ async def _answer(open: OpenAttempt, text: str) -> Any:
         return text
     try:
         async with crashes.limited(f"a validator of {kind.__name__}"):
-            return output.read(kind, text)
-    except output.Unfit as unfit:
+            return shown(parsed(kind, text))
+    except Misfit as unfit:
         return unfit
     except crashes.KeepsCrashing as error:
         raise SignoffError("invalid_output", f"The answer cannot be checked: {error}.") from None

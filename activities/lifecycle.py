@@ -21,8 +21,7 @@ from signoff.store.runs import runs, turns
 from signoff.temporal.constants import IN_THE_STORE, INPUT_IN_HISTORY
 from signoff.temporal.services import other_input
 from signoff.text import to_json
-from signoff.turn.ends import check_input, run_end
-from signoff.turn.messages import check_messages
+from signoff.turn.ends import check_input, check_messages, run_end
 
 
 class Lifecycle:

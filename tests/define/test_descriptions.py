@@ -11,8 +11,8 @@ from typing_extensions import Doc, TypedDict
 
 from signoff import Agent, RunFailed, tool
 from signoff.define.docstrings import split
+from signoff.schemas.describe import for_models
 from signoff.testing import call
-from signoff.turn.output import schema
 from tests.support import until
 
 BOTH = {"order": "Its digits.", "amount": "In yuan."}
@@ -152,7 +152,7 @@ class Delivery(BaseModel):
 def test_the_fields_of_a_parameter_and_of_an_output_are_described_alike():
     def send(delivery: Delivery): ...
 
-    output, parts = schema(Delivery), tool(send).parameters.schema["$defs"]
+    output, parts = for_models(Delivery), tool(send).parameters.schema["$defs"]
     assert notes_of(output) == notes_of(parts["Delivery"])
     assert notes_of(output)["howFast"] == "How soon.\nAsk first."
     assert parts["Speed"]["description"] == "1: SLOW\n2: FAST. Costs more."

@@ -8,9 +8,10 @@ import pytest
 from pydantic import AfterValidator, BaseModel, Field, PlainSerializer, RootModel, SecretStr
 
 from signoff import Agent, tool
-from signoff.schemas.output import restored
+from signoff.schemas.near_misses import Misfit
+from signoff.schemas.output import parsed, restored
+from signoff.schemas.validate import shown
 from signoff.testing import call
-from signoff.turn.output import Unfit, read
 from tests.support.flows import Review
 
 
@@ -33,11 +34,11 @@ class Lossy(BaseModel):
 @pytest.mark.parametrize("said", [{"cents": 5}, {"rate": 0.25}, {"why": "Late."}, {"code": "123"}])
 def test_what_a_dump_would_change_comes_back_as_it_was_said(said):
     answer = json.dumps(said)
-    assert restored(Lossy, read(Lossy, answer), answer) == Lossy(**said)
+    assert restored(Lossy, shown(parsed(Lossy, answer)), answer) == Lossy(**said)
 
 
 def test_a_default_that_was_filled_in_stays_the_same():
-    output = read(Invoice, answer := '{"lines": [{"late": true}]}')
+    output = shown(parsed(Invoice, answer := '{"lines": [{"late": true}]}'))
     (line,) = restored(Invoice, output, answer).lines
     assert [{"id": str(line.id), "isLate": line.late}] == output["lines"]
     assert line.late
@@ -57,7 +58,7 @@ def test_an_answer_that_did_not_give_the_output_is_ignored():
     ],
 )
 def test_the_one_object_in_an_answer_is_found(answer, expected):
-    assert restored(Lossy, read(Lossy, answer), answer).why == expected
+    assert restored(Lossy, shown(parsed(Lossy, answer)), answer).why == expected
 
 
 @pytest.mark.parametrize(
@@ -69,8 +70,8 @@ def test_the_one_object_in_an_answer_is_found(answer, expected):
     ],
 )
 def test_an_answer_with_no_one_reading_is_sent_back(kind, answer, words):
-    with pytest.raises(Unfit, match=words):
-        read(kind, answer)
+    with pytest.raises(Misfit, match=words):
+        shown(parsed(kind, answer))
 
 
 async def test_a_result_is_what_the_model_said_and_its_json_is_the_dump(kit):

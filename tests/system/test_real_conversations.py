@@ -6,7 +6,7 @@ import itertools
 import pytest
 
 from signoff.testing import ScriptedModel
-from signoff.turn.overlap import continuation
+from signoff.turn.draft import continuation
 from tests.support import on_postgresql, until
 from tests.support.airline import CONVERSATIONS, WRITES, recorded_result
 from tests.support.crash_app import lines
