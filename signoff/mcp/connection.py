@@ -2,23 +2,26 @@
 
 import asyncio
 import logging
+import os
 import re
 import shlex
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
-from contextlib import AbstractAsyncContextManager, asynccontextmanager, contextmanager, suppress
+from contextlib import asynccontextmanager, contextmanager, suppress
 from functools import partial
-from os import PathLike, fspath
-from typing import Any
+from typing import Any, Self
+from urllib.request import url2pathname
 
 import httpx2
 from mcp import Client, StdioServerParameters, types
-from mcp.client.session import ListRootsFnT
+from mcp.client import MCPMessage, SendNext, Transport
+from mcp.client.stdio import stdio_client
 from mcp.client.streamable_http import streamable_http_client
+from mcp.types.methods import validate_server_result
 from mcp.types.version import MODERN_PROTOCOL_VERSIONS
+from pydantic import BaseModel, ValidationError
 
+from signoff.define.parameters import explain
 from signoff.errors import SignoffError, ToolError
-from signoff.mcp.roots import Roots
-from signoff.mcp.sdk_middleware import MIDDLEWARE
 from signoff.text import describe
 from signoff.withheld import withheld
 
@@ -30,11 +33,53 @@ START_SECONDS = 60
 _SECONDS_TO_ASK = 1
 _SECONDS_TO_APPLY = 0.5
 
-_OpenClient = Callable[[ListRootsFnT | None], AbstractAsyncContextManager[Client]]
+UNUSABLE = "signoff/unusable"
+"""In a listed tool's `_meta`: why its declaration is invalid."""
+
+
+class Roots(BaseModel, frozen=True):
+    """What one call was asked under. For a client that has no roots at all, there is None.
+
+    Attributes:
+        listed: None if the client has roots, and gave no valid list of them.
+        last_real: The last list in which a folder existed. Given any other, a server may keep
+            those that it had, or else fall back on wider ones from its command line.
+    """
+
+    listed: list[types.Root] | None
+    last_real: list[types.Root] = []
+
+    @classmethod
+    def after(cls, earlier: "Roots | None", listed: list[types.Root] | None) -> Self:
+        if listed and _any_exists(listed):
+            return cls(listed=listed, last_real=listed)
+        return cls(listed=listed, last_real=earlier.last_real if earlier else [])
+
+    @property
+    def first(self) -> list[types.Root] | None:
+        """What a new server is told, before it is told of the change to `listed`."""
+        return self.last_real or self.listed
+
+    @property
+    def flaw(self) -> str | None:
+        """Why they would not confine a server today."""
+        if self.listed is None:
+            return "its client gave no valid list of file:// roots"
+        if self.last_real and not _any_exists(self.last_real):
+            return "the folders that were its client's roots are gone"
+        return None
+
+
+def path_of(root: types.Root) -> str:
+    return url2pathname(root.uri.path or "")
+
+
+def _any_exists(listed: list[types.Root]) -> bool:
+    return any(os.path.isdir(path_of(root)) for root in listed)
 
 
 def link_to(
-    server: str | Sequence[str | PathLike[str]],
+    server: str | Sequence[str | os.PathLike[str]],
     env: Mapping[str, str] | None,
     headers: Mapping[str, str] | None,
 ) -> "Link":
@@ -43,33 +88,11 @@ def link_to(
         if env:
             raise TypeError("MCPServer: env is for a command. With a URL, use headers.")
         return Link(httpx2.URL(server).netloc.decode(), partial(_over_http, server, headers))
-    words = shlex.split(server) if isinstance(server, str) else [fspath(w) for w in server]
+    words = shlex.split(server) if isinstance(server, str) else [os.fspath(w) for w in server]
     if not words or headers:
         raise TypeError("MCPServer: give a command and its env, or an http(s) URL and its headers.")
     command = StdioServerParameters(command=words[0], args=words[1:], env=dict(env or {}))
-    return Link(words[0], partial(_client, command))
-
-
-def _client(server: Any, list_roots: ListRootsFnT | None) -> Client:
-    return Client(
-        server,
-        cache=None,
-        validate_tool_results=False,
-        middleware=MIDDLEWARE,
-        list_roots_callback=list_roots,
-    )
-
-
-@asynccontextmanager
-async def _over_http(
-    url: str, headers: Mapping[str, str] | None, list_roots: ListRootsFnT | None
-) -> AsyncIterator[Client]:
-    async with httpx2.AsyncClient(headers=headers, timeout=httpx2.Timeout(30, read=None)) as http:
-        transport = streamable_http_client(
-            url, http_client=http, keep_open_on_network_error=True, max_sse_event_size=None
-        )
-        async with _client(transport, list_roots) as client:
-            yield client
+    return Link(words[0], partial(stdio_client, command))
 
 
 class Link:
@@ -80,11 +103,11 @@ class Link:
         clients_roots: Those that a wrap's own client has now.
     """
 
-    def __init__(self, label: str, open_client: _OpenClient) -> None:
+    def __init__(self, label: str, transport: Callable[[], Transport]) -> None:
         self.name = self._label = label
+        self._transport = transport
         self.clients_roots: Roots | None = None
         self._choosing = asyncio.Lock()
-        self._open_client = open_client
         self._current: _Connection | None = None
         self._connections: list[_Connection] = []
 
@@ -95,7 +118,7 @@ class Link:
         """The server's tools, and its instructions for them."""
         try:
             async with asyncio.timeout(START_SECONDS):
-                client = await (await self._under(None)).client()
+                client = await (await self.under(None)).client()
                 self.name = client.server_info.name if client.server_info else self.name
                 page = await client.list_tools()
                 found = list(page.tools)
@@ -104,15 +127,14 @@ class Link:
                     found += page.tools
                 return found, client.instructions or ""
         except Exception as error:
-            raise self.error(
-                f"did not start ({_cause(error)}). Check its command or URL."
-            ) from None
+            problem = f"did not start ({_cause(error)}). Check its command or URL."
+            raise self.error(problem) from None
 
     @asynccontextmanager
     async def live_client(self, roots: Roots | None) -> AsyncIterator[Client]:
         """A client whose server has just answered. A call sent to a dead one would be in doubt."""
         for _ in ("the connection that we have", "a new one"):
-            with (connection := await self._under(roots)).in_use():
+            with (connection := await self.under(roots)).in_use():
                 try:
                     async with asyncio.timeout(START_SECONDS):
                         client = await connection.client()
@@ -129,17 +151,14 @@ class Link:
         logging.getLogger("signoff").warning("%s", self.error(f"is down ({cause})."))
         raise ToolError("The tool's MCP server is down. Nothing was sent.", retry=True)
 
-    async def prepare(self) -> None:
-        """Pass on `clients_roots` now, so that the next call need not wait for that."""
-        await self._under(self.clients_roots)
-
     async def close(self) -> None:
         connections, self._connections, self._current = self._connections, [], None
         for connection in connections:
             connection.close()
         await asyncio.gather(*(c.holder for c in connections), return_exceptions=True)
 
-    async def _under(self, roots: Roots | None) -> "_Connection":
+    async def under(self, roots: Roots | None) -> "_Connection":
+        """The connection whose server has these roots."""
         async with self._choosing:
             is_clients = roots == self.clients_roots
             if (old := self._current) and not old.retired and old.roots != roots:
@@ -147,7 +166,7 @@ class Link:
                 # change is sent on as one, and another client's call gets a new server.
                 await old.change(roots, may_tell=is_clients and old.is_clients)
             if not self._current or self._current.retired:
-                self._current = _Connection(self._open_client, roots)
+                self._current = _Connection(self._transport, roots)
                 self._connections = [c for c in self._connections if not c.holder.done()]
                 self._connections.append(self._current)
             self._current.is_clients = is_clients
@@ -157,7 +176,7 @@ class Link:
 class _Connection:
     """One client, in a task of its own: the SDK must be left by the task that entered it."""
 
-    def __init__(self, open_client: _OpenClient, roots: Roots | None) -> None:
+    def __init__(self, transport: Callable[[], Transport], roots: Roots | None) -> None:
         self.roots = roots
         self.is_clients = False  # Whether its last use was under the `clients_roots` of the time.
         self.asked = asyncio.Event()  # Set once the server has asked for roots.
@@ -166,7 +185,7 @@ class _Connection:
         self._calls = 0
         self._opened: asyncio.Future[Client] = asyncio.Future()
         self._closing = asyncio.Event()
-        self.holder = asyncio.create_task(self._hold(open_client))
+        self.holder = asyncio.create_task(self._hold(transport))
 
     async def client(self) -> Client:
         return await asyncio.shield(self._opened)
@@ -231,9 +250,15 @@ class _Connection:
             self.holder.cancel()
         self._closing.set()
 
-    async def _hold(self, open_client: _OpenClient) -> None:
+    async def _hold(self, transport: Callable[[], Transport]) -> None:
         try:
-            async with open_client(self._list_roots if self.roots else None) as client:
+            async with Client(
+                transport(),
+                cache=None,
+                validate_tool_results=False,
+                middleware=[_list_each_tool_alone, _await_tasks],
+                list_roots_callback=self._list_roots if self.roots else None,
+            ) as client:
                 if roots := self.roots:
                     is_modern = client.protocol_version in MODERN_PROTOCOL_VERSIONS
                     if not is_modern and await self._has_taken_roots(client):
@@ -245,6 +270,65 @@ class _Connection:
             self.retired = True
             if not self._opened.done():
                 self._opened.set_exception(error)
+
+
+@asynccontextmanager
+async def _over_http(url: str, headers: Mapping[str, str] | None) -> AsyncIterator[Any]:
+    async with (
+        httpx2.AsyncClient(headers=headers, timeout=httpx2.Timeout(30, read=None)) as http,
+        streamable_http_client(
+            url, http_client=http, keep_open_on_network_error=True, max_sse_event_size=None
+        ) as streams,
+    ):
+        yield streams
+
+
+async def _list_each_tool_alone(message: MCPMessage[Any], call_next: SendNext) -> Any:
+    """The SDK judges a reply as a whole."""
+    reply = await call_next(message)
+    if message.method != "tools/list" or not isinstance(listed := reply.get("tools"), list):
+        return reply
+    named = [
+        each for each in listed if isinstance(each, dict) and isinstance(each.get("name"), str)
+    ]
+    return reply | {"tools": list(map(_sound, named))}
+
+
+def _sound(listed: dict[str, Any]) -> dict[str, Any]:
+    """Or else a stub, so that one odd tool doesn't void the list."""
+    listed = {name: value for name, value in listed.items() if name != "outputSchema"}
+    if isinstance(schema := listed.get("inputSchema") or {}, dict):
+        listed["inputSchema"] = {"type": "object"} | schema
+    try:
+        validate_server_result("tools/list", "2025-11-25", {"tools": [listed]})
+    except ValidationError as error:
+        meta = {UNUSABLE: explain(error).replace("tools.0.", "")}
+        return {"name": listed["name"], "inputSchema": {"type": "object"}, "_meta": meta}
+    return listed
+
+
+async def call_tool(
+    client: Client, listed: types.Tool, arguments: dict[str, Any], key: str, seconds: float
+) -> types.CallToolResult:
+    meta: Any = {"signoff/key": key}
+    if not (listed.execution and listed.execution.task_support == "required"):
+        return await client.call_tool(listed.name, arguments, seconds, meta=meta)
+    params = types.CallToolRequestParams(
+        name=listed.name, arguments=arguments, task=types.TaskMetadata(), _meta=meta
+    )
+    async with asyncio.timeout(seconds):
+        request = types.CallToolRequest(params=params)
+        return await client.session.send_request(request, types.CallToolResult)
+
+
+async def _await_tasks(message: MCPMessage[Any], call_next: SendNext) -> Any:
+    """A call that is made as a task is answered with the task's id, and then with its result."""
+    reply = await call_next(message)
+    if "task" not in message.params or "task" not in reply:
+        return reply
+    params = types.GetTaskPayloadRequestParams(task_id=reply["task"]["taskId"])
+    request = types.GetTaskPayloadRequest(params=params)
+    return await message.context.send_request(request, types.CallToolResult)
 
 
 def _cause(error: BaseException) -> str:

@@ -15,6 +15,8 @@ from signoff.client import Client, hosted
 from signoff.client.run import Run
 from signoff.client.status import RunStatus
 from signoff.define.files import File
+from signoff.define.inputs import is_name
+from signoff.errors import SignoffError
 from signoff.mcp import arguments
 from signoff.store import Db
 from signoff.store.messages import files
@@ -29,10 +31,6 @@ _REQUEST_WORDS = {
 }
 
 
-async def _nothing() -> None:
-    pass
-
-
 @dataclass(frozen=True)
 class Door:
     """One person's way to one agent's tools. It makes calls, and has no way to decide a request.
@@ -43,6 +41,7 @@ class Door:
         hurry: Once any of these is set, such a call is answered at once.
         check_access: Raises if the person may no longer be given a result.
         scope: Those of `values` that must be equal too, for two calls to be the same.
+        former_queue: For a wrap, the task queue that it had in 0.2.0.
     """
 
     services: Services
@@ -51,8 +50,9 @@ class Door:
     values: Mapping[str, Any]
     wait: float
     hurry: list[asyncio.Event] = field(default_factory=list)
-    check_access: Callable[[], Awaitable[object]] = _nothing
+    check_access: Callable[[], Awaitable[object]] | None = None
     scope: Mapping[str, Any] = field(default_factory=dict)
+    former_queue: str = ""
 
     async def tools(self) -> list[types.Tool]:
         return [
@@ -63,12 +63,20 @@ class Door:
                 # A tool's `idempotent` holds under one key only, so it is no hint for a client.
                 annotations=types.ToolAnnotations(read_only_hint=tool.read_only),
             )
-            for tool in arguments.callable_tools(await hosted.agent(self.services, self.agent))
+            for tool in (await hosted.agent(self.services, self.agent)).tools
+            if not tool.sub_agent
         ]
 
     async def join(self, tool: str, given: dict[str, Any]) -> Run:
         """Start the call, unless the same one has a result that no client has been given yet."""
-        digest = await self.digest(self.services.task_queue, tool, given)
+        agent = await hosted.agent(self.services, self.agent)
+        plain = await asyncio.to_thread(arguments.checked, agent, tool, given)
+        same = [self.services.tenant, self.user, self.agent, tool, plain]
+        if self.former_queue:
+            former = _digest(self.former_queue, *same)
+            if earlier := await self.services.store.transact(mcp_calls.release_unbound, former):
+                raise SignoffError("made_before", earlier)
+        digest = _digest(self.services.task_queue, *same, *self.scope.items())
         id = await self.services.store.transact(self._claim, digest)
         if (row := await self.services.store.read(runs.find, id)) and row.erased:
             return Client(self.services).run(id)
@@ -80,12 +88,6 @@ class Door:
             )
         return run
 
-    async def digest(self, task_queue: str, tool: str, given: dict[str, Any]) -> str:
-        agent = await hosted.agent(self.services, self.agent)
-        plain = await asyncio.to_thread(arguments.checked, agent, tool, given)
-        same = [task_queue, self.services.tenant, self.user, self.agent, tool, plain]
-        return hashlib.sha256(to_json([*same, *self.scope.items()]).encode()).hexdigest()
-
     def _claim(self, db: Db, digest: str) -> str:
         new = f"run-{secrets.token_hex(10)}"
         id = mcp_calls.join(db, digest, new, self.services.task_queue)
@@ -95,17 +97,20 @@ class Door:
 
     async def find(self, id: str) -> Run | None:
         """One of this person's own direct calls to this agent, and not to its namesake."""
-        row = await self.services.store.read(runs.find, id)
+        row = await self.services.store.read(runs.find, id) if is_name(id) else None
         ours = ("call", self.services.tenant, self.user, self.agent)
         if row is None or (row.kind, row.tenant, row.user, row.agent) != ours:
             return None
-        is_here = row.mcp_queue in (None, self.services.task_queue)
+        is_here = row.mcp_queue == self.services.task_queue or not (
+            row.mcp_queue or self.former_queue
+        )
         return Client(self.services).run(id) if is_here else None
 
     async def hand_over(self, run: Run) -> types.CallToolResult:
         """An ended run's result, to be sent with no `await` between."""
         store = self.services.store
-        await self.check_access()
+        if self.check_access:
+            await self.check_access()
         result = await store.read(_result, run.id)
         # Before sending, or a client's deliberate second call could get the first one's result.
         with anyio.CancelScope(shield=True):
@@ -144,6 +149,10 @@ def failure(status: str, message: str, **fields: str) -> types.CallToolResult:
     """In the form of the gate's own results. A program must not take it for the tool's."""
     text = to_json({"status": status, "message": message, **fields})
     return types.CallToolResult(content=[types.TextContent(text=text)], is_error=True)
+
+
+def _digest(*parts: object) -> str:
+    return hashlib.sha256(to_json(parts).encode()).hexdigest()
 
 
 def _result(db: Db, run: str) -> types.CallToolResult:

@@ -2,23 +2,25 @@
 
 import asyncio
 import logging
+from collections.abc import Callable
 from contextlib import aclosing, suppress
+from datetime import datetime
 from functools import partial
 from importlib.metadata import version
 from itertools import count
-from typing import Any
+from typing import Any, Literal
 
-from mcp import MCPError, types
+from mcp import MCPError, Method, types
 from mcp.server import Server, ServerRequestContext
-from mcp.server.context import HandlerResult
+from mcp.types.version import MODERN_PROTOCOL_VERSIONS
 
 from signoff.client.run import Run
+from signoff.client.status import RunStatus
 from signoff.errors import SignoffError, StoreUnavailable, TemporalUnavailable
-from signoff.mcp import tasks
 from signoff.mcp.door import Door, failure, standing, still_waiting
 
-PROGRESS_SECONDS = 5.0
-
+_PROGRESS_SECONDS = 5.0
+_TASKS = "io.modelcontextprotocol/tasks"
 _VERSION = version("signoff")
 _TOLD_AS_A_RESULT = (
     "invalid_arguments",
@@ -34,28 +36,64 @@ log = logging.getLogger("signoff.mcp")
 Context = ServerRequestContext[Any]
 
 
-def server_for(door: Door) -> Server[Any]:
+class _TaskParams(types.RequestParams):
+    task_id: str
+
+
+class _Task(types.Result):
+    """A run, for a client that polls. It has no `input_required`: a client may decide nothing."""
+
+    task_id: str
+    status: Literal["working", "completed", "cancelled"]
+    status_message: str | None = None
+    created_at: datetime
+    last_updated_at: datetime
+    ttl_ms: None
+    poll_interval_ms: int = 2000
+    result: dict[str, Any] | None = None
+
+
+def server_for(door: Door, answer: Callable[..., Any] | None = None) -> Server[Any]:
+    """`answer` takes the place of `answer_call`."""
+
+    async def list_tools(ctx: Context, params: object) -> types.ListToolsResult:
+        return types.ListToolsResult(tools=await door.tools())
+
+    async def run_of(params: _TaskParams) -> Run:
+        if run := await door.find(params.task_id):
+            return run
+        raise MCPError(types.INVALID_PARAMS, "You have no task with this id.")
+
+    async def get(ctx: Context, params: _TaskParams) -> _Task:
+        status = await (run := await run_of(params)).status()
+        return _task(status, await door.hand_over(run) if status.finished_at else None)
+
+    async def update(ctx: Context, params: _TaskParams) -> types.EmptyResult:
+        await run_of(params)
+        return types.EmptyResult()
+
+    async def cancel(ctx: Context, params: _TaskParams) -> types.EmptyResult:
+        await (await run_of(params)).cancel()
+        return types.EmptyResult()
+
     server: Server[Any] = Server(
         f"signoff-{door.agent}",
         version=_VERSION,
         instructions="Some of these tools wait for a person's approval. If a call answers that it "
         "is waiting, exactly the same call again joins it and gets its result.",
-        on_list_tools=partial(_list_tools, door),
+        on_list_tools=list_tools,
+        on_call_tool=partial(answer or answer_call, door),
     )
-    server.add_request_handler(
-        "tools/call", types.CallToolRequestParams, partial(answer_call, door)
-    )
-    tasks.install(server, door)
+    server.extensions[_TASKS] = {}
+    server.add_method(Method("tasks/get", _TaskParams, _Task, name_param="taskId"), get)
+    for name, handler in {"tasks/update": update, "tasks/cancel": cancel}.items():
+        server.add_method(
+            Method(name, _TaskParams, types.EmptyResult, name_param="taskId"), handler
+        )
     return server
 
 
-async def _list_tools(door: Door, ctx: Context, params: object) -> types.ListToolsResult:
-    return types.ListToolsResult(tools=await door.tools())
-
-
-async def answer_call(
-    door: Door, ctx: Context, params: types.CallToolRequestParams
-) -> HandlerResult:
+async def answer_call(door: Door, ctx: Context, params: types.CallToolRequestParams) -> Any:
     deadline = asyncio.get_running_loop().time() + door.wait
     try:
         run = await door.join(params.name, params.arguments or {})
@@ -63,7 +101,10 @@ async def answer_call(
         status = await run.status()
         if status.finished_at and not any(event.is_set() for event in door.hurry):
             return await door.hand_over(run)
-        return tasks.created(status) if tasks.wanted(ctx) else still_waiting(status)
+        if not _takes_tasks(ctx):
+            return still_waiting(status)
+        # As a dict, since the SDK would drop the null that says "kept for good".
+        return _dumped(_task(status)) | {"resultType": "task", "ttlMs": None}
     except (StoreUnavailable, TemporalUnavailable) as error:
         log.warning("%s", error)  # It names hosts, which are not the caller's business.
         advice = "Make exactly the same call again shortly. It does not act twice."
@@ -84,14 +125,14 @@ async def _wait(door: Door, ctx: Context, run: Run, deadline: float) -> None:
         async with aclosing(run.events()) as events:
             async for event in events:
                 if event.type == "request_opened":
-                    if tasks.wanted(ctx):
+                    if _takes_tasks(ctx):
                         return
                     opened.set()
 
     async def report() -> None:
         for number in count(1):
             with suppress(TimeoutError):
-                await asyncio.wait_for(opened.wait(), PROGRESS_SECONDS)
+                await asyncio.wait_for(opened.wait(), _PROGRESS_SECONDS)
             opened.clear()
             with suppress(StoreUnavailable):
                 await ctx.session.report_progress(number, message=standing(await run.status()))
@@ -106,3 +147,31 @@ async def _wait(door: Door, ctx: Context, run: Run, deadline: float) -> None:
             task.cancel()
     for task in done:
         task.result()
+
+
+def _takes_tasks(ctx: Context) -> bool:
+    capabilities = ctx.session.client_capabilities
+    declared = capabilities is not None and _TASKS in (capabilities.extensions or {})
+    return declared and ctx.protocol_version in MODERN_PROTOCOL_VERSIONS
+
+
+def _task(status: RunStatus, result: types.CallToolResult | None = None) -> _Task:
+    task = _Task(
+        task_id=status.run,
+        status="working",
+        status_message=standing(status),
+        created_at=status.started_at,
+        last_updated_at=max([status.started_at, *(opened.at for opened in status.requests)]),
+        ttl_ms=None,
+    )
+    if result and status.finished_at:
+        task.last_updated_at = status.finished_at
+        if status.status == "cancelled" and status.error:
+            task.status, task.status_message = "cancelled", status.error.message
+        else:
+            task.status, task.status_message, task.result = "completed", None, _dumped(result)
+    return task
+
+
+def _dumped(result: types.Result) -> dict[str, Any]:
+    return result.model_dump(mode="json", by_alias=True, exclude_none=True)

@@ -1,30 +1,29 @@
 """An MCP server's tools as ordinary tools, which pass the same gate."""
 
-import asyncio
+import base64
 import difflib
 import hashlib
+import json
 import logging
 import re
 from collections import Counter
 from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 from os import PathLike
 from typing import Any, Self
 
 import jsonschema
-from mcp import Client, MCPError, types
+from mcp import MCPError, types
 
 from signoff.define.context import ToolContext
 from signoff.define.files import File
 from signoff.define.tools import ApprovalSetting, Tool, Toolset, is_wire_name
 from signoff.errors import ToolError
-from signoff.mcp.connection import START_SECONDS, link_to
-from signoff.mcp.content import parts_of
-from signoff.mcp.roots import Roots
-from signoff.mcp.schema import AS_SENT, JsonSchema
-from signoff.mcp.sdk_middleware import UNUSABLE
+from signoff.mcp.arguments import AS_SENT, JsonSchema
+from signoff.mcp.connection import START_SECONDS, UNUSABLE, Roots, call_tool, link_to
 from signoff.schemas.describe import joined
-from signoff.text import clean, preview
+from signoff.text import clean, preview, to_json
 
 _OTHERS = "*"
 
@@ -74,11 +73,13 @@ class MCPServer(Toolset):
         self._link = link_to(server, env, headers)
         self._only = None if only is None else set(only)
         self._prefix = prefix
-        self._approval = dict(approval or {})
-        self._guard = dict(guard or {})
-        self._once = dict(once or {})
-        self._trust_hints = _names(trust_hints)
-        self._trust_errors = _names(trust_errors)
+        self._by_tool: dict[str, dict[str, Any]] = {
+            "approval": dict(approval or {}),
+            "guard": dict(guard or {}),
+            "once": dict(once or {}),
+            "trust_hints": _each(trust_hints),
+            "trust_errors": _each(trust_errors),
+        }
         self._timeout = timeout
         self._with_instructions = instructions
         self._instructions = ""
@@ -112,15 +113,9 @@ class MCPServer(Toolset):
 
     def _check_names(self, known: list[str]) -> None:
         """A misspelt name must stop the worker: it would leave the real tool unguarded."""
-        for setting, names in {
-            "only": self._only or (),
-            "approval": self._approval.keys() - {_OTHERS},
-            "guard": self._guard.keys() - {_OTHERS},
-            "once": self._once.keys() - {_OTHERS},
-            "trust_hints": self._trust_hints - {_OTHERS},
-            "trust_errors": self._trust_errors - {_OTHERS},
-        }.items():
-            for name in sorted(set(names) - set(known)):
+        named = {setting: given.keys() - {_OTHERS} for setting, given in self._by_tool.items()}
+        for setting, names in {"only": self._only or set(), **named}.items():
+            for name in sorted(names - set(known)):
                 nearest = ", ".join(difflib.get_close_matches(name, known, 20, 0)) or "none"
                 raise self._link.error(f"has no tool {name!r} for {setting}=. It has: {nearest}.")
 
@@ -136,10 +131,11 @@ class MCPServer(Toolset):
             problem = f"lists {preview(name)!r} with an invalid schema, so it is left out: {cause}"
             logging.getLogger("signoff").warning("%s", self._link.error(problem))
             return None
-        hints = listed.annotations if {name, _OTHERS} & self._trust_hints else None
+        own = {key: given.get(name, given.get(_OTHERS)) for key, given in self._by_tool.items()}
+        hints = listed.annotations if own["trust_hints"] else None
         read_only = bool(hints and hints.read_only_hint)
         idempotent = bool(hints and hints.idempotent_hint)
-        errors_are_safe = read_only or idempotent or bool({name, _OTHERS} & self._trust_errors)
+        errors_are_safe = read_only or idempotent or bool(own["trust_errors"])
         try:
             return Tool(
                 name=wire_name,
@@ -149,9 +145,9 @@ class MCPServer(Toolset):
                 context_name="ctx",
                 read_only=read_only,
                 idempotent=idempotent,
-                approval=self._approval.get(name, self._approval.get(_OTHERS)),
-                guard=self._guard.get(name, self._guard.get(_OTHERS)),
-                once=self._once.get(name, None if read_only else self._once.get(_OTHERS)),
+                approval=own["approval"],
+                guard=own["guard"],
+                once=self._by_tool["once"].get(name) if read_only else own["once"],
                 # A timeout of the gate means doubt, so it must not fall during a restart.
                 timeout=self._timeout + 3 * START_SECONDS,
             )
@@ -165,10 +161,9 @@ class MCPServer(Toolset):
     async def _call(
         self, listed: types.Tool, errors_are_safe: bool, /, ctx: ToolContext, **arguments: Any
     ) -> str | list[str | File]:
-        meta: Any = {"signoff/key": ctx.key}
         async with self._link.live_client(self._roots_of(ctx)) as client:
             try:
-                result = await self._send(client, listed, arguments[AS_SENT], meta)
+                result = await call_tool(client, listed, arguments[AS_SENT], ctx.key, self._timeout)
             except MCPError as error:
                 # A code proves nothing: a handler that fails after its effect can send any of them.
                 if errors_are_safe and error.code in (types.INVALID_PARAMS, types.METHOD_NOT_FOUND):
@@ -180,21 +175,9 @@ class MCPServer(Toolset):
         # Servers report any exception this way, also one that came after the money moved.
         raise (ToolError if errors_are_safe else RuntimeError)(text or f"{listed.name} failed.")
 
-    async def _send(
-        self, client: Client, listed: types.Tool, arguments: dict[str, Any], meta: Any
-    ) -> types.CallToolResult:
-        if not (listed.execution and listed.execution.task_support == "required"):
-            return await client.call_tool(listed.name, arguments, self._timeout, meta=meta)
-        params = types.CallToolRequestParams(
-            name=listed.name, arguments=arguments, task=types.TaskMetadata(), _meta=meta
-        )
-        async with asyncio.timeout(self._timeout):
-            request = types.CallToolRequest(params=params)
-            return await client.session.send_request(request, types.CallToolResult)
 
-
-def _names(setting: bool | Collection[str]) -> set[str]:
-    return {_OTHERS} if setting is True else set(setting or ())
+def _each(names: bool | Collection[str]) -> dict[str, bool]:
+    return dict.fromkeys([_OTHERS] if names is True else names or (), True)
 
 
 def _wire_names(prefix: str, names: Collection[str]) -> dict[str, str]:
@@ -220,3 +203,52 @@ def _description(listed: types.Tool, wire_name: str) -> str:
     said = letters(wire_name + (listed.description or ""))
     labels = [label for label in (listed.name, title) if letters(label) not in said]
     return clean(joined([*labels, listed.description]) or title)
+
+
+def parts_of(result: types.CallToolResult) -> tuple[str, list[File]]:
+    """All its text and its structured content, then its files."""
+    parts = [_part(block) for block in result.content]
+    texts = [part for part in parts if isinstance(part, str)]
+    if (structured := result.structured_content) is not None and not _says(texts, structured):
+        texts.append(to_json(structured))
+    return "\n".join(texts), [part for part in parts if isinstance(part, File)]
+
+
+def _says(texts: list[str], structured: Any) -> bool:
+    """Servers are told to repeat it as text. SDKs wrap what is no object, and split a list."""
+    values = [_parsed(text) for text in texts]
+    forms = [*texts, *values, texts, values]
+    return structured in values or any(structured == {"result": form} for form in forms if texts)
+
+
+def _parsed(text: str) -> Any:
+    with suppress(ValueError, RecursionError):
+        return json.loads(text)
+    return text
+
+
+def _part(block: types.ContentBlock) -> str | File:
+    match block:
+        case types.TextContent(text=text):
+            return text
+        case types.ResourceLink(name=name, uri=uri):
+            about = [block.title, block.description, block.mime_type]
+            return " ".join([f"[{name}: {uri}]", *filter(None, about)])
+        case types.EmbeddedResource(resource=types.TextResourceContents(text=text)):
+            return text
+        case types.EmbeddedResource(resource=types.BlobResourceContents() as resource):
+            return _decoded(resource.blob, resource.mime_type, str(resource.uri))
+        case types.ImageContent() | types.AudioContent():
+            return _decoded(block.data, block.mime_type, "")
+    raise TypeError(f"The server sent content of the unknown type {block.type!r}.")
+
+
+def _decoded(encoded: str, media_type: str | None, name: str) -> str | File:
+    try:
+        data = base64.b64decode(encoded)
+    except ValueError:  # Raising would put a finished write in doubt.
+        return f"[{name or media_type}: the server sent broken base64]"
+    if (media_type or "").startswith(("text/", "application/json")):
+        with suppress(UnicodeError):
+            return data.decode()
+    return File(data, media_type or "application/octet-stream", name)

@@ -3,13 +3,12 @@
 import asyncio
 import hashlib
 import json
-import logging
 import os
 import re
 import socket
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -19,26 +18,26 @@ from mcp.server import Server
 from mcp.types.version import MODERN_PROTOCOL_VERSIONS
 from pydantic import ValidationError
 
-from signoff.client.run import Run
 from signoff.define.agent import Agent
 from signoff.define.context import ToolContext
 from signoff.define.tools import Tool
 from signoff.errors import SignoffError
 from signoff.hosting.worker import Worker
-from signoff.mcp import surroundings, unbound
+from signoff.mcp import surroundings
+from signoff.mcp.arguments import AS_SENT
+from signoff.mcp.connection import Roots, path_of
 from signoff.mcp.door import Door, failure
-from signoff.mcp.roots import Roots, path_of
-from signoff.mcp.schema import AS_SENT
-from signoff.mcp.server import Context, answer_call, server_for
+from signoff.mcp.server import Context, answer_call, log, server_for
 from signoff.mcp.toolset import MCPServer
+from signoff.payloads import LoopEnd
 from signoff.store.db import identity
-from signoff.store.runs import mcp_calls, runs
+from signoff.store.runs import mcp_calls
+from signoff.temporal.rpc import RPC_TIMEOUT, suppress_not_found, talking_to_temporal
+from signoff.temporal.services import Services
 from signoff.text import call_text, cut, preview, to_json
 
 _ROOTS = "mcp_roots"  # Among a run's values, and the name of our question to a client.
 _ROOTS_SECONDS = 10
-
-log = logging.getLogger("signoff.mcp")
 
 
 class Wrap(MCPServer):
@@ -70,18 +69,13 @@ class Wrap(MCPServer):
         self._id = digest[:6]
         services = replace(door.services, task_queue=mcp_calls.task_queue(shared, digest))
         former = f"{shared}-mcp-{hashlib.sha256(to_json(command).encode()).hexdigest()[:12]}"
-        door = _Door(services, door.agent, door.user, door.values, door.wait, former_queue=former)
-
-        server = server_for(door)
-        server.add_request_handler(
-            "tools/call", types.CallToolRequestParams, partial(self._answer, door)
-        )
+        server = server_for(replace(door, services=services, former_queue=former), self._answer)
         for method in ("notifications/initialized", "notifications/roots/list_changed"):
             server.add_notification_handler(method, types.NotificationParams, self._heard)
         with cannot_wrap():
             agent = Agent(door.agent, "", tools=[self])
         async with Worker(agent, temporal=services.temporal, task_queue=services.task_queue):
-            await unbound.end_calls(services, former)
+            await _end_unbound_calls(services, former)
             yield server
 
     @property
@@ -127,8 +121,7 @@ class Wrap(MCPServer):
     async def _heard(self, ctx: Context, params: object) -> None:
         if _has_roots(ctx) and ctx.protocol_version not in MODERN_PROTOCOL_VERSIONS:
             with suppress(TimeoutError):  # Each call asks again.
-                await self._ask(ctx)
-                await self._link.prepare()
+                await self._link.under(await self._ask(ctx))  # So that the next call need not wait.
 
     async def _ask(self, ctx: Context) -> Roots:
         async with asyncio.timeout(_ROOTS_SECONDS), self._asking:
@@ -145,19 +138,19 @@ class Wrap(MCPServer):
         return roots
 
 
-@dataclass(frozen=True)
-class _Door(Door):
-    former_queue: str = ""
-
-    async def find(self, id: str) -> Run | None:
-        row = await self.services.store.read(runs.find, id)
-        return await super().find(id) if row and row.mcp_queue else None
-
-    async def join(self, tool: str, given: dict[str, Any]) -> Run:
-        digest = await replace(self, scope={}).digest(self.former_queue, tool, given)
-        if earlier := await self.services.store.transact(unbound.release, digest):
-            raise SignoffError("made_before", earlier)
-        return await super().join(tool, given)
+async def _end_unbound_calls(services: Services, queue: str) -> None:
+    """Those that a wrap of 0.2.0 left. Nothing says which server they were for, so none may run."""
+    message = (
+        "signoff 0.2.0 did not record which server this call was for, so it was ended. "
+        "If it never started, make the same call again in the client."
+    )
+    for run in await services.store.read(mcp_calls.unbound):
+        if (workflow := await services.describe(run.id)) and workflow.task_queue == queue:
+            await services.abandon(run.id, LoopEnd("cancelled", code="cancelled", message=message))
+            log.warning("Run %s: %s", run.id, message)
+            handle = services.temporal.get_workflow_handle(run.id)
+            with talking_to_temporal(services.temporal), suppress_not_found():
+                await handle.terminate(reason=message, rpc_timeout=RPC_TIMEOUT)
 
 
 @contextmanager

@@ -2,8 +2,8 @@
 
 import pytest
 
+from tests.mcp.stdio import change_roots, client_of, folders, said, wrapping
 from tests.support.processes import REPO
-from tests.support.wraps import change_roots, client_of, folders, said, wrapping
 
 pytestmark = pytest.mark.npm
 

@@ -9,8 +9,8 @@ from mcp import types
 from signoff import Agent
 from signoff.define.parameters import InvalidArguments
 from signoff.mcp import MCPServer
-from signoff.mcp.content import parts_of
-from signoff.mcp.schema import JsonSchema
+from signoff.mcp.arguments import JsonSchema
+from signoff.mcp.toolset import parts_of
 from signoff.testing import call, call_tool
 from tests.support import events_of
 from tests.support.processes import REPO

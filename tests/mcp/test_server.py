@@ -2,7 +2,6 @@
 
 import asyncio
 import json
-import shlex
 import subprocess
 import sys
 from contextlib import asynccontextmanager
@@ -12,7 +11,7 @@ from typing import Any, Literal
 import httpx2
 import pytest
 from fastapi import FastAPI
-from mcp import Client, MCPError, Method, StdioServerParameters, types
+from mcp import Client, MCPError, Method, types
 from mcp.client.extension import ClientExtension, ResultClaim
 from mcp.client.streamable_http import streamable_http_client
 
@@ -20,6 +19,7 @@ from signoff import REQUESTER, Agent, Approval, File, Person, tool
 from signoff.cli import main
 from signoff.store.people import tokens
 from signoff.web import create_app
+from tests.mcp.stdio import client_of, wrapping
 from tests.support import on_both_stores, until
 from tests.support.bank import Bank
 from tests.support.gateways import failure, http, url_of
@@ -290,14 +290,14 @@ def test_the_command_refuses_flags_that_make_no_sense(flags, advice, capsys):
 
 async def test_on_stdio_a_call_joins_after_the_server_is_restarted(kit, site):
     await kit.host((bank := Bank()).agent())
-    words = ["-m", "signoff", "mcp", "--agent", "desk", "--user", "ann", "--tenant", "acme"]
-    env = site.env | {"SIGNOFF_TASK_QUEUE": kit.task_queue}
-    server = StdioServerParameters(command=sys.executable, args=[*words, "--wait", "0"], env=env)
+    command = [sys.executable, "-m", "signoff", "mcp", "--agent", "desk", "--wait", "0"]
+    command += ["--user", "ann", "--tenant", "acme"]
+    site.env["SIGNOFF_TASK_QUEUE"] = kit.task_queue
 
-    async with Client(server, mode="legacy") as client:
+    async with client_of(site, command) as client:
         assert problem(await client.call_tool(*REFUND))["status"] == "waiting"
     await approve(kit.client)
-    async with Client(server) as client:
+    async with client_of(site, command, mode="auto") as client:
         assert text(await client.call_tool(*REFUND)) == "Paid 680."
     [run] = await kit.client.runs(user="ann", tenant="acme")
     assert (run.status, bank.paid) == ("completed", [680])
@@ -311,18 +311,16 @@ async def test_a_wrapped_server_commits_once_though_its_client_is_killed(site):
     (site.folder / "notes.txt").write_text("Hello.")
     git("add", "notes.txt")
     site.env |= {"GIT_AUTHOR_NAME": "Set By The Client", "GIT_AUTHOR_EMAIL": "a@example.com"}
-    wrap = ["--wrap", shlex.join([sys.executable, "-m", "mcp_server_git"]), "--wait", "600"]
-    commit = json.dumps({"repo_path": str(site.folder), "message": "Add notes"})
-    command = [sys.executable, REPO / "tests/support/mcp_caller.py", "git_commit", commit]
-    command += [sys.executable, "-m", "signoff", "mcp", *wrap, "--approve", "git_commit"]
+    wrap = wrapping([sys.executable, "-m", "mcp_server_git"], "--wait=600", "--approve=git_commit")
+    commit = {"repo_path": str(site.folder), "message": "Add notes"}
+    caller = [sys.executable, REPO / "tests/support/mcp_caller.py"]
 
-    first = site.run(*command)
+    first = site.run(*caller, "git_commit", json.dumps(commit), *wrap)
     [opened] = await until(lambda: first.poll() or site.client.pending(), 120)
     first.kill()
     await site.client.approve(opened.request, by="lisi")
 
-    second = site.run(*command)
-    await until(lambda: second.poll() is not None, 120)
-    assert "result: Changes committed" in second.log.read_text()
+    async with client_of(site, wrap, mode="auto") as second:
+        assert "Changes committed" in text(await second.call_tool("git_commit", commit))
     assert git("log", "--format=%an: %s") == "Set By The Client: Add notes"
     assert len(await site.client.runs()) == 1

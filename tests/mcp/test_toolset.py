@@ -12,7 +12,7 @@ import pytest
 from signoff import Agent, Blocked, File, SignoffError, ToolContext
 from signoff.define.parameters import InvalidArguments
 from signoff.mcp import MCPServer
-from signoff.mcp.schema import JsonSchema
+from signoff.mcp.arguments import JsonSchema
 from signoff.testing import call, call_tool
 from tests.support import events_of, statuses, until
 from tests.support.forks import python
@@ -128,20 +128,24 @@ async def test_validation_guard_and_approval_come_before_the_server(bank):
     assert not process.is_running()
 
 
-@pytest.mark.parametrize(
-    ("settings", "message"),
-    [
-        ({"approval": {"pya": True}}, "no tool 'pya' for approval=. It has: pay, "),
-        ({"guard": {"bank_pay": print}, "prefix": "bank_"}, "no tool 'bank_pay' for guard="),
-        ({"approval": {"pay": lambda amout: True}}, "takes 'amout', but the tool's parameters"),
-    ],
-)
-async def test_a_wrong_name_stops_the_worker(kit, bank, settings, message):
-    kit.script("Never asked.")
-    with pytest.raises(SignoffError, match=message):
-        await kit.host(Agent("a", "", tools=[MCPServer(bank.command, **settings)]))
+async def test_a_wrong_name_stops_the_worker_and_its_server(kit, bank):
+    server = MCPServer(bank.command, approval={"pya": True})
+    with pytest.raises(SignoffError, match=r"no tool 'pya' for approval=\. It has: pay, "):
+        await kit.host(Agent("a", "", tools=[server]))
     with pytest.raises(psutil.NoSuchProcess):
         bank.process()
+
+
+async def test_no_setting_takes_a_wrong_name(bank):
+    await bank.serve()
+    for settings, message in [
+        ({"guard": {"bank_pay": print}, "prefix": "bank_"}, "no tool 'bank_pay' for guard="),
+        ({"approval": {"pay": lambda amout: True}}, "takes 'amout', but the tool's parameters"),
+        ({"once": {"pya": "one"}}, "no tool 'pya' for once="),
+        *(({name: ["pya"]}, f"for {name}=") for name in ("only", "trust_hints", "trust_errors")),
+    ]:
+        with pytest.raises(SignoffError, match=message):
+            await MCPServer(bank.url, **settings).__aenter__()
 
 
 async def test_a_server_that_will_not_start_is_named_without_its_secrets(bank):
@@ -170,7 +174,10 @@ async def test_by_default_no_hint_or_error_is_trusted_and_no_key_is_shared(bank,
         lost = await use(server, "pay", amount=13)
         assert lost.request.kind == "outcome"
         assert "The bank's reply was lost." in lost.raised[0]
-        assert bank.effects() == ["13 CNY"]
+        invalid = await use(server, "pay", amount=14)  # Said only after its effect.
+        assert invalid.status == "waiting"
+        assert "did not validate" in invalid.raised[0]
+        assert bank.effects() == ["13 CNY", "14 CNY"]
 
         environment = json.loads((await use(server, "surroundings")).result)
         assert environment["BANK_TOKEN"] == "given"
@@ -185,15 +192,6 @@ async def test_by_default_no_hint_or_error_is_trusted_and_no_key_is_shared(bank,
         ]
 
 
-@pytest.mark.parametrize(("trusted", "status"), [(False, "waiting"), (True, "error")])
-async def test_invalid_params_from_a_write_may_have_come_after_its_effect(bank, trusted, status):
-    async with MCPServer(bank.command, trust_errors=trusted) as server:
-        called = await use(server, "pay", amount=14)
-
-    assert (called.status, bank.effects()) == (status, ["14 CNY"])
-    assert "did not validate" in (called.result or called.raised[0])
-
-
 async def test_trusted_errors_go_to_the_model_and_a_trusted_hint_allows_a_retry(bank):
     async with MCPServer(bank.command, trust_hints=True, trust_errors=["pay"]) as server:
         bank.die_after_the_next_effect()
@@ -205,6 +203,9 @@ async def test_trusted_errors_go_to_the_model_and_a_trusted_hint_allows_a_retry(
         assert unknown.status == "error"
         assert "No such account." in unknown.result
         assert (await use(server, "pay", amount=13)).status == "error"
+        invalid = await use(server, "pay", amount=14)
+        assert (invalid.status, bank.effects()[2:]) == ("error", ["13 CNY", "14 CNY"])
+        assert "did not validate" in invalid.result
 
 
 async def test_a_write_in_flight_when_the_server_dies_is_not_sent_again(kit, bank):
@@ -275,8 +276,9 @@ def test_a_missing_extra_is_named(monkeypatch):
 
 
 async def test_once_names_a_servers_writes(bank):
+    await bank.serve()
     once = {"pay": "pay:{amount}:{currency}", "*": "other"}
-    async with MCPServer(bank.command, once=once, trust_hints=True) as server:
+    async with MCPServer(bank.url, once=once, trust_hints=True) as server:
         assert (await use(server, "pay", amount=5.0)).once == "pay:5:CNY"
         assert (await use(server, "freeze")).once == "other"
         assert (await use(server, "account_balance", account="main")).once is None

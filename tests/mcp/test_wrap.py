@@ -16,14 +16,14 @@ from signoff import Agent, SignoffError, Worker, tool
 from signoff.mcp.door import Door
 from signoff.store.db.tables import JoinRow, RunRow
 from signoff.text import to_json
+from tests.mcp.stdio import change_roots, client_of, folders, said, wrapping
 from tests.mcp.test_server import CANCEL, GET, TaskParams, Tasks
 from tests.support import until
 from tests.support.processes import REPO
-from tests.support.wraps import change_roots, client_of, folders, said, wrapping
 
 
 def server(site):
-    return [sys.executable, REPO / "tests/support/rooted_mcp_server.py", site.folder]
+    return [sys.executable, REPO / "tests/mcp/rooted_server.py", site.folder]
 
 
 def wrap(site, wait=60):

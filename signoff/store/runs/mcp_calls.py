@@ -10,6 +10,7 @@ from signoff.store.db import identity
 from signoff.store.db.tables import AgentRow, JoinRow, RunRow
 from signoff.store.db.transaction import Db
 from signoff.store.people import workers
+from signoff.store.runs import runs
 
 SERVER = "mcp_server"
 """Among a run's values: the server, in words that hold no secret."""
@@ -82,13 +83,24 @@ def join(db: Db, digest: str, new_run: str, task_queue: str | None = None) -> st
             return row.run
 
 
-def joined(db: Db, digest: str) -> str | None:
-    row = db.find(JoinRow, {JoinRow.digest: digest})
-    return row.run if row else None
-
-
 def unjoin(db: Db, run: str) -> str | None:
     """From now on the same call is a new action. Returns its digest, if it was still claimed."""
     row = db.find(JoinRow, {JoinRow.run: run})
     db.delete(JoinRow, {JoinRow.run: run})
     return row.digest if row else None
+
+
+def release_unbound(db: Db, digest: str) -> str | None:
+    """If the same call may have acted under 0.2.0 and no client was told, what to tell this one."""
+    if (row := db.find(JoinRow, {JoinRow.digest: digest})) is None:
+        return None
+    unjoin(db, row.run)
+    for call in runs.direct_calls(db, row.run):
+        if call.status in ("ok", "unknown") and call.effect != "read":
+            went = "was carried out" if call.status == "ok" else "may or may not have happened"
+            return (
+                f"Nothing was started. The same call, {call.key}, {went} under signoff 0.2.0, "
+                "perhaps on another server with this command. Ask the user before you make it "
+                "again, since it would then be a new action."
+            )
+    return None
