@@ -9,16 +9,15 @@ import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, nullcontext
 from contextvars import Context, copy_context
-from dataclasses import dataclass
-from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from temporalio import activity, worker
 
 from signoff.payloads import Redirect
+from signoff.private_apis import workflow_task
 from signoff.step.activity import Elsewhere, TryAgain, heartbeats, reporting_errors, uninterrupted
 from signoff.step.host import Host
-from signoff.step.timing import attempt, note_start, seconds_idle, workflow_task
+from signoff.step.timing import attempt, note_start, seconds_idle
 
 # Both are in `seconds_idle`: handing steps over would only add to the load of a busy worker.
 _QUICK_SECONDS = 0.25
@@ -29,13 +28,12 @@ _COUNTED = ("signoff.call_model", "signoff.run_tool")
 Work = Callable[[], Awaitable[Any]]
 
 
-@dataclass(frozen=True)
-class _Job:
+class _Job(NamedTuple):
     task: asyncio.Task[Any]
     context: Context
 
 
-class Handover(worker.Interceptor):
+class Handover:
     def __init__(self, host: Host) -> None:
         self._host = host
         self._jobs: dict[str, _Job] = {}
@@ -51,13 +49,10 @@ class Handover(worker.Interceptor):
         finally:
             await asyncio.gather(*self._minders)
 
-    def intercept_activity(
-        self, next: worker.ActivityInboundInterceptor
-    ) -> worker.ActivityInboundInterceptor:
-        return _Inbound(next, self)
-
-    async def run(self, work: Work, key: str) -> Any:
-        info, job = activity.info(), self._jobs.get(key)
+    async def run(self, input: worker.ExecuteActivityInput, work: Work) -> Any:
+        info = activity.info()
+        key = f"{info.workflow_run_id} {info.activity_type} {list(input.args)}"
+        job = self._jobs.get(key)
         try:
             if job and info.task_queue == self._host.queue:
                 return await _see_through(self._jobs.pop(key))
@@ -129,16 +124,3 @@ async def _wait_for(job: _Job, seconds: float | None = None) -> None:
     except asyncio.CancelledError:
         job.task.cancel()
         await uninterrupted(asyncio.wait([job.task]))  # A write goes on to its end.
-
-
-class _Inbound(worker.ActivityInboundInterceptor):
-    def __init__(self, next: worker.ActivityInboundInterceptor, handover: Handover) -> None:
-        super().__init__(next)
-        self._handover = handover
-
-    async def execute_activity(self, input: worker.ExecuteActivityInput) -> Any:
-        info, work = activity.info(), partial(super().execute_activity, input)
-        if not info.activity_type.startswith("signoff."):
-            return await work()
-        key = f"{info.workflow_run_id} {info.activity_type} {list(input.args)}"
-        return await self._handover.run(work, key)

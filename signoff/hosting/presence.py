@@ -17,10 +17,7 @@ from signoff.store.db.tables import WorkerRow
 from signoff.store.people import agents, workers
 from signoff.store.people.agents import HostedAgent, HostedTool
 
-log = logging.getLogger("signoff")
-
 VERSION = version("signoff")
-BUILD_ID = f"signoff-{VERSION}"  # With none, the SDK takes a second to hash every loaded module.
 
 
 @asynccontextmanager
@@ -56,7 +53,7 @@ async def _keep_fresh(store: Store, row: WorkerRow, leaving: asyncio.Event) -> N
             failing = False
         except SignoffError as error:
             if not failing:
-                log.warning("%s", error)
+                logging.getLogger("signoff").warning("%s", error)
             failing = True
 
 

@@ -9,6 +9,7 @@ from functools import lru_cache
 from temporalio import activity
 
 from signoff.payloads import TRIED
+from signoff.private_apis import workflow_task
 
 _FIRST_WORKFLOW_TASK = 3  # The id of the event that starts it.
 
@@ -31,12 +32,6 @@ def note_start() -> None:
     else:
         _handed_out.set(_HandedOut(info.started_time))
     _first_here(info.workflow_run_id)
-
-
-def workflow_task() -> "activity.WorkflowTaskAttempt | None":
-    """The workflow task that a local activity is part of, for as long as the SDK tells."""
-    task = getattr(activity.info(), "_workflow_task", None)
-    return task if task and task.started_time else None
 
 
 def attempt() -> int:

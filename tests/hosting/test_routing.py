@@ -52,7 +52,8 @@ def behind(kit, host, monkeypatch):
             return await host(*agents, deps="right", **options)
 
     def off_the_shared_queue(client, task_queue, **options):
-        return Worker(client, task_queue=f"{task_queue}.unused", **options)
+        queue = f"{task_queue}.unused" if task_queue == kit.task_queue else task_queue
+        return Worker(client, task_queue=queue, **options)
 
     return start
 

@@ -7,7 +7,7 @@ from dataclasses import replace
 import pytest
 
 from signoff import SignoffError, Worker, connect
-from signoff.hosting import own_store
+from signoff.hosting import interceptor
 from signoff.temporal.rpc import executions_of, store_of
 from signoff.workflows import scheduling
 from tests.support import statuses, until
@@ -64,7 +64,7 @@ async def test_an_approval_outlives_another_stores_worker(
     kit, temporal, stranger, monkeypatch, began
 ):
     if began != "in Temporal":
-        monkeypatch.setattr(own_store._NameTheStore, "start_activity", without_a_header)
+        monkeypatch.setattr(interceptor._NameTheStore, "start_activity", without_a_header)
     bank, model = Bank(), kit.script(refund(680), "ok")
     await kit.host(bank.agent())
     handle = await start_in_temporal(kit, temporal, secrets.token_hex(8))

@@ -1,10 +1,9 @@
-"""OpenTelemetry, as the `otel` extra: one trace a run. Until it is on, none of it is imported."""
+"""Turning on OpenTelemetry, which is not imported until then. `hosting/spans.py` makes spans."""
 
 import logging
 from collections.abc import Iterable
-from dataclasses import dataclass
 from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from temporalio.client import Client
 
@@ -20,8 +19,7 @@ _ENDPOINTS = ("OTEL_EXPORTER_OTLP_ENDPOINT", "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT
 _CONTENT = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"
 
 
-@dataclass(frozen=True)
-class Choice:
+class Choice(NamedTuple):
     provider: "TracerProvider | None"
     content: bool
 
@@ -61,20 +59,20 @@ def choice() -> Choice | None:
 
 def propagating(temporal: Client) -> Client:
     """`temporal`, or a copy of it that carries a caller's trace into the runs that it starts."""
-    if not (added := propagators(temporal.config(active_config=True)["interceptors"])):
+    if not (added := propagators(temporal)):
         return temporal
     config = temporal.config()
-    config["interceptors"] = [*config["interceptors"], *added]
-    return Client(**config)
+    return Client(**config | {"interceptors": [*config["interceptors"], *added]})
 
 
-def propagators(present: Iterable[object]) -> list[Any]:
+def propagators(temporal: Client, others: Iterable[object] = ()) -> list[Any]:
     """Temporal's tracing interceptor, if tracing is on and the user has not brought their own."""
     if not choice():
         return []
     from opentelemetry.trace import NoOpTracer
     from temporalio.contrib.opentelemetry import OpenTelemetryInterceptor, TracingInterceptor
 
+    present = [*temporal.config(active_config=True)["interceptors"], *others]
     if any(isinstance(each, TracingInterceptor | OpenTelemetryInterceptor) for each in present):
         return []
     # It only carries the context: its own spans would quote errors, which may quote messages.

@@ -1,0 +1,16 @@
+"""All that signoff uses of other packages' private parts. A test fails if one of them moves."""
+
+from typing import Any
+
+from temporalio import activity
+
+
+def workflow_task() -> "activity.WorkflowTaskAttempt | None":
+    """The workflow task that this local activity is part of, if the SDK and the server tell."""
+    task = getattr(activity.info(), "_workflow_task", None)
+    return task if task and task.started_time else None
+
+
+def sdk_tracer(tracer: Any) -> Any:
+    """OpenTelemetry's own tracer, also where Temporal's replay-safe provider has wrapped it."""
+    return getattr(tracer, "_tracer", tracer)

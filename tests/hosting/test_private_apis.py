@@ -1,0 +1,33 @@
+"""signoff leans on these private parts of other packages. A failure here means that one moved."""
+
+from opentelemetry.sdk.trace import Tracer
+from temporalio import activity
+from temporalio.contrib.opentelemetry import create_tracer_provider
+
+from signoff import Agent, private_apis, tool
+from signoff.hosting import handover
+from signoff.testing import call
+
+REMEDY = "Mend signoff/private_apis.py, or hold temporalio back in pyproject.toml."
+
+
+async def test_a_local_activity_knows_its_workflow_task(kit, monkeypatch):
+    monkeypatch.setattr(handover, "_LONGEST_TASK_SECONDS", 600)  # However busy the machine is.
+    monkeypatch.setattr(handover, "_QUICK_SECONDS", 60)
+    seen = []
+
+    @tool
+    async def look() -> None:
+        seen.append(activity.info().is_local and private_apis.workflow_task())
+
+    kit.script(call("look"), "ok")
+    await (await kit.start(Agent("a", "", tools=[look]), "hi")).result()
+
+    [task] = seen
+    assert task, f"Without `Info._workflow_task`, no step is a local activity. {REMEDY}"
+    assert task.attempt >= 1 and task.started_event_id >= 3 and task.started_time
+
+
+def test_a_replay_safe_tracer_gives_up_the_one_inside():
+    tracer = private_apis.sdk_tracer(create_tracer_provider().get_tracer("signoff"))
+    assert isinstance(tracer, Tracer), f"Without `_tracer`, a run has no span. {REMEDY}"
