@@ -1,13 +1,18 @@
 """The embedded Temporal server: the real dev server, detached, one for each SIGNOFF_HOME."""
 
+import asyncio
 import json
+import os
 import random
 import re
+import shutil
 import socket
 import sqlite3
 import subprocess
+import sys
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, closing, suppress
 from dataclasses import asdict, dataclass
 from datetime import timedelta
@@ -17,6 +22,7 @@ import psutil
 
 from signoff.errors import SignoffError
 from signoff.temporal.constants import AGENT_ATTRIBUTE, WAITING_ATTRIBUTE
+from signoff.text import preview
 
 RETENTION = timedelta(days=30)
 
@@ -33,13 +39,6 @@ _BANNER = re.compile(rb"UI: +http")
 
 @dataclass(frozen=True)
 class Server:
-    address: str
-    ui: str
-    pid: int
-
-
-@dataclass(frozen=True)
-class _Record:
     """The last launch. It outlives the process, so that the next one takes the same ports."""
 
     port: int = 0
@@ -47,22 +46,27 @@ class _Record:
     pid: int = 0
     ready: bool = False
 
+    @property
+    def address(self) -> str:
+        return f"{_HOST}:{self.port}"
+
+    @property
+    def ui(self) -> str:
+        return f"http://{_HOST}:{self.ui_port}"
+
 
 def binary() -> Path:
-    from signoff.temporal import fetch
-
-    return fetch.program("temporal", "temporalio-cli", _VERSION)
+    return fetch("temporal", "temporalio-cli", _VERSION)
 
 
-def arguments(database: Path, port: int, ui_port: int, *, durable: bool = True) -> list[str]:
-    """What follows `temporal` on the server's command line."""
+def _arguments(port: int, ui_port: int, durable: bool) -> list[str]:
     return [
         "server",
         "start-dev",
         f"--ip={_HOST}",
         f"--port={port}",
         f"--ui-port={ui_port}",
-        f"--db-filename={database}",
+        f"--db-filename={_DATABASE}",  # Relative, since SQLite reads "?", "#" and "%" as syntax.
         "--sqlite-pragma=journal_mode=WAL",
         # With less than FULL, a power cut could forget a decision that was acknowledged.
         f"--sqlite-pragma=synchronous={'FULL' if durable else 'NORMAL'}",
@@ -90,23 +94,21 @@ def arguments(database: Path, port: int, ui_port: int, *, durable: bool = True) 
 
 
 def running(home: Path) -> Server | None:
-    folder = home / "temporal"
-    record = _read(folder)
-    return _server(record) if record.ready and _serves(record.pid, folder) else None
+    server = _read(folder := home / "temporal")
+    return server if server.ready and _serves(server.pid, folder) else None
 
 
 def ensure(home: Path, *, durable: bool = True) -> Server:
     """The home's server, started if need be. Several processes may ask at once.
 
-    Args:
-        durable: Whether its database must last. A test's need not, which is faster.
+    A test's need not be `durable`, which is faster.
     """
     if server := running(home):
         return server
     program = binary()
     folder = home / "temporal"
     folder.mkdir(parents=True, exist_ok=True)
-    with _lock(folder):
+    with _lock(folder / "lock"):
         if server := running(home):
             return server
         _end(folder)  # one whose starter was killed before it was ready
@@ -118,7 +120,7 @@ def stop(home: Path) -> bool:
     folder = home / "temporal"
     if not folder.exists():
         return False
-    with _lock(folder):
+    with _lock(folder / "lock"):
         return _end(folder)
 
 
@@ -129,10 +131,10 @@ def scrub(home: Path) -> bool:
     return not busy
 
 
-def _lock(folder: Path) -> AbstractContextManager[object]:
+def _lock(path: Path) -> AbstractContextManager[object]:
     from filelock import FileLock  # Most commands find the server running, and never need it.
 
-    return FileLock(folder / "lock")
+    return FileLock(path)
 
 
 def _launch(program: Path, folder: Path, durable: bool) -> Server:
@@ -147,9 +149,8 @@ def _launch(program: Path, folder: Path, durable: bool) -> Server:
         for leftover in folder.glob(f"{_DATABASE}*"):
             leftover.unlink()
     with log.open("wb") as output:
-        # The database's path is relative because SQLite reads "?", "#" and "%" in it as syntax.
         process = subprocess.Popen(
-            [program.absolute(), *arguments(Path(_DATABASE), port, ui_port, durable=durable)],
+            [program.absolute(), *_arguments(port, ui_port, durable)],
             cwd=folder,
             stdin=subprocess.DEVNULL,
             stdout=output,
@@ -157,7 +158,7 @@ def _launch(program: Path, folder: Path, durable: bool) -> Server:
             start_new_session=True,
         )
     try:
-        _write(folder, _Record(port, ui_port, process.pid))
+        _write(folder, Server(port, ui_port, process.pid))
         _wait_until_ready(process, log)
     except BaseException:
         process.kill()
@@ -165,9 +166,8 @@ def _launch(program: Path, folder: Path, durable: bool) -> Server:
         raise
     threading.Thread(target=process.wait, daemon=True).start()  # or it would stay as a zombie
     unfinished.unlink(missing_ok=True)
-    record = _Record(port, ui_port, process.pid, ready=True)
-    _write(folder, record)
-    return _server(record)
+    _write(folder, server := Server(port, ui_port, process.pid, ready=True))
+    return server
 
 
 def _wait_until_ready(process: subprocess.Popen[bytes], log: Path) -> None:
@@ -218,18 +218,53 @@ def _free_port(preferred: int, taken: int) -> int:
     )
 
 
-def _server(record: _Record) -> Server:
-    return Server(f"{_HOST}:{record.port}", f"http://{_HOST}:{record.ui_port}", record.pid)
-
-
-def _read(folder: Path) -> _Record:
+def _read(folder: Path) -> Server:
     try:
-        return _Record(**json.loads((folder / "server.json").read_bytes()))
+        return Server(**json.loads((folder / "server.json").read_bytes()))
     except (FileNotFoundError, ValueError):
-        return _Record()
+        return Server()
 
 
-def _write(folder: Path, record: _Record) -> None:
+def _write(folder: Path, server: Server) -> None:
     draft = folder / "server.json.new"
-    draft.write_text(json.dumps(asdict(record)))
+    draft.write_text(json.dumps(asdict(server)))
     draft.replace(folder / "server.json")
+
+
+def fetch(name: str, package: str, version: str = "*") -> Path:
+    """The program `name` on PATH, or else from a conda-forge package, once for each user."""
+    if found := shutil.which(name):
+        return Path(found)
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser() / "signoff"
+    prefix = cache.absolute() / package
+    # An interrupted fetch can leave the program there without its libraries.
+    complete = prefix / "complete"
+    spec = package if version == "*" else f"{package} =={version}"
+    try:
+        prefix.mkdir(parents=True, exist_ok=True)
+        with _lock(cache / f"{package}.lock"):
+            if not complete.exists() or not any(prefix.glob(f"conda-meta/{package}-{version}-*")):
+                complete.unlink(missing_ok=True)
+                print(f"Fetching {name} into {prefix} (only this once)...", file=sys.stderr)
+                # On a thread of its own, because the caller's may be running an event loop.
+                with ThreadPoolExecutor(1) as thread:
+                    thread.submit(asyncio.run, _install(spec, prefix)).result()
+                complete.touch()
+    except Exception as error:  # rattler's errors have no common base
+        raise SignoffError(
+            "fetch_failed",
+            f"Could not fetch {package} from conda-forge ({preview(str(error))}). "
+            f"Try again, or install `{name}` on PATH yourself.",
+        ) from error
+    return prefix / "bin" / name
+
+
+async def _install(package: str, prefix: Path) -> None:
+    import rattler
+
+    gateway = rattler.Gateway(cache_dir=prefix.parent / "index")
+    machine = rattler.VirtualPackage.detect()
+    records = await rattler.solve(["conda-forge"], [package], gateway, virtual_packages=machine)
+    await rattler.install(
+        records, prefix, cache_dir=prefix.parent / "packages", show_progress=sys.stderr.isatty()
+    )

@@ -29,6 +29,7 @@ from signoff.text import preview
 RPC_TIMEOUT = timedelta(seconds=10)
 
 _ASKED_ONE_BY_ONE = 3
+_RECHECK_SECONDS = 60
 
 
 @contextmanager
@@ -130,9 +131,6 @@ async def announcements_of(temporal: Client, run: str) -> set[str]:
 def _listable(id: str) -> str:
     """No query matches a quote or a backslash, however escaped."""
     return re.split(r'["\\]', id)[0]
-
-
-_RECHECK_SECONDS = 60
 
 
 class SearchAttributes:

@@ -129,7 +129,8 @@ class Services:
                 f"Run {run} was started on another Temporal server or namespace. Point "
                 f"TEMPORAL_ADDRESS at it or, if it is gone for good: signoff cancel {run}",
             )
-        if workflow is None and not row.iterations and _age(row) < _START_GRACE_SECONDS:
+        is_starting = not row.iterations and time.time() - row.started_at < _START_GRACE_SECONDS
+        if workflow is None and is_starting:
             return True
         state = workflow.status.name.lower() if workflow and workflow.status else "missing"
         code = "terminated"
@@ -196,7 +197,3 @@ def other_store(run: str) -> SignoffError:
         f"Run {run} belongs to another store, on the same Temporal. To reach it, point "
         "SIGNOFF_DATABASE_URL at that store. For a new run, choose another id.",
     )
-
-
-def _age(run: RunRow) -> float:
-    return time.time() - run.started_at

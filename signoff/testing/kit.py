@@ -5,7 +5,7 @@ import secrets
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from contextlib import AsyncExitStack, aclosing, asynccontextmanager
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeVar
 
 import temporalio.client
 from temporalio import activity
@@ -15,14 +15,16 @@ from signoff.client import Client, connect
 from signoff.client.run import Run
 from signoff.define.agent import Agent, SubAgent
 from signoff.define.callables import Crash
-from signoff.define.context import ToolContext
 from signoff.define.model import Api
 from signoff.define.tools import Tool, Toolset
 from signoff.events import RequestOpened, ToolPending
+from signoff.hosting.handover import Work
 from signoff.hosting.worker import Worker
 from signoff.middleware import Middleware, ModelContext, ModelRequest, Reply
 from signoff.store.people import workers
 from signoff.testing.scripted import Line, ScriptedModel
+
+Awaited = TypeVar("Awaited", RequestOpened, ToolPending)
 
 
 class Kit:
@@ -39,7 +41,7 @@ class Kit:
         self._middleware: Sequence[Middleware] = ()
         self._scripts: dict[str | None, ScriptedModel] = {}
         self._crashes = _Crashes()
-        self._seen: set[str] = set()
+        self._seen: set[tuple[str, int]] = set()
         stack.push_async_callback(self.stop_worker)
 
     @classmethod
@@ -47,12 +49,8 @@ class Kit:
     async def open(
         cls, temporal: temporalio.client.Client, database_url: str
     ) -> AsyncIterator["Kit"]:
-        queue = f"test-{secrets.token_hex(6)}"
-        where: dict[str, Any] = {
-            "temporal": temporal,
-            "database_url": database_url,
-            "task_queue": queue,
-        }
+        where: dict[str, Any] = {"temporal": temporal, "database_url": database_url}
+        where["task_queue"] = f"test-{secrets.token_hex(6)}"
         async with AsyncExitStack() as stack:
             kit = cls(await stack.enter_async_context(connect(**where)), stack, where)
             yield kit
@@ -124,12 +122,7 @@ class Kit:
 
     async def request(self, run: Run) -> RequestOpened:
         """Wait for the run's next request."""
-        async with aclosing(run.events()) as events:
-            async for event in events:
-                if event.type == "request_opened" and event.request not in self._seen:
-                    self._seen.add(event.request)
-                    return event
-        raise AssertionError(f"The run ended with no further request: {event!r}")
+        return await self._next(run, RequestOpened, "request")
 
     async def approve(
         self, run: Run, *, by: str | Sequence[str] = "approver", **options: Any
@@ -156,16 +149,9 @@ class Kit:
 
     async def complete(self, run: Run, result: Any = None, **options: Any) -> ToolPending:
         """Wait for the run's next pending call and complete it, as `client.complete` does."""
-        async with aclosing(run.events()) as events:
-            async for event in events:
-                if (
-                    event.type == "tool_pending"
-                    and (id := f"{run.id}#{event.seq}") not in self._seen
-                ):
-                    self._seen.add(id)
-                    await self.client.complete(event.key, result, **{"by": "service"} | options)
-                    return event
-        raise AssertionError(f"The run ended with no further pending call: {event!r}")
+        pending = await self._next(run, ToolPending, "pending call")
+        await self.client.complete(pending.key, result, **{"by": "service"} | options)
+        return pending
 
     def crash(self, *, before: str | None = None, after: str | None = None, times: int = 1) -> None:
         """Lose a step just before or after its work, leaving the store as a killed worker would.
@@ -176,6 +162,14 @@ class Kit:
             raise TypeError("crash() takes either before= or after=.")
         activity.logger.base_logger.addFilter(_is_no_planned_crash)
         self._crashes.planned += [("before", before) if before else ("after", str(after))] * times
+
+    async def _next(self, run: Run, kind: type[Awaited], words: str) -> Awaited:
+        async with aclosing(run.events()) as events:
+            async for event in events:
+                if isinstance(event, kind) and (run.id, event.seq) not in self._seen:
+                    self._seen.add((run.id, event.seq))
+                    return event
+        raise AssertionError(f"The run ended with no further {words}: {event!r}")
 
     async def _ensure_hosted(self, agent: Agent, deps: Any) -> None:
         deps = self._deps if deps is None else deps
@@ -213,13 +207,7 @@ class _Crashes(Middleware):
         self._reach("after", "model")
         return reply
 
-    async def around_tool(
-        self,
-        ctx: ToolContext,
-        tool: str,
-        arguments: Mapping[str, Any],
-        proceed: Callable[[], Awaitable[Any]],
-    ) -> Any:
+    async def around_tool(self, ctx: object, tool: str, arguments: object, proceed: Work) -> Any:
         self._reach("before", tool)
         result = await proceed()
         self._reach("after", tool)

@@ -14,7 +14,7 @@ from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest
 from temporalio.client import Client, WorkflowExecutionStatus
 
 from signoff import SignoffError, Worker, connect, settings
-from signoff.temporal import embedded, fetch
+from signoff.temporal import embedded
 from signoff.temporal.constants import AGENT_ATTRIBUTE, WAITING_ATTRIBUTE
 from signoff.testing import ScriptedModel
 from tests.support.bank import Bank, refund
@@ -113,7 +113,7 @@ def test_a_fetch_that_fails_says_how_to_do_without_it(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "a-file"))
 
     with pytest.raises(SignoffError, match="install `no-such-program` on PATH"):
-        fetch.program("no-such-program", "no-such-package")
+        embedded.fetch("no-such-program", "no-such-package")
 
 
 async def test_it_waits_for_the_disk_keeps_a_month_and_erases_for_good():
