@@ -15,8 +15,7 @@ if TYPE_CHECKING:
     from signoff.define.person import Person
     from signoff.define.tools import Pending, ask_user, tool
     from signoff.errors import Blocked, RequestRefused, RunFailed, SignoffError, ToolError
-    from signoff.hosting.plugin import SignoffPlugin
-    from signoff.hosting.worker import Worker
+    from signoff.hosting.worker import SignoffPlugin, Worker
 
 __all__ = [
     "REQUESTER",
@@ -58,9 +57,8 @@ _MODULES = {
     "define.files": ("File",),
     "define.model": ("Model",),
     "define.person": ("Person",),
-    "hosting.plugin": ("SignoffPlugin",),
     "define.tools": ("Pending", "ask_user", "tool"),
-    "hosting.worker": ("Worker",),
+    "hosting.worker": ("SignoffPlugin", "Worker"),
 }
 
 if not TYPE_CHECKING:

@@ -5,10 +5,10 @@ from unittest.mock import patch
 
 import pytest
 
-from signoff.temporal.fetch import program
+from signoff.temporal.embedded import fetch
 
 
 @pytest.fixture(scope="session")
 def node():
     with patch.dict(os.environ, PATH=""):  # The conformance suite needs a newer one than Debian's.
-        return program("node", "nodejs")
+        return fetch("node", "nodejs")

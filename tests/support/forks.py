@@ -14,6 +14,7 @@ from multiprocessing.connection import Connection, wait
 PRELOADED = [
     __name__,
     "genai_prices.data",
+    "mcp.server.mcpserver",
     "openai.resources",
     "prompt_toolkit",
     "psycopg",
@@ -21,6 +22,7 @@ PRELOADED = [
     "signoff.client",
     "signoff.desk.app",
     "signoff.hosting.worker",
+    "signoff.mcp.wrap",
     "signoff.web.app",
     "signoff.web.server",
     "sqlalchemy.dialects.postgresql.psycopg",

@@ -11,7 +11,7 @@ from unittest import mock
 
 import psycopg
 
-from signoff.temporal import fetch
+from signoff.temporal import embedded
 
 ROOT = os.geteuid() == 0
 
@@ -30,7 +30,7 @@ class Postgres:
         # PostgreSQL won't run as root, and nobody else can read root's own cache.
         shared = {"XDG_CACHE_HOME": "/tmp/signoff-tests"} if ROOT else {}
         with mock.patch.dict(os.environ, shared):
-            self.bin = fetch.program("pg_ctl", "postgresql").resolve().parent
+            self.bin = embedded.fetch("pg_ctl", "postgresql").resolve().parent
         self._data = Path(tempfile.mkdtemp(prefix="signoff-postgres-"))
         self._settings = settings
         self.port = free_port()

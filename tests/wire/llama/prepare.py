@@ -12,7 +12,7 @@ import numpy as np
 import safetensors
 from huggingface_hub import snapshot_download
 
-from signoff.temporal.fetch import program
+from signoff.temporal.embedded import fetch
 
 REPOSITORY = "HuggingFaceTB/SmolLM2-135M-Instruct"
 FOLDER = Path(__file__).parents[3].absolute() / ".tools" / "llama"
@@ -75,7 +75,7 @@ def main():
     os.environ["XDG_CACHE_HOME"] = str(FOLDER)
     server = FOLDER / "llama-server"
     server.unlink(missing_ok=True)
-    server.symlink_to(program("llama-server", "llama.cpp"))
+    server.symlink_to(fetch("llama-server", "llama.cpp"))
 
     model = FOLDER / "model.gguf"
     if not model.exists():
