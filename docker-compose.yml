@@ -1,4 +1,4 @@
-# PostgreSQL, Temporal, its UI, two workers and the gateway. See docs/operations.md.
+# PostgreSQL, Temporal, its UI, two workers and the gateway. See docs/tutorial.md.
 name: signoff
 
 x-store-and-temporal: &store-and-temporal

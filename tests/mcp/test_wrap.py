@@ -114,7 +114,7 @@ def test_every_variable_counts_but_those_that_the_docs_list(tmp_path):
 
     confining = {"TEMPORAL_READ_ONLY": "1"}
     assert for_the_server(confining | {"TEMPORAL_API_KEY": "k", "SIGNOFF_HOME": "h"}) == confining
-    docs = (REPO / "docs/other-agents.md").read_text()
+    docs = (REPO / "docs/reference/mcp.md").read_text()
     assert [name for name in INCIDENTAL.split() if f"`{name}`" not in docs] == []
 
 
