@@ -1,15 +1,44 @@
 """What a run's readers see. Match on `event.type`."""
 
+from dataclasses import dataclass
 from datetime import datetime
 from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from signoff.define.model import Usage
-
 CallStatus = Literal["ok", "error", "blocked", "denied", "unknown", "withdrawn"]
 RequestKind = Literal["approval", "question", "outcome"]
 Decision = Literal["approved", "denied", "answered", "expired", "cancelled", "edited"]
+
+
+@dataclass(frozen=True)
+class Usage:
+    """What model calls used.
+
+    Attributes:
+        cached_tokens: The part of `prompt_tokens` that was read from the provider's cache.
+        reasoning_tokens: The tokens spent on thinking, if the provider counts them apart.
+        cost: In US dollars. `None` if that of any part is unknown.
+    """
+
+    prompt_tokens: int = 0
+    completion_tokens: int = 0
+    total_tokens: int = 0
+    cached_tokens: int = 0
+    reasoning_tokens: int = 0
+    cost: float | None = None
+
+    def __add__(self, other: "Usage") -> "Usage":
+        if Usage() in (self, other):  # Nothing used is no unknown cost.
+            return other if self == Usage() else self
+        return Usage(
+            self.prompt_tokens + other.prompt_tokens,
+            self.completion_tokens + other.completion_tokens,
+            self.total_tokens + other.total_tokens,
+            self.cached_tokens + other.cached_tokens,
+            self.reasoning_tokens + other.reasoning_tokens,
+            None if self.cost is None or other.cost is None else round(self.cost + other.cost, 12),
+        )
 
 
 class _Frozen(BaseModel):

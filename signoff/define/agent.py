@@ -10,11 +10,11 @@ from typing import Any
 from pydantic import BaseModel
 
 from signoff import settings
+from signoff.define.middleware import Middleware
 from signoff.define.model import Model, is_amount, model_named
 from signoff.define.parameters import Signature
 from signoff.define.tools import ApprovalSetting, Tool, Toolset, check_wire_name
 from signoff.errors import SignoffError
-from signoff.middleware import Middleware
 from signoff.text import to_json
 
 

@@ -4,12 +4,14 @@ import enum
 from collections.abc import Callable, Collection
 from dataclasses import KW_ONLY, dataclass
 from datetime import timedelta
-from typing import Any, Final, overload
+from typing import Any, Final, TypeVar
 
 from signoff.define.inputs import is_group
 from signoff.events import Need
 
 MOST_SIGNATURES = 50
+
+Seconds = TypeVar("Seconds")
 
 
 class _Requester(enum.Enum):
@@ -140,9 +142,5 @@ def check_seconds(what: str, given: float | timedelta) -> None:
         raise ValueError(f"{what} is {given}. Give seconds above 0, or a timedelta.")
 
 
-@overload
-def seconds_of(timeout: float | timedelta) -> float: ...
-@overload
-def seconds_of(timeout: None) -> None: ...
-def seconds_of(timeout: float | timedelta | None) -> float | None:
+def seconds_of(timeout: Seconds | timedelta) -> Seconds | float:
     return timeout.total_seconds() if isinstance(timeout, timedelta) else timeout

@@ -8,7 +8,6 @@ import inspect
 import re
 import textwrap
 from collections.abc import Collection
-from dataclasses import dataclass
 
 _PARAMETERS = (
     r"(?:(?:keyword|other) )?(?:args?|arguments?|param(?:eter)?s?|kwargs|inputs?|参数(?:说明)?)"
@@ -28,13 +27,9 @@ _SPHINX_TYPE = re.compile(r"[:@]type +(?P<names>\w+) *: *(?P<type>.*)(?P<text>)"
 _ONLY_A_TYPE = re.compile(r"[\w.\[\]]+(?: *(?:[,|]|\bor\b|\bof\b) *[\w.\[\]]+)*")
 
 
-@dataclass(frozen=True)
-class Docstring:
-    description: str
-    notes: dict[str, str]
-
-
-def split(docstring: str, names: Collection[str], untyped: Collection[str] = ()) -> Docstring:
+def split(
+    docstring: str, names: Collection[str], untyped: Collection[str]
+) -> tuple[str, dict[str, str]]:
     """Reads the styles of Google, NumPy, Sphinx and Epydoc. `untyped` names keep their types."""
     lines = [line.rstrip() for line in inspect.cleandoc(docstring).splitlines()]
     kept: list[str] = []
@@ -77,7 +72,7 @@ def split(docstring: str, names: Collection[str], untyped: Collection[str] = ())
             else:
                 break
         kept += left if taken and not "".join(left).strip() else heading + left
-    return Docstring(re.sub(r"\n{3,}", "\n\n", "\n".join(kept)).strip(), notes)
+    return re.sub(r"\n{3,}", "\n\n", "\n".join(kept)).strip(), notes
 
 
 def _is_underlined(lines: list[str]) -> bool:

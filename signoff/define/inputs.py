@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from itertools import takewhile
 from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, ValidationError
 from pydantic_core import to_jsonable_python
 
 from signoff.define.files import File, with_files
@@ -62,10 +62,8 @@ def check_names(**names: str | None) -> None:
             check_name(what, name)
 
 
-class DirectCall(BaseModel):
+class DirectCall(BaseModel, extra="forbid", frozen=True):
     """The one call that a run makes in place of asking a model."""
-
-    model_config = ConfigDict(extra="forbid", frozen=True)
 
     tool: str
     arguments: dict[str, Any] = {}
@@ -75,7 +73,10 @@ class DirectCall(BaseModel):
         return call_text(self.tool, dict(sorted(self.arguments.items())))
 
     def reads_as(self, text: str) -> bool:
-        """Whether `text` is this call, but for the order of the fields inside its arguments."""
+        """Whether `text` is this call, but for the order of the fields inside its arguments.
+
+        An edit replaces a call's stored arguments, so only its run's input has them as they came.
+        """
         arguments, at = {}, len(f"{self.tool}(")
         for name in sorted(self.arguments):
             try:
@@ -87,10 +88,8 @@ class DirectCall(BaseModel):
         return len(spelt) == 1 and text == call_text(self.tool, arguments)
 
 
-class Undo(BaseModel):
+class Undo(BaseModel, extra="forbid", frozen=True):
     """A request to reverse a call, or the calls of a run. `of` is the key or the id."""
-
-    model_config = ConfigDict(extra="forbid", frozen=True)
 
     of: str
     by: str
@@ -151,9 +150,7 @@ class _Message(BaseModel):
     tool_call_id: str | None = None
 
 
-class _Fields(BaseModel):
-    model_config = ConfigDict(extra="forbid")
-
+class _Fields(BaseModel, extra="forbid"):
     agent: str
     input: Any = None
     call: DirectCall | None = None
@@ -184,9 +181,7 @@ def parse(given: Any, files: Sequence[File] = ()) -> RunInput:
             f"optionally a session, a user, a tenant and JSON values. A direct call takes a tool's "
             f"name and an object of arguments in place of the input. ({cause})",
         ) from None
-    for what in ("agent", "session", "user", "tenant"):
-        if (name := getattr(fields, what)) is not None:
-            check_name(what, name)
+    check_names(agent=fields.agent, session=fields.session, user=fields.user, tenant=fields.tenant)
     if fields.call:
         check_name("tool", fields.call.tool)
     if fields.undo:
@@ -198,17 +193,8 @@ def parse(given: Any, files: Sequence[File] = ()) -> RunInput:
     if not files and not any(map(_says_something, as_messages(fields.input))):
         raise SignoffError("empty_input", "The message is empty. Say what the agent should do.")
     _check_for_forged_results(as_messages(fields.input))
-    return RunInput(
-        fields.agent,
-        fields.input,
-        fields.session,
-        fields.user,
-        fields.values or {},
-        fields.tenant,
-        call=fields.call,
-        files=files,
-        undo=fields.undo,
-    )
+    fields.values = fields.values or {}
+    return RunInput(**dict(fields), files=files)
 
 
 def _says_something(message: Message) -> bool:

@@ -6,6 +6,8 @@ from dataclasses import KW_ONLY, dataclass, field
 from decimal import Decimal
 from typing import Any, Literal, NotRequired, TypedDict, get_args
 
+from signoff.events import Usage
+
 Message = dict[str, Any]
 """One message in OpenAI's chat format."""
 
@@ -85,11 +87,9 @@ class Model:
 
 def model_named(name: str) -> Model:
     """The model that a name stands for: `NAME`, `responses:NAME` or `anthropic:NAME`."""
-    match name.partition(":"):
-        case "responses", ":", rest:
-            return Model(rest.strip(), api="responses")
-        case "anthropic", ":", rest:
-            return Model(rest.strip(), api="anthropic")
+    for api in ("responses", "anthropic"):
+        if name.startswith(f"{api}:"):
+            return Model(name.removeprefix(f"{api}:").strip(), api=api)
     return Model(name)
 
 
@@ -124,36 +124,6 @@ class ModelRequest:
 
 
 @dataclass(frozen=True)
-class Usage:
-    """What model calls used.
-
-    Attributes:
-        cached_tokens: The part of `prompt_tokens` that was read from the provider's cache.
-        reasoning_tokens: The tokens spent on thinking, if the provider counts them apart.
-        cost: In US dollars. `None` if that of any part is unknown.
-    """
-
-    prompt_tokens: int = 0
-    completion_tokens: int = 0
-    total_tokens: int = 0
-    cached_tokens: int = 0
-    reasoning_tokens: int = 0
-    cost: float | None = None
-
-    def __add__(self, other: "Usage") -> "Usage":
-        if Usage() in (self, other):  # Nothing used is no unknown cost.
-            return other if self == Usage() else self
-        return Usage(
-            self.prompt_tokens + other.prompt_tokens,
-            self.completion_tokens + other.completion_tokens,
-            self.total_tokens + other.total_tokens,
-            self.cached_tokens + other.cached_tokens,
-            self.reasoning_tokens + other.reasoning_tokens,
-            None if self.cost is None or other.cost is None else round(self.cost + other.cost, 12),
-        )
-
-
-@dataclass(frozen=True)
 class ToolCall:
     """A call as the model proposed it. `arguments` is its JSON text, which may be broken."""
 
@@ -169,6 +139,6 @@ class Reply:
 
     text: str = ""
     calls: Sequence[ToolCall] = ()
-    usage: Usage = Usage()
+    usage: Usage = field(default_factory=Usage)
     finish_reason: str | None = None
     extra: Mapping[str, Any] = field(default_factory=dict)

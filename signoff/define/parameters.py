@@ -3,7 +3,7 @@
 import inspect
 import sys
 import typing
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
@@ -43,16 +43,10 @@ class Arguments:
 
 
 class Parameters(Protocol):
-    @property
-    def names(self) -> Collection[str]: ...
-
-    @property
-    def types(self) -> dict[str, Any]:
-        """The Python type of each parameter that has one."""
-        ...
-
-    @property
-    def schema(self) -> dict[str, Any]: ...
+    names: list[str]
+    types: dict[str, Any]
+    """The Python type of each parameter that has one."""
+    schema: dict[str, Any]
 
     def validate(self, text: str) -> Arguments:
         """Validate a JSON object's text, or raise `InvalidArguments`."""
@@ -72,7 +66,7 @@ class Signature:
         untyped = [name for name, annotation, _ in parameters if annotation is Any]
         docs = [docstrings.split(doc, known, untyped) for doc in _docstrings(function)]
         returns = [f"Returns: {note}" for note in _return_notes(function)]
-        self.description = joined([*(doc.description for doc in docs), *returns], "\n\n")
+        self.description = joined([*(general for general, _ in docs), *returns], "\n\n")
         self.context_name: str | None = None
         self.names: list[str] = []
         self.types: dict[str, Any] = {}
@@ -81,7 +75,7 @@ class Signature:
             if annotation is ToolContext or name == "ctx":
                 self.context_name = name
                 continue
-            if note := joined(doc.notes.get(name) for doc in docs):
+            if note := joined(notes.get(name) for _, notes in docs):
                 annotation = Annotated[annotation, note]
             if isinstance(default, FieldInfo):
                 annotation, default = Annotated[annotation, default], ...
@@ -182,19 +176,14 @@ def _parameters(function: Callable[..., Any], tool: str) -> list[tuple[str, Any,
             raise TypeError(f"{tool}: a model cannot fill {parameter}. Give each parameter a name.")
         if name not in bound_keywords(function):
             default = ... if parameter.default is parameter.empty else parameter.default
-            found.append((name, _annotation(parameter, function, tool), default))
+            found.append((name, annotation_of(function, name, tool), default))
     return found
 
 
 def annotation_of(function: Callable[..., Any], name: str, tool: str) -> Any:
     """The type of one of a function's parameters. `Any` if it has none of that name."""
-    if (parameter := inspect.signature(function).parameters.get(name)) is None:
-        return Any
-    return _annotation(parameter, function, tool)
-
-
-def _annotation(parameter: inspect.Parameter, function: Callable[..., Any], tool: str) -> Any:
-    if parameter.annotation is parameter.empty or parameter.name == "ctx":
+    parameter = inspect.signature(function).parameters.get(name)
+    if parameter is None or parameter.annotation is parameter.empty or name == "ctx":
         return Any
     try:
         return _resolved(parameter.annotation, function)

@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from dataclasses import KW_ONLY, dataclass
 
-from signoff.define.inputs import check_name, is_group
+from signoff.define.inputs import check_name, check_names, is_group
 from signoff.errors import SignoffError
 from signoff.text import preview
 
@@ -34,10 +34,7 @@ class Person:
         check_name("name", self.name)
         # A decision's `by` is stripped, and must be the name that access was checked for.
         object.__setattr__(self, "name", self.name.strip())
-        optional = {"tenant": self.tenant, "email address": self.email, "Slack id": self.slack}
-        for what, text in optional.items():
-            if text is not None:
-                check_name(what, text)
+        check_names(tenant=self.tenant, **{"email address": self.email, "Slack id": self.slack})
         if self.email is not None and not all(self.email.rpartition("@")):
             message = f"{preview(self.email)!r} is no email address. Give one like ann@example.com."
             raise SignoffError("invalid_input", message)

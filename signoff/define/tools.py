@@ -1,12 +1,13 @@
 """Tools: what an agent can do, and what each one declares about itself."""
 
 import re
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Callable, Sequence
+from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
 from datetime import timedelta
 from functools import cached_property
-from typing import Any, Self, TypedDict, Unpack, overload
+from typing import Any, TypedDict, Unpack, overload
 
 from pydantic import PydanticUserError, TypeAdapter
 
@@ -147,17 +148,11 @@ class Tool:
         return {"type": "function", "function": {**function, "parameters": self.parameters.schema}}
 
 
-class Toolset(ABC):
+class Toolset(AbstractAsyncContextManager["Toolset"]):
     """Tools that are known only at run time. The worker enters it at start and exits it at end."""
 
     @abstractmethod
     async def tools(self) -> Sequence[Tool]: ...
-
-    @abstractmethod
-    async def __aenter__(self) -> Self: ...
-
-    @abstractmethod
-    async def __aexit__(self, *exc_info: object) -> None: ...
 
     @property
     def instruction(self) -> str:

@@ -1,10 +1,10 @@
 """Hooks around a run, its model calls and its tool calls."""
 
 from signoff.define.context import RunContext
-from signoff.define.model import ModelRequest, Reply, ToolCall, Usage
-from signoff.middleware.base import Middleware, ModelContext, Observation
-from signoff.middleware.shorten import ShortenToolResults
-from signoff.middleware.summarise import SummariseHistory
+from signoff.define.middleware import Middleware, ModelContext, Observation
+from signoff.define.model import ModelRequest, Reply, ToolCall
+from signoff.events import Usage
+from signoff.middleware.long_conversations import ShortenToolResults, SummariseHistory
 
 __all__ = [
     "Middleware",

@@ -4,8 +4,9 @@ import ast
 import inspect
 import textwrap
 import typing
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
+from functools import lru_cache
 from itertools import pairwise
 from typing import Annotated, Any
 
@@ -15,6 +16,7 @@ from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 from signoff.schemas.near_misses import OTHER_NAMES, OWN_VALIDATOR, PYTHON_TYPE
 
 _CLASSES = ("model", "dataclass", "typed-dict")
+_LIBRARIES = ("abc", "builtins", "enum", "pydantic", "signoff", "typing")
 
 
 def joined(notes: Iterable[str | None], between: str = "\n") -> str:
@@ -35,104 +37,91 @@ def notes_in(annotation: Any, seen: tuple[Any, ...] = ()) -> Iterator[str]:
             yield from notes_in(part, seen)
 
 
-class _Plain(GenerateJsonSchema):
-    """Without the parts that waste tokens or that some endpoints reject."""
-
-    def field_title_should_be_set(self, schema: Any) -> bool:
-        return False
-
-    def decimal_schema(self, schema: Any) -> JsonSchemaValue:
-        given = super().decimal_schema(schema)
-        number: JsonSchemaValue = given.get("anyOf", [given])[0]
-        return number
-
-    def model_schema(self, schema: Any) -> JsonSchemaValue:
-        return self._with_fields(super().model_schema(schema), schema)
-
-    def dataclass_schema(self, schema: Any) -> JsonSchemaValue:
-        return self._with_fields(super().dataclass_schema(schema), schema)
-
-    def typed_dict_schema(self, schema: Any) -> JsonSchemaValue:
-        return self._with_fields(super().typed_dict_schema(schema), schema)
-
-    def _with_fields(self, made: JsonSchemaValue, schema: Any) -> JsonSchemaValue:
-        return made
+def for_models(kind: type[BaseModel]) -> JsonSchemaValue:
+    return _generated(kind, _with_notes)
 
 
-class _ForModels(_Plain):
-    def enum_schema(self, schema: Any) -> JsonSchemaValue:
-        """A member's name and docstring may be all that gives its value a meaning."""
-        made, docs = super().enum_schema(schema), _attribute_docstrings(schema["cls"])
-        meanings = []
+@lru_cache(1024)
+def for_reading(kind: type[BaseModel]) -> JsonSchemaValue:
+    """With what `near_misses.py` needs. It reads no source file, since workflows use it too."""
+    return _generated(kind, _with_marks)
+
+
+def _generated(kind: type[BaseModel], amend: Callable[..., JsonSchemaValue]) -> JsonSchemaValue:
+    """`amend` gets each part of the JSON Schema, and the part of pydantic's own that gave it."""
+
+    def amended(generate: Callable[[Any], JsonSchemaValue]) -> Callable[[Any], JsonSchemaValue]:
+        return lambda schema: amend(generate(schema), schema)
+
+    class Plain(GenerateJsonSchema):
+        """Without the parts that waste tokens or that some endpoints reject."""
+
+        def field_title_should_be_set(self, schema: Any) -> bool:
+            return False
+
+        def decimal_schema(self, schema: Any) -> JsonSchemaValue:
+            given = super().decimal_schema(schema)
+            number: JsonSchemaValue = given.get("anyOf", [given])[0]
+            return number
+
+        def build_schema_type_to_method(self) -> dict[Any, Any]:
+            methods = super().build_schema_type_to_method()
+            return {name: amended(method) for name, method in methods.items()}
+
+    return kind.model_json_schema(schema_generator=Plain)
+
+
+def _with_notes(made: JsonSchemaValue, schema: Any) -> JsonSchemaValue:
+    if schema["type"] == "enum":  # A name and a docstring may be all that gives a value meaning.
+        docs, meanings = _attribute_docstrings(schema["cls"]), []
         for member, value in zip(schema["members"], made["enum"], strict=True):
             name = member.name if member.name.casefold() != str(value).casefold() else None
             if meaning := joined([name, docs.get(member.name)], ". "):
                 meanings.append(f"{value}: {meaning}")
-        return _noted(made, meanings)
-
-    def named_tuple_schema(self, schema: Any) -> JsonSchemaValue:
-        made, notes = super().named_tuple_schema(schema), _field_notes(schema["cls"])
+        _noted(made, meanings)
+    elif schema["type"] == "named-tuple":
+        notes = _field_notes(schema["cls"])
         for item, field in zip(made.get("prefixItems", ()), schema["fields"], strict=True):
             _noted(item, [field["name"], *notes.get(field["name"], ())])
-        return _noted(made, [own_docstring(schema["cls"])])
-
-    def _with_fields(self, made: JsonSchemaValue, schema: Any) -> JsonSchemaValue:
-        notes = _field_notes(schema["cls"]) if "cls" in schema else {}
+        _noted(made, [own_docstring(schema["cls"])])
+    elif schema["type"] in _CLASSES and "cls" in schema:
+        notes = _field_notes(schema["cls"])
         for name, shown, _ in _fields(made, schema):
             _noted(made["properties"][shown], notes.get(name, ()))
-        return made
+    return made
 
 
-class _ForReading(_Plain):
-    """With what `near_misses.py` needs. It reads no source file, since workflows use it too."""
-
-    def decimal_schema(self, schema: Any) -> JsonSchemaValue:
-        return super().decimal_schema(schema) | {PYTHON_TYPE: "decimal"}
-
-    def datetime_schema(self, schema: Any) -> JsonSchemaValue:
-        return super().datetime_schema(schema) | {PYTHON_TYPE: "datetime"}
-
-    def function_before_schema(self, schema: Any) -> JsonSchemaValue:
-        return super().function_before_schema(schema) | {OWN_VALIDATOR: True}
-
-    def function_wrap_schema(self, schema: Any) -> JsonSchemaValue:
-        return super().function_wrap_schema(schema) | {OWN_VALIDATOR: True}
-
-    def function_plain_schema(self, schema: Any) -> JsonSchemaValue:
-        return super().function_plain_schema(schema) | {OWN_VALIDATOR: True}
-
-    def _with_fields(self, made: JsonSchemaValue, schema: Any) -> JsonSchemaValue:
+def _with_marks(made: JsonSchemaValue, schema: Any) -> JsonSchemaValue:
+    if schema["type"] in ("decimal", "datetime"):
+        return made | {PYTHON_TYPE: schema["type"]}
+    if schema["type"] in ("function-before", "function-wrap", "function-plain"):
+        return made | {OWN_VALIDATOR: True}
+    if schema["type"] in _CLASSES:
         fields = list(_fields(made, schema))
         made[OTHER_NAMES] = {other: shown for _, shown, others in fields for other in others}
         # A field that the schema hides, or that is found by a path, has a name that we don't know.
         paths = [_aliases(field) for field in _declared(schema).values()]
         if len(fields) < len(paths) or any(len(path) > 1 for each in paths for path in each):
             made[OWN_VALIDATOR] = True
-        return made
-
-
-def for_models(kind: type[BaseModel]) -> dict[str, Any]:
-    return kind.model_json_schema(schema_generator=_ForModels)
-
-
-def for_reading(kind: type[BaseModel]) -> dict[str, Any]:
-    return kind.model_json_schema(schema_generator=_ForReading)
+    return made
 
 
 def own_docstring(kind: type) -> str:
     """Not one that Python made up from the signature, nor one from `object` or `Generic`."""
-    for base in kind.__mro__:
+    for base in _own_bases(kind):
         doc = vars(base).get("__doc__")
-        theirs = base.__module__.partition(".")[0] in ("builtins", "typing", "abc", "pydantic")
-        if isinstance(doc, str) and not theirs and not doc.startswith(f"{base.__name__}("):
+        if isinstance(doc, str) and not doc.startswith(f"{base.__name__}("):
             return doc
     return ""
 
 
-def _noted(made: JsonSchemaValue, notes: Iterable[str]) -> JsonSchemaValue:
+def _own_bases(kind: type) -> list[type]:
+    return [base for base in kind.__mro__ if base.__module__.partition(".")[0] not in _LIBRARIES]
+
+
+def _noted(made: JsonSchemaValue, notes: Iterable[str]) -> None:
     if description := joined([made.get("description"), *map(inspect.cleandoc, notes)]):
         made["description"] = description
-    return made
 
 
 def _declared(schema: Any) -> dict[str, Any]:
@@ -173,15 +162,7 @@ def _field_notes(kind: type) -> dict[str, list[str]]:
 def _attribute_docstrings(kind: type) -> dict[str, str]:
     """The string under each attribute, which Python keeps only in the source."""
     found = {}
-    for base in reversed(kind.__mro__):
-        if base.__module__.partition(".")[0] in (
-            "builtins",
-            "enum",
-            "typing",
-            "pydantic",
-            "signoff",
-        ):
-            continue
+    for base in reversed(_own_bases(kind)):
         with suppress(OSError, TypeError, SyntaxError):
             (definition,) = ast.parse(textwrap.dedent(inspect.getsource(base))).body
             for pair in pairwise(getattr(definition, "body", ())):

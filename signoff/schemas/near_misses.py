@@ -9,7 +9,8 @@ from collections.abc import Iterator
 from contextlib import suppress
 from decimal import Decimal
 from functools import reduce
-from typing import Any, Literal, Self
+from types import NoneType
+from typing import Any, Literal
 from urllib.parse import unquote
 
 from signoff.text import preview, to_json
@@ -23,6 +24,7 @@ PYTHON_TYPE = "x-signoff-type"
 OWN_VALIDATOR = "x-signoff-own-validator"
 
 _MOST_ALTERNATIVES = 200
+_TYPES = {NoneType: "null", bool: "boolean", str: "string", list: "array", dict: "object"}
 _SEVERAL = re.compile(r"[\s,;|，、；\[\]]|^$")
 _NUMERAL = re.compile(r"[+-]?(\d+)(\.\d*)?")
 
@@ -43,12 +45,8 @@ def located(path: Path, problem: str) -> str:
 class _Written(float):
     """A number that remembers its digits."""
 
-    digits: str
-
-    def __new__(cls, digits: str) -> Self:
-        number = super().__new__(cls, digits)
-        number.digits = digits
-        return number
+    def __init__(self, digits: str) -> None:
+        self.digits = digits
 
 
 def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -120,17 +118,7 @@ def _fits(value: Any, form: Schema) -> bool:
     """By its type and its listed choices alone."""
     if (choices := _choices(form)) is not None:
         return any(value == c and isinstance(value, bool) == isinstance(c, bool) for c in choices)
-    match value:
-        case None:
-            kinds = ["null"]
-        case bool():
-            kinds = ["boolean"]
-        case int() | float():
-            kinds = ["number", "integer"]
-        case str():
-            kinds = ["string"]
-        case _:
-            kinds = ["array" if isinstance(value, list) else "object"]
+    kinds = [_TYPES[type(value)]] if type(value) in _TYPES else ["number", "integer"]
     declared = form.get("type", kinds)
     return any(kind in declared for kind in kinds)  # One name, or a list of them.
 

@@ -10,7 +10,6 @@ from pydantic import BaseModel, Field
 from typing_extensions import Doc, TypedDict
 
 from signoff import Agent, RunFailed, tool
-from signoff.define.docstrings import split
 from signoff.testing import call
 from signoff.turn.output import schema
 from tests.support import until
@@ -83,8 +82,12 @@ BOTH = {"order": "Its digits.", "amount": "In yuan."}
     ],
 )
 def test_a_docstring_is_split_and_nothing_is_lost(docstring, description, notes):
-    found = split(docstring, ["order", "amount"])
-    assert (found.description, found.notes) == (description, notes)
+    def refund(order: str, amount: int): ...
+
+    refund.__doc__ = docstring
+    made = tool(refund)
+    assert made.description == description
+    assert notes_of(made.parameters.schema) == dict.fromkeys(BOTH) | notes
 
 
 def notes_of(schema):

@@ -12,7 +12,7 @@ from pydantic import BaseModel
 from signoff import Agent, Model, tool
 from signoff.define.inputs import LATE_RESULT
 from signoff.middleware import ModelContext, ModelRequest, ShortenToolResults, SummariseHistory
-from signoff.middleware.cutting import shorten, size, tokens
+from signoff.middleware.long_conversations import shorten, size, tokens
 from signoff.testing import call
 from tests.support import events_of, on_both_stores
 

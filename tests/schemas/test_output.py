@@ -8,7 +8,7 @@ import pytest
 from pydantic import AfterValidator, BaseModel, Field, PlainSerializer, RootModel, SecretStr
 
 from signoff import Agent, tool
-from signoff.schemas.output import restored
+from signoff.schemas.validate import restored
 from signoff.testing import call
 from signoff.turn.output import Unfit, read
 from tests.support.flows import Review

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from signoff.define.context import RunContext, ToolContext
-from signoff.define.model import Message, Model, ModelRequest, Reply, Usage
-from signoff.events import RunFinished
+from signoff.define.model import Message, Model, ModelRequest, Reply
+from signoff.events import RunFinished, Usage
 
 
 @dataclass(frozen=True, kw_only=True)
