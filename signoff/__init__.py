@@ -4,47 +4,31 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from signoff.client import Client, connect
-    from signoff.client.run import Run
-    from signoff.client.sync import call_sync
-    from signoff.define.agent import Agent, Recovery
-    from signoff.define.approval import REQUESTER, AllOf, Approval, Escalate, Group
-    from signoff.define.context import ToolContext
-    from signoff.define.files import File
-    from signoff.define.model import Model
-    from signoff.define.person import Person
-    from signoff.define.tools import Pending, ask_user, tool
-    from signoff.errors import Blocked, RequestRefused, RunFailed, SignoffError, ToolError
-    from signoff.hosting.plugin import SignoffPlugin
-    from signoff.hosting.worker import Worker
-
-__all__ = [
-    "REQUESTER",
-    "Agent",
-    "AllOf",
-    "Approval",
-    "Blocked",
-    "Client",
-    "Escalate",
-    "File",
-    "Group",
-    "Model",
-    "Pending",
-    "Person",
-    "Recovery",
-    "RequestRefused",
-    "Run",
-    "RunFailed",
-    "SignoffError",
-    "SignoffPlugin",
-    "ToolContext",
-    "ToolError",
-    "Worker",
-    "ask_user",
-    "call_sync",
-    "connect",
-    "tool",
-]
+    from signoff.client import Client as Client
+    from signoff.client import connect as connect
+    from signoff.client.run import Run as Run
+    from signoff.client.sync import call_sync as call_sync
+    from signoff.define.agent import Agent as Agent
+    from signoff.define.agent import Recovery as Recovery
+    from signoff.define.approval import REQUESTER as REQUESTER
+    from signoff.define.approval import AllOf as AllOf
+    from signoff.define.approval import Approval as Approval
+    from signoff.define.approval import Escalate as Escalate
+    from signoff.define.approval import Group as Group
+    from signoff.define.context import ToolContext as ToolContext
+    from signoff.define.files import File as File
+    from signoff.define.model import Model as Model
+    from signoff.define.person import Person as Person
+    from signoff.define.tools import Pending as Pending
+    from signoff.define.tools import ask_user as ask_user
+    from signoff.define.tools import tool as tool
+    from signoff.errors import Blocked as Blocked
+    from signoff.errors import RequestRefused as RequestRefused
+    from signoff.errors import RunFailed as RunFailed
+    from signoff.errors import SignoffError as SignoffError
+    from signoff.errors import ToolError as ToolError
+    from signoff.hosting.plugin import SignoffPlugin as SignoffPlugin
+    from signoff.hosting.worker import Worker as Worker
 
 # Loaded on first use: `signoff --help` and Temporal's sandbox both import this package.
 _MODULES = {
@@ -64,6 +48,7 @@ _MODULES = {
 }
 
 if not TYPE_CHECKING:
+    __all__ = [name for names in _MODULES.values() for name in names]
 
     def __getattr__(name: str) -> object:
         for module, names in _MODULES.items():

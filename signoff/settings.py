@@ -68,34 +68,6 @@ def public_url() -> str | None:
     return url or None
 
 
-def client_secret() -> str | None:
-    return get("SIGNOFF_CLIENT_SECRET") or None
-
-
-def webhook_url() -> str | None:
-    return get("SIGNOFF_WEBHOOK_URL") or None
-
-
-def slack_token() -> str | None:
-    return get("SIGNOFF_SLACK_TOKEN") or None
-
-
-def slack_signing_secret() -> str | None:
-    return get("SIGNOFF_SLACK_SIGNING_SECRET") or None
-
-
-def slack_api_url() -> str | None:
-    return get("SIGNOFF_SLACK_API_URL") or None
-
-
-def smtp_url() -> str | None:
-    return get("SIGNOFF_SMTP_URL") or None
-
-
-def email_from() -> str:
-    return get("SIGNOFF_EMAIL_FROM")
-
-
 def announcing() -> bool:
     """Whether a request that opens now has anyone to be announced to."""
-    return bool(webhook_url() or slack_token() or smtp_url())
+    return any(map(get, ("SIGNOFF_WEBHOOK_URL", "SIGNOFF_SLACK_TOKEN", "SIGNOFF_SMTP_URL")))

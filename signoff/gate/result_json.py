@@ -1,6 +1,8 @@
 """From whatever a tool returns to JSON, with nothing cut and no `repr` in place of data.
 
 pandas, polars and numpy are never imported: a value of theirs exists only if its tool loaded them.
+pydantic is given only single values and its own models. Given more, it drops a named tuple's names
+and one of two colliding keys, and draws on an iterator without end.
 """
 
 import asyncio
@@ -14,16 +16,7 @@ import re
 import sys
 import time
 from collections import deque
-from collections.abc import (
-    AsyncIterable,
-    Callable,
-    Collection,
-    Iterable,
-    Iterator,
-    Mapping,
-    Sequence,
-    Set,
-)
+from collections.abc import AsyncIterable, Callable, Iterable, Iterator, Mapping, Sequence, Set
 from contextlib import suppress
 from types import SimpleNamespace
 from typing import Any, Self
@@ -38,6 +31,7 @@ from signoff.withheld import withheld
 MAX_RESULT_CHARACTERS = 10_000_000
 
 _DEEPEST = 200
+_MOST_BITS = 10_000
 _BREATH_SECONDS = 0.02
 _ELLIPSIS = re.compile(r"\.\.\.|…")
 # How Python prints an object, and how pandas, polars, numpy and `reprlib` leave items out.
@@ -127,7 +121,7 @@ class Reading:
         if kind is str:
             self._count(len(value))
             return value
-        if value is None or kind is bool or (kind is int and value.bit_length() < 10_000):
+        if value is None or kind is bool or (kind is int and value.bit_length() < _MOST_BITS):
             self._count((value or 0).bit_length() >> 2 or 1)
             return value
         if kind is float:
@@ -281,8 +275,10 @@ def _leaf(value: Any) -> Any:
     kind = type(value)
     if isinstance(value, str):
         return str.__str__(value)
+    if isinstance(value, int) and value.bit_length() >= _MOST_BITS:
+        raise _NotJson("it has over 3,000 digits")
     if isinstance(value, int | float):
-        return float(value) if isinstance(value, float) else _integer(int(value))
+        return float(value) if isinstance(value, float) else int(value)
     if isinstance(value, memoryview):
         return bytes(value)
     for method in ("to_pylist", "as_py", "tolist"):  # Arrow, tensors and `array.array`.
@@ -311,7 +307,7 @@ def _own_text(value: Any) -> str | None:
     return None if _NOT_THE_DATA.search(text) or (holds_items and _ELLIPSIS.search(text)) else text
 
 
-def _field_names(value: Any) -> Collection[str] | None:
+def _field_names(value: Any) -> Sequence[str] | None:
     kind = type(value)
     if dataclasses.is_dataclass(value):
         return [field.name for field in dataclasses.fields(value)]
@@ -365,9 +361,8 @@ def _pandas(pandas: Any, value: Any) -> Any:
     index = value.index
     only_numbered = index.names == [None] and index.equals(pandas.RangeIndex(len(index)))
     if isinstance(value, pandas.Series):
-        return (
-            _Items(value.array) if only_numbered else _Pairs(zip(index, value.array, strict=True))
-        )
+        items = value.array
+        return _Items(items) if only_numbered else _Pairs(zip(index, items, strict=True))
     columns = list(value.items())
     if not only_numbered:
         levels = enumerate(index.names)
@@ -411,12 +406,6 @@ def _numpy(numpy: Any, value: Any) -> Any:
 
 
 _LIBRARIES = {"pandas": _pandas, "polars": _polars, "numpy": _numpy}
-
-
-def _integer(number: int) -> int:
-    if number.bit_length() >= 10_000:
-        raise _NotJson("it has over 3,000 digits")
-    return number
 
 
 def _not_finite(number: float) -> str | None:
