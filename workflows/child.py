@@ -19,7 +19,7 @@ from temporalio.exceptions import (
 from temporalio.workflow import ParentClosePolicy
 
 from signoff.payloads import ANSWER, OUTPUT_IN_HISTORY
-from signoff.schemas.output import restored
+from signoff.schemas.validate import restored
 from signoff.temporal.constants import WORKFLOW_TASK_TIMEOUT, WORKFLOW_TYPE, share_of
 from signoff.text import code_span
 from signoff.workflows.child_input import fitted

@@ -23,7 +23,7 @@ from signoff.define.inputs import is_name
 from signoff.errors import RunFailed, SignoffError, StoreUnavailable, TemporalUnavailable
 from signoff.events import Event
 from signoff.payloads import CANCELLED, NO_WORKER
-from signoff.schemas.output import restored
+from signoff.schemas.validate import restored
 from signoff.store import log
 from signoff.store.database import through_outages
 from signoff.store.db.tables import RunRow

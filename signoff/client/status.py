@@ -6,8 +6,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict
 
-from signoff.define.model import Usage
-from signoff.events import RequestOpened, RunError
+from signoff.events import RequestOpened, RunError, Usage
 from signoff.store import Db
 from signoff.store.calls import requests
 from signoff.store.db.tables import RunRow, TurnRow

@@ -1,7 +1,7 @@
 """The tool that a reversal runs. It is made from the original's, and passes the gate like any."""
 
 import inspect
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any, NoReturn
 
@@ -112,7 +112,7 @@ class _AsItRan:
 
     def __init__(self, forward: Tool, original: Original) -> None:
         self._forward, self._call = forward, original.call
-        self.names: Collection[str] = [*forward.parameters.names, "result"]
+        self.names = [*forward.parameters.names, "result"]
         self.schema, self.types = forward.parameters.schema, forward.parameters.types
 
     def validate(self, text: str) -> Arguments:

@@ -7,20 +7,23 @@ from signoff.notify.webhook import Webhook
 
 def addresses() -> list[str]:
     """The channels to people that are on. Each is also the field of `Person` that it sends to."""
-    given = {"slack": settings.slack_token(), "email": settings.smtp_url()}
+    given = {
+        "slack": settings.get("SIGNOFF_SLACK_TOKEN"),
+        "email": settings.get("SIGNOFF_SMTP_URL"),
+    }
     return [name for name, setting in given.items() if setting]
 
 
 def channels() -> dict[str, Channel]:
     """Those that the environment turns on. Histories hold their names."""
     found: dict[str, Channel] = {}
-    if url := settings.webhook_url():
+    if url := settings.get("SIGNOFF_WEBHOOK_URL"):
         found["webhook"] = Webhook(url)
-    if token := settings.slack_token():
+    if token := settings.get("SIGNOFF_SLACK_TOKEN"):
         from signoff.notify.slack import Slack
 
         found["slack"] = Slack(token)
-    if url := settings.smtp_url():
+    if url := settings.get("SIGNOFF_SMTP_URL"):
         from signoff.notify.email import Email
 
         found["email"] = Email(url)

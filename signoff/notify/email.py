@@ -135,7 +135,7 @@ def body(heading: str, opened: RequestOpened, public_url: str) -> str:
 
 def _sender() -> Address:
     with suppress(ValueError, IndexError, MessageError):
-        header = SMTP.header_factory("from", settings.email_from())
+        header = SMTP.header_factory("from", settings.get("SIGNOFF_EMAIL_FROM"))
         [sender] = header.addresses
         if sender.domain and not header.defects:
             return cast(Address, sender)

@@ -57,7 +57,7 @@ class _View:
 
 class Slack:
     def __init__(self, token: str) -> None:
-        url = settings.slack_api_url() or WebClient.BASE_URL
+        url = settings.get("SIGNOFF_SLACK_API_URL") or WebClient.BASE_URL
         self._client = WebClient(token, url, timeout=SECONDS, retry_handlers=[])
         self._public_url = settings.public_url()
         # Not the default threads, which tools need.

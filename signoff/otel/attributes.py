@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
-from signoff.define.model import Message, Model, Reply, Usage
+from signoff.define.model import Message, Model, Reply
+from signoff.events import Usage
 from signoff.text import cut, text_of, to_json
 from signoff.wire import to_stored
 

@@ -6,7 +6,8 @@ from functools import partial
 from typing import Any, Literal
 
 from signoff.define.context import RunContext
-from signoff.define.model import Message, ModelRequest, Reply, Usage
+from signoff.define.model import Message, ModelRequest, Reply
+from signoff.events import Usage
 from signoff.middleware import ModelContext
 from signoff.step import hooks
 from signoff.step.activity import report_read

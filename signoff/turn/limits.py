@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from signoff.define.agent import Agent, models_of
-from signoff.define.model import Usage
 from signoff.errors import SignoffError
+from signoff.events import Usage
 from signoff.payloads import Turn
 from signoff.step.host import Scope, with_sub_agents
 from signoff.store import RunTx

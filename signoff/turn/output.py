@@ -7,8 +7,7 @@ from pydantic import BaseModel
 
 from signoff.schemas.describe import for_models
 from signoff.schemas.near_misses import Misfit
-from signoff.schemas.output import parsed
-from signoff.schemas.validate import shown
+from signoff.schemas.validate import parsed, shown
 from signoff.text import to_json
 
 Unfit = Misfit

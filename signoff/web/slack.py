@@ -49,7 +49,7 @@ class _Click(BaseModel):
 
 def check_installed() -> None:
     """Fail when the gateway starts, and not on the first click."""
-    if settings.slack_signing_secret():
+    if settings.get("SIGNOFF_SLACK_SIGNING_SECRET"):
         import_module("signoff.notify.slack")
 
 
@@ -57,7 +57,7 @@ def check_installed() -> None:
 async def take_click(
     gateway: TheGateway, request: Request, afterwards: BackgroundTasks
 ) -> Response:
-    if not (secret := settings.slack_signing_secret()):
+    if not (secret := settings.get("SIGNOFF_SLACK_SIGNING_SECRET")):
         raise HTTPException(404, "This gateway has no SIGNOFF_SLACK_SIGNING_SECRET.")
     from signoff.notify import slack
 

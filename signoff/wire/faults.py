@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 from urllib.parse import quote_plus
 
-from signoff.define.model import Usage
+from signoff.events import Usage
 from signoff.text import clean, preview
 from signoff.wire.retry_after import retry_after
 from signoff.wire.values import as_dict, as_dicts, as_text, parse

@@ -3,7 +3,8 @@
 from contextlib import suppress
 from dataclasses import replace
 
-from signoff.define.model import Model, Prices, Usage
+from signoff.define.model import Model, Prices
+from signoff.events import Usage
 from signoff.wire.address import base_url
 from signoff.wire.tally import Tally
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from signoff.define.model import Usage
+from signoff.events import Usage
 from signoff.wire.values import as_dict
 
 _TICKS_A_DOLLAR = 1e10

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from signoff import Agent, RunFailed, tool
-from signoff.define.model import Usage
+from signoff.events import Usage
 from signoff.testing import ScriptedModel, call
 from tests.support import events_of
 from tests.wire import chunk, error, fragment, stream, text

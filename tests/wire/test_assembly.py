@@ -5,7 +5,7 @@ import random
 
 import pytest
 
-from signoff.define.model import Usage
+from signoff.events import Usage
 from signoff.wire import ModelFault
 from signoff.wire.chat.assembly import ChatAssembly
 from signoff.wire.faults import ErrorInBody

@@ -11,7 +11,8 @@ from dataclasses import replace
 
 import pytest
 
-from signoff.define.model import Model, ModelRequest, Reply, ToolCall, Usage, model_named
+from signoff.define.model import Model, ModelRequest, Reply, ToolCall, model_named
+from signoff.events import Usage
 from signoff.testing.scripted import ScriptedModel
 from signoff.wire import ModelFault, to_stored
 from signoff.wire.address import address

@@ -37,7 +37,7 @@ def provider_at(
         return None
     from signoff.web.oidc import Provider
 
-    secret = settings.client_secret()
+    secret = settings.get("SIGNOFF_CLIENT_SECRET") or None
     return Provider(issuer, client_id, claims, secret=secret, audience=audience, scope=scope)
 
 

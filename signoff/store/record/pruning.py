@@ -5,8 +5,7 @@ from datetime import UTC, datetime
 
 import sqlalchemy as sql
 
-from signoff.define.model import Usage
-from signoff.events import RunError, RunFinished
+from signoff.events import RunError, RunFinished, Usage
 from signoff.store.db.tables import (
     CallRow,
     JoinRow,

@@ -12,9 +12,8 @@ import sqlalchemy as sql
 
 from signoff.define.files import inside
 from signoff.define.inputs import RunInput, as_messages
-from signoff.define.model import Usage
 from signoff.errors import SignoffError
-from signoff.events import Event, RunError, RunFinished, RunStarted
+from signoff.events import Event, RunError, RunFinished, RunStarted, Usage
 from signoff.payloads import Call, LoopEnd
 from signoff.store import log
 from signoff.store.calls import call_ends, calls, claims, requests, undos

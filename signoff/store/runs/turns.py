@@ -7,7 +7,7 @@ from typing import Any, Literal
 import sqlalchemy as sql
 from pydantic_core import from_json
 
-from signoff.define.model import Reply, Usage
+from signoff.define.model import Reply
 from signoff.events import (
     DraftDiscarded,
     Event,
@@ -16,6 +16,7 @@ from signoff.events import (
     ProposedCall,
     ReasoningDelta,
     TextDelta,
+    Usage,
 )
 from signoff.payloads import Call, Replied, Turn
 from signoff.store import log

@@ -6,8 +6,7 @@ from typing import Any, Literal
 from pydantic import BaseModel
 
 from signoff.client.status import Status
-from signoff.define.model import Usage
-from signoff.events import RequestClosed, RunError, SentDecision
+from signoff.events import RequestClosed, RunError, SentDecision, Usage
 from signoff.web.views.markdown import Nodes
 
 
