@@ -10,8 +10,7 @@ from signoff.errors import SignoffError, StoreUnavailable, TemporalUnavailable
 from signoff.events import RunFinished
 from signoff.payloads import MOST_IN_FLIGHT, Replied, Turn
 from signoff.schemas.near_misses import Misfit
-from signoff.schemas.output import parsed
-from signoff.schemas.validate import shown
+from signoff.schemas.validate import parsed, shown
 from signoff.step import crashes
 from signoff.step.activity import Elsewhere, TryAgain, current_run, log, step
 from signoff.step.host import Host

@@ -29,7 +29,8 @@ from temporalio.worker import ExecuteActivityInput
 
 from signoff import events
 from signoff.define.context import Asked, RunContext, ToolContext
-from signoff.define.model import Message, ModelRequest, Reply, Usage
+from signoff.define.model import Message, ModelRequest, Reply
+from signoff.events import Usage
 from signoff.gate.result_json import result_of
 from signoff.hosting.handover import Work
 from signoff.middleware import Middleware, ModelContext, Observation

@@ -4,7 +4,8 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from signoff.define.model import Model, Usage
+from signoff.define.model import Model
+from signoff.events import Usage
 from signoff.wire.address import base_url
 from signoff.wire.values import as_dict
 

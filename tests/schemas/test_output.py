@@ -9,8 +9,7 @@ from pydantic import AfterValidator, BaseModel, Field, PlainSerializer, RootMode
 
 from signoff import Agent, tool
 from signoff.schemas.near_misses import Misfit
-from signoff.schemas.output import parsed, restored
-from signoff.schemas.validate import shown
+from signoff.schemas.validate import parsed, restored, shown
 from signoff.testing import call
 from tests.support.flows import Review
 
