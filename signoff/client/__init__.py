@@ -1,25 +1,22 @@
 """Starting runs, finding them, and deciding their requests."""
 
+import asyncio
 from collections.abc import AsyncIterator, Collection, Iterable, Mapping, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import replace
-from functools import partial
 from os import PathLike
 from typing import TYPE_CHECKING, Any
 
 import temporalio.client
 from pydantic import BaseModel
 
-from signoff.client import calls
+from signoff.client import signals
 from signoff.client.dates import When
-from signoff.client.erase import erase_run, erase_user
+from signoff.client.erase import erase_run, erase_user, prune
 from signoff.client.launch import launch
-from signoff.client.open_requests import alive, open_requests
-from signoff.client.prune import prune
 from signoff.client.run import Run
-from signoff.client.search import DecisionRecord, decision_pages, find_runs, search_for
-from signoff.client.several import Decided, send_all
-from signoff.client.signals import Receipt, send_decision
+from signoff.client.search import DecisionRecord, alive, decision_pages, find_runs, open_requests
+from signoff.client.signals import Decided, Receipt
 from signoff.client.status import RunSummary
 from signoff.core import decisions
 from signoff.define import inputs
@@ -27,9 +24,9 @@ from signoff.define.files import File, attachments
 from signoff.define.inputs import RunInput, check_names
 from signoff.define.model import Message
 from signoff.define.person import Person
-from signoff.errors import RequestRefused, SignoffError
+from signoff.errors import SignoffError
 from signoff.events import RequestOpened
-from signoff.store.calls import undos
+from signoff.store.calls import call_ends, undos
 from signoff.store.calls.call_ends import Completion
 from signoff.store.messages import files as stored_files
 from signoff.store.messages import transcripts
@@ -37,6 +34,7 @@ from signoff.store.people import people
 from signoff.store.runs import runs
 from signoff.temporal.connect import open_services
 from signoff.temporal.services import Services
+from signoff.text import clean
 
 if TYPE_CHECKING:
     from signoff.define.agent import Agent
@@ -61,6 +59,40 @@ async def connect(
     check_names(tenant=tenant)
     async with open_services(temporal, database_url, task_queue) as services:
         yield Client(replace(services, tenant=tenant))
+
+
+def call_sync(
+    agent: "str | Agent",
+    tool: str,
+    arguments: Mapping[str, Any] | None = None,
+    *,
+    timeout: float | None = None,
+    **options: Any,
+) -> Any:
+    """Make one call through the gate, and block until it returns its result or raises `RunFailed`.
+
+    It connects as the environment says. `options` go to `Client.call`.
+
+    Args:
+        timeout: Seconds until `TimeoutError`. The call goes on, and the same `id` comes back to it.
+    """
+
+    async def call() -> Any:
+        async with connect() as client:
+            run = await client.call(agent, tool, arguments, **options)
+            try:
+                return await asyncio.wait_for(run.result(), timeout)
+            except TimeoutError:
+                message = f"The call goes on. To come back to it, pass id={run.id!r}."
+                raise TimeoutError(message) from None
+
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        pass
+    else:
+        raise RuntimeError("call_sync() would block this event loop. Use: await client.call(…)")
+    return asyncio.run(call())
 
 
 class Client:
@@ -185,9 +217,9 @@ class Client:
                 "2026-10-31", "2026-Q4" or "7d". Both ends are included.
             values: Only runs that were given all of these.
         """
-        wanted = search_for(self._services, tenant, user, since, until, values)
+        shared = {"tenant": tenant, "user": user, "since": since, "until": until, "values": values}
         equal = {"agent": agent, "session": session, "status": status}
-        return await find_runs(self._services, wanted, before, limit, **equal)
+        return await find_runs(self._services, before, limit, **shared, **equal)
 
     async def decisions(
         self,
@@ -205,9 +237,9 @@ class Client:
         limit: int | None = None,
     ) -> list[DecisionRecord]:
         """Each signature, denial, answer and expiry, newest first. The rest is as for `runs`."""
-        wanted = search_for(self._services, tenant, user, since, until, values)
+        shared = {"tenant": tenant, "user": user, "since": since, "until": until, "values": values}
         equal = {"by": by, "tool": tool, "decision": decision, "run": run}
-        pages = decision_pages(self._services, wanted, before, limit, **equal)
+        pages = decision_pages(self._services, before, limit, **shared, **equal)
         return [record async for page in pages for record in page]
 
     async def messages(self, session: str, *, tenant: str | None = None) -> list[Message]:
@@ -250,15 +282,14 @@ class Client:
         Like `deny` and `answer`, this returns "accepted", or "queued" if no worker has confirmed
         it yet, and raises `RequestRefused` if it changed nothing.
         """
-        fields = {"by": by, "comment": comment, "arguments": arguments}
-        return await send_decision(self._services, "approve", request, fields)
+        return await self._decide(request, "approve", by, comment=comment, arguments=arguments)
 
     async def deny(self, request: str, *, by: str, comment: str | None = None) -> Receipt:
-        return await send_decision(self._services, "deny", request, {"by": by, "comment": comment})
+        return await self._decide(request, "deny", by, comment=comment)
 
     async def answer(self, request: str, text: str, *, by: str) -> Receipt:
         """Answer a question, or supply the result of a call whose outcome is in doubt."""
-        return await send_decision(self._services, "answer", request, {"by": by, "text": text})
+        return await self._decide(request, "answer", by, text=text)
 
     async def complete(
         self, key: str, result: Any = None, *, by: str, error: str | None = None
@@ -268,11 +299,13 @@ class Client:
         Returns "accepted", or "late" if the call had already ended. It is safe to send again, and
         after an outage you must: a result that was stored may not have woken its run.
         """
-        return await calls.complete(self._services, key, result, error, by)
+        return await signals.complete(self._services, key, result, error, by)
 
     async def release(self, key: str, *, by: str, comment: str | None = None) -> None:
         """Free the `once=` name of a call that ended `unknown`, and that you found did not act."""
-        await calls.release(self._services, key, by, comment)
+        inputs.check_name("name", by)
+        run, comment = await signals.run_of_call(self._services, key), comment and clean(comment)
+        await self._store.write(run.id, call_ends.release, key, by.strip(), comment)
 
     async def decide(self, each: Iterable[Mapping[str, Any]], *, by: str) -> list[Decided]:
         """Send several decisions, and return what became of each, in order. No refusal is raised.
@@ -281,15 +314,7 @@ class Client:
             each: Such as `{"request": …, "decision": "approve"}`. The decision is `approve`,
                 `deny` or `answer`, and that method's other arguments go beside it.
         """
-
-        async def send(fields: dict[str, Any]) -> Receipt:
-            verb, request = fields.pop("decision", None), fields.pop("request", None)
-            if verb not in ("approve", "deny", "answer") or "by" in fields:
-                message = "Give each a `decision` of approve, deny or answer, and no `by`."
-                raise RequestRefused("malformed", message)
-            return await send_decision(self._services, verb, request, fields | {"by": by})
-
-        return await send_all([(str(one.get("request")), partial(send, dict(one))) for one in each])
+        return await signals.decide_all(self._services, by, each)
 
     async def set_person(
         self,
@@ -333,6 +358,10 @@ class Client:
         Their ids, statuses, usage, decisions and `once=` names stay.
         """
         return await prune(self._store, self._services.tenant_for(tenant), older_than)
+
+    async def _decide(self, request: str, verb: str, by: str, **fields: Any) -> Receipt:
+        decision = {"request": request, "decision": verb, **fields}
+        return (await signals.decide(self._services, by, decision)).receipt()
 
     def _parse(
         self, given: dict[str, Any], tenant: str | None, files: Sequence[File] = ()

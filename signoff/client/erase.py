@@ -1,4 +1,4 @@
-"""Erasing a person, or a run, from both Temporal and the store."""
+"""Erasing a person or a run from both Temporal and the store, and pruning the store."""
 
 import asyncio
 import time
@@ -6,11 +6,13 @@ import time
 from temporalio.api.common.v1 import WorkflowExecution
 from temporalio.api.workflowservice.v1 import DeleteWorkflowExecutionRequest
 
-from signoff.errors import TemporalUnavailable
+from signoff.define.model import is_amount
+from signoff.errors import SignoffError, TemporalUnavailable
 from signoff.payloads import CANCELLED, Announcement
-from signoff.store import Db
+from signoff.store import Db, Store
 from signoff.store.calls import requests
-from signoff.store.record import erasure
+from signoff.store.record import erasure, pruning
+from signoff.store.record.search import DAY
 from signoff.store.runs import runs
 from signoff.temporal import embedded
 from signoff.temporal.rpc import (
@@ -21,9 +23,12 @@ from signoff.temporal.rpc import (
     talking_to_temporal,
 )
 from signoff.temporal.services import Services
+from signoff.text import preview
 
 _DELETION_SECONDS = 60
 _UNDO_SECONDS = 5
+_BATCH_SECONDS = 0.05
+_LARGEST_BATCH = 200
 
 
 async def erase_user(services: Services, tenant: str, user: str) -> list[str]:
@@ -44,6 +49,25 @@ async def erase_user(services: Services, tenant: str, user: str) -> list[str]:
 async def erase_run(services: Services, run: str) -> None:
     await services.visible_run(run)
     await _scrub(services, await _erase(services, run))
+
+
+async def prune(store: Store, tenant: str | None, days: float) -> int:
+    """In batches, while runs go on."""
+    if not is_amount(days):
+        message = f"The age to prune is a number of days, 0 or more, not {preview(repr(days))}."
+        raise SignoffError("invalid_input", message)
+    ended_by = time.time() - float(days) * DAY
+    pruned, size, before = 0, 1, None
+    while batch := await store.read(pruning.due, tenant, ended_by, before, size):
+        began = time.monotonic()
+        pruned += await store.transact(pruning.prune, batch)
+        took, before = time.monotonic() - began, batch[-1]
+        size = min(size * 2, _LARGEST_BATCH) if took < _BATCH_SECONDS else max(size // 2, 1)
+        # SQLite has no queue of writers. Another process gets in only if it wakes in a pause.
+        await asyncio.sleep(took)
+    if pruned:
+        await store.read(erasure.scrub)
+    return pruned
 
 
 async def _erase(services: Services, run: str) -> set[str]:

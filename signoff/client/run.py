@@ -15,8 +15,7 @@ from temporalio.exceptions import FailureError
 from temporalio.service import RPCError
 
 from signoff.client import status
-from signoff.client.send import send_message
-from signoff.client.signals import Receipt
+from signoff.client.signals import Receipt, send_message
 from signoff.client.status import RunStatus
 from signoff.define.files import File, attachments
 from signoff.define.inputs import is_name
@@ -122,9 +121,8 @@ class Run:
         Args:
             id: Sending the same id again adds nothing.
         """
-        return await send_message(
-            self._services, await self._stored(), text, attachments(files), id
-        )
+        row = await self._stored()
+        return await send_message(self._services, row, text, attachments(files), id)
 
     async def cancel(self) -> None:
         """Stop the run. A write that has started finishes first, and no other starts."""

@@ -1,37 +1,119 @@
-"""Sending a decision, and waiting a moment for the worker's verdict on it."""
+"""What a client sends to a run: a decision, a message, or a call's result."""
 
 import asyncio
 import json
 import secrets
 import time
-from collections.abc import Callable, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
-from typing import Any, Literal
+from dataclasses import dataclass
+from typing import Any, Literal, get_args
 
 from pydantic_core import to_jsonable_python
 
-from signoff.core import decisions
+from signoff.client import access
+from signoff.core import decisions, results
 from signoff.core.decisions import Sent, Verb
-from signoff.errors import RequestRefused, StoreUnavailable
+from signoff.core.state import Declined, Returned
+from signoff.define import inputs
+from signoff.define.files import File
+from signoff.define.person import Person
+from signoff.errors import RequestRefused, SignoffError, StoreUnavailable, TemporalUnavailable
 from signoff.events import SentDecision
+from signoff.gate.result_json import Reading, result_of
 from signoff.store import Db, Store
-from signoff.store.calls import requests, signatures
-from signoff.store.db.tables import RequestRow
+from signoff.store.calls import call_ends, requests, signatures
+from signoff.store.calls.call_ends import Completion
+from signoff.store.db.tables import RequestRow, RunRow
+from signoff.store.messages import queued
 from signoff.store.record import receipts
 from signoff.temporal.rpc import RPC_TIMEOUT, suppress_not_found, talking_to_temporal
 from signoff.temporal.services import Services
-from signoff.text import describe
+from signoff.text import clean, describe
 
 Receipt = Literal["accepted", "queued"]
+Status = Receipt | Literal["refused", "failed"]
+Decision = Mapping[str, Any]
+"""A `request`, a `decision` of approve, deny or answer, and any `comment`, `arguments`, `text`."""
 
 VERDICT_SECONDS = 4
+_AT_ONCE = 25
 
 
-async def send_decision(
-    services: Services, verb: Verb, request: str, fields: dict[str, Any]
-) -> Receipt:
-    store, temporal = services.store, services.temporal
-    row = await store.read(requests.find, request) if decisions.is_request_id(request) else None
+@dataclass(frozen=True)
+class Decided:
+    """What became of one decision. One that `failed` met an outage, and can be sent again.
+
+    Attributes:
+        ahead: If it is `queued`, the decisions that a worker will judge before it.
+    """
+
+    request: str
+    status: Status
+    error: SignoffError | None = None
+    ahead: Sequence[SentDecision] = ()
+
+    def receipt(self) -> Receipt:
+        """Raises the error, if there is one."""
+        if self.error:
+            raise self.error
+        return "queued" if self.status == "queued" else "accepted"
+
+    @property
+    def behind(self) -> str:
+        """A sentence to add to the news that it is queued."""
+        listed = ", then ".join(map(str, self.ahead))
+        return f" Ahead of it is {listed}, so yours may come too late to count." if listed else ""
+
+
+async def decide(services: Services, who: Person | str, decision: Decision) -> Decided:
+    """The one way of a decision, from any channel to the signal.
+
+    A `Person` must have access to the request. A bare name is an operator's word for who decides.
+    """
+    request = str(decision.get("request"))
+    try:
+        if isinstance(who, Person):
+            return await _send_as(services, who, request, decision)
+        return await _send(services, who, decision)
+    except (StoreUnavailable, TemporalUnavailable) as error:
+        return Decided(request, "failed", error)
+    except SignoffError as error:
+        return Decided(request, "refused", error)
+
+
+async def decide_all(
+    services: Services, who: Person | str, each: Iterable[Decision]
+) -> list[Decided]:
+    """None depends on another's verdict. Two about one request go in order."""
+    room, turns = asyncio.Semaphore(_AT_ONCE), defaultdict[str, asyncio.Lock](asyncio.Lock)
+
+    async def one(decision: Decision) -> Decided:
+        async with turns[str(decision.get("request"))], room:
+            return await decide(services, who, decision)
+
+    return await asyncio.gather(*map(one, each))
+
+
+async def _send_as(services: Services, person: Person, request: str, decision: Decision) -> Decided:
+    if not (outsider := await services.store.read(access.may_have_gained_a_place, person, request)):
+        await services.store.read(access.decidable_request, person, request)
+    try:
+        return await _send(services, person.name, decision)
+    except RequestRefused:
+        if outsider:  # The reason is only for those whom the request now takes in.
+            await services.store.read(access.request, person, request)
+        raise
+
+
+async def _send(services: Services, by: str, decision: Decision) -> Decided:
+    store, fields = services.store, {"by": by, **decision}
+    verb, request = fields.pop("decision", None), fields.pop("request", None)
+    if verb not in get_args(Verb) or "by" in decision:
+        message = "Give each a `decision` of approve, deny or answer, and no `by`."
+        raise RequestRefused("malformed", message)
+    row = await store.read(access.find_request, request)
     if row is None or not services.sees(row.tenant):
         raise decisions.unknown_request(str(request))
     signal_id = secrets.token_hex(8)
@@ -39,7 +121,7 @@ async def send_decision(
         given = to_jsonable_python({k: v for k, v in fields.items() if v is not None})
     except ValueError as error:
         raise RequestRefused("malformed", f"The decision is not JSON: {describe(error)}") from None
-    body = {"request": request, **given, "id": signal_id}
+    body = {"request": row.id, **given, "id": signal_id}
     sent = decisions.parse(verb, json.dumps([body], ensure_ascii=False))
     try:
         await _judge_early(services, sent, row)
@@ -47,42 +129,17 @@ async def send_decision(
         await store.write(row.run, signatures.refuse, signal_id, verb, sent, refusal)
         raise
 
-    delivered = False
-    with talking_to_temporal(temporal), suppress_not_found():
-        await temporal.get_workflow_handle(row.run).signal(verb, body, rpc_timeout=RPC_TIMEOUT)
-        delivered = True
-    if delivered:
+    if await _signal(services, row.run, verb, body):
         with suppress(StoreUnavailable):
             await store.write(row.run, receipts.add, sent, signal_id)
     else:
         await services.check_alive(row.run)
-
-    return await await_verdict(store, lambda db: _accepted(db, sent, signal_id))
-
-
-async def await_verdict(store: Store, accepted: Callable[[Db], bool]) -> Receipt:
-    """Wait a moment for a worker to judge what was sent. `accepted` raises if it was refused."""
-    deadline = time.monotonic() + VERDICT_SECONDS
-    while time.monotonic() < deadline:
-        with suppress(StoreUnavailable):  # It has been sent, so this is no failure.
-            if await store.read(accepted):
-                return "accepted"
-        await asyncio.sleep(0.025)
-    return "queued"
-
-
-async def queued_ahead(store: Store, status: str, request: str, by: str) -> list[SentDecision]:
-    """What a worker will judge before the decision that `by` has just sent, which got `status`."""
+    status = await _verdict(store, lambda db: _accepted(db, sent, signal_id))
     if status == "queued":
         with suppress(StoreUnavailable):
-            return await store.read(receipts.ahead_of, request, by)
-    return []
-
-
-def behind(ahead: Sequence[SentDecision]) -> str:
-    """A sentence to add to the news that a decision is queued."""
-    listed = ", then ".join(map(str, ahead))
-    return f" Ahead of it is {listed}, so yours may come too late to count." if ahead else ""
+            ahead = await store.read(receipts.ahead_of, row.id, sent.body.by)
+            return Decided(row.id, status, ahead=ahead)
+    return Decided(row.id, status)
 
 
 async def _judge_early(services: Services, sent: Sent, row: RequestRow) -> None:
@@ -105,3 +162,82 @@ def _accepted(db: Db, sent: Sent, signal_id: str) -> bool:
     if refusal := signatures.refusal(db, row.run, signal_id):
         raise refusal
     return False
+
+
+async def send_message(
+    services: Services, run: RunRow, text: str, files: Sequence[File], id: str | None
+) -> Receipt:
+    if not isinstance(text, str):
+        raise SignoffError("invalid_input", "A message is text. Give its files as files=.")
+    inputs.parse({"agent": run.agent, "input": text}, files)  # It has an input's limits.
+    inputs.check_name("message id", id := secrets.token_hex(8) if id is None else id)
+    # Stored first: from this moment no write starts, whatever the order of the signals.
+    number = await services.store.write(
+        run.id, queued.add_message, f"user {id}", clean(text), files
+    )
+    try:
+        if not await _signal(services, run.id, "user_wrote"):
+            await services.check_alive(run.id)
+    except TemporalUnavailable:
+        is_a_repeat = number <= run.last_queued  # Its first sender was told that it is safe.
+        if not is_a_repeat and await services.store.write(run.id, queued.take_back, number):
+            raise
+    return await _verdict(services.store, lambda db: queued.is_accepted(db, run.id, number))
+
+
+async def complete(
+    services: Services, key: str, result: Any, error: str | None, by: str
+) -> Completion:
+    inputs.check_name("name", by)
+    outcome = outcome_of(result, error)
+    run = await run_of_call(services, key)
+    completion = await services.store.write(run.id, call_ends.complete, key, outcome, by.strip())
+    # Also when it is late: this may be the retry of a sender that died just here.
+    if run.status == "running":
+        await _signal(services, run.id, "recheck", key)
+    return completion
+
+
+def outcome_of(result: Any, error: str | None) -> Returned | Declined:
+    if (result is None) == (error is None):
+        raise SignoffError("invalid_input", "Give the call either a result or an error.")
+    if isinstance(result, BaseException) or not isinstance(error, str | None):
+        raise SignoffError("invalid_input", 'Give a failure in words, as in error="No funds."')
+    if error is not None:
+        return Declined(results.tool_error(error, False), error)
+    reading = Reading(result).now()
+    if (given := result_of(reading, wrote=False)).status != "ok":
+        why = given.output["message"] if reading.too_large else f"{reading.problem}."
+        raise SignoffError("invalid_input", f"That result cannot be stored: {why}")
+    return Returned(given)
+
+
+async def run_of_call(services: Services, key: str) -> RunRow:
+    """The call's run. If that was terminated, its calls have their results after this."""
+    run = await services.store.read(call_ends.run_of, key)
+    if run is None or not services.sees(run.tenant):
+        raise call_ends.unknown_call(str(key))
+    if run.status == "running":
+        with suppress(TemporalUnavailable):  # A result is worth storing all the same.
+            await services.check_alive(run.id)
+    return run
+
+
+async def _signal(services: Services, run: str, name: str, *args: Any) -> bool:
+    """False if the workflow has closed."""
+    with talking_to_temporal(services.temporal), suppress_not_found():
+        workflow = services.temporal.get_workflow_handle(run)
+        await workflow.signal(name, args=args, rpc_timeout=RPC_TIMEOUT)
+        return True
+    return False
+
+
+async def _verdict(store: Store, accepted: Callable[[Db], bool]) -> Receipt:
+    """Wait a moment for a worker to judge what was sent. `accepted` raises if it was refused."""
+    deadline = time.monotonic() + VERDICT_SECONDS
+    while time.monotonic() < deadline:
+        with suppress(StoreUnavailable):  # It has been sent, so this is no failure.
+            if await store.read(accepted):
+                return "accepted"
+        await asyncio.sleep(0.025)
+    return "queued"

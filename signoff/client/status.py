@@ -11,7 +11,7 @@ from signoff.events import RequestOpened, RunError
 from signoff.store import Db
 from signoff.store.calls import requests
 from signoff.store.db.tables import RunRow, TurnRow
-from signoff.store.record import receipts, search
+from signoff.store.record import request_views, search
 from signoff.store.runs import mcp_calls, runs, turns
 
 Status = Literal["running", "waiting", "completed", "failed", "cancelled"]
@@ -106,7 +106,9 @@ def status(db: Db, run: str, model_read: int, stalled: str | None) -> RunStatus:
         values=row.given_values,
         output=finished and finished.output,
         error=finished.error if finished else None,
-        requests=requests.with_warnings(db, receipts.with_queued(db, still_open)),
+        requests=[
+            view.opened for view in request_views.of(db, still_open, "anyone", warnings=True)
+        ],
         positions=Positions(
             model_read=model_read,
             store_committed=row.last_seq,

@@ -17,16 +17,16 @@ from typing import cast
 from urllib.parse import unquote, urlsplit
 
 from signoff import settings
+from signoff.core.request_view import RequestView
 from signoff.errors import SignoffError
-from signoff.events import RequestOpened
 from signoff.notify import words
 from signoff.notify.channel import AT_ONCE, SECONDS, Undelivered
 from signoff.payloads import Announcement
 from signoff.store import Db, Store
 from signoff.store.calls import requests
 from signoff.store.people import access, people
-from signoff.store.record import holders
-from signoff.text import cut
+from signoff.store.record import request_views
+from signoff.text import cut, inert
 
 _PORTS = {"smtp": 587, "smtps": 465}
 _LONGEST_DETAIL = 10_000
@@ -63,19 +63,19 @@ class Email:
         return await store.read(find) if announcement.type in words.ASKING else []
 
     async def send(self, store: Store, announcement: Announcement, to: str) -> None:
-        def still_wanted(db: Db) -> tuple[RequestOpened, str] | None:
+        def still_wanted(db: Db) -> tuple[RequestView, str] | None:
             row = requests.find(db, announcement.request)
             person = people.find(db, row.tenant, to) if row else None
-            if row and person and person.email and access.is_decider(db, person, row):
-                reader = access.in_their_role(person, row)
-                return holders.shown_in(db, row.opened, reader), person.email
-            return None
+            if not (row and person and person.email):
+                return None
+            [view] = request_views.of(db, [row], access.in_their_role(person, row))
+            return (view, person.email) if view.may_decide else None
 
         if wanted := await store.read(still_wanted):
             message = self._compose(announcement, *wanted)
             await asyncio.get_running_loop().run_in_executor(self._threads, self._submit, message)
 
-    def _compose(self, announcement: Announcement, opened: RequestOpened, to: str) -> EmailMessage:
+    def _compose(self, announcement: Announcement, view: RequestView, to: str) -> EmailMessage:
         def message_id(about: Announcement) -> str:
             digest = hashlib.sha256(f"{about.id} {to}".encode()).hexdigest()
             return f"<{digest[:32]}@{self._sender.domain}>"
@@ -85,16 +85,16 @@ class Email:
             message["To"] = Address(addr_spec=to)
         except (ValueError, IndexError, MessageError):
             raise Undelivered("their email address is not valid", final=True) from None
-        heading = words.ASKING[announcement.type] + words.title(opened)
+        heading = words.ASKING[announcement.type] + words.title(view)
         message["From"] = self._sender
         # Mail programs put messages with the same subject in one thread.
-        message["Subject"] = f"{heading} [{opened.request.rpartition(':')[2]}]"
+        message["Subject"] = f"{heading} [{announcement.request.rpartition(':')[2]}]"
         message["Date"] = formatdate(usegmt=True)
         message["Message-ID"] = message_id(announcement)
         if announcement.type != "request_opened":
-            message["References"] = message_id(Announcement(opened.request, "request_opened"))
+            message["References"] = message_id(Announcement(announcement.request, "request_opened"))
         message["Auto-Submitted"] = "auto-generated"
-        message.set_content(body(heading, opened, self._public_url))
+        message.set_content(_body(heading, view, self._public_url))
         return message
 
     def _submit(self, message: EmailMessage) -> None:
@@ -125,12 +125,12 @@ class Email:
         return smtplib.SMTP_SSL(self._host, self._port, timeout=SECONDS, context=context)
 
 
-def body(heading: str, opened: RequestOpened, public_url: str) -> str:
+def _body(heading: str, view: RequestView, public_url: str) -> str:
     """Our link comes first. Others' words are quoted, so that they cannot pass for ours."""
-    parts = [cut(part, _LONGEST_DETAIL) for part in words.details(opened)]
-    theirs = "\n\n".join([*parts, words.standing(opened)]).strip()
+    parts = [cut(part, _LONGEST_DETAIL) for part in words.details(view)]
+    theirs = "\n\n".join([*parts, inert(view.standing)]).strip()
     quoted = textwrap.indent(_LINKING.sub(r"[\g<0>]", theirs), "> ", lambda line: True)
-    return f"{heading}\n\nRead it and decide at:\n{words.link(public_url, opened)}\n\n{quoted}\n"
+    return f"{heading}\n\nRead it and decide at:\n{words.link(public_url, view)}\n\n{quoted}\n"
 
 
 def _sender() -> Address:

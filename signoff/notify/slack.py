@@ -1,6 +1,7 @@
 """A direct message for each person who may decide, which follows the request to its end."""
 
 import asyncio
+import html
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -9,17 +10,18 @@ from http.client import HTTPException
 from typing import Any
 
 from signoff import settings
+from signoff.core.request_view import RequestView
 from signoff.errors import missing_extra
-from signoff.notify import blocks, words
+from signoff.notify import words
 from signoff.notify.channel import AT_ONCE, SECONDS, Undelivered
 from signoff.payloads import Announcement
-from signoff.store import Db, Store
+from signoff.store import Db, RunTx, Store
 from signoff.store.calls import requests
 from signoff.store.database import through_outages
-from signoff.store.db.tables import SlackMessageRow
+from signoff.store.db.tables import RequestRow, SlackMessageRow
 from signoff.store.people import access, people
-from signoff.store.record import holders, slack_messages
-from signoff.text import preview
+from signoff.store.record import request_views
+from signoff.text import inert, preview
 from signoff.wire.retry_after import retry_after
 
 try:
@@ -30,6 +32,8 @@ try:
     from slack_sdk.webhook import WebhookClient
 except ImportError:
     raise missing_extra("Slack", "slack") from None
+
+_Block = dict[str, Any]
 
 # Any other error, such as a wrong token, can pass or be mended while the retries last.
 _FINAL = {
@@ -44,15 +48,22 @@ _FINAL = {
 }
 _QUIET: dict[str, Any] = {"mrkdwn": False, "unfurl_links": False, "unfurl_media": False}
 
+_LONGEST_TEXT = 3000
+_BUTTONS = {
+    "approval": {"approve": "Approve", "deny": "Deny"},
+    "outcome": {"approve": "Run it again", "deny": "Leave it unknown"},
+}
+_TOO_LONG = "This is too long to show in full, so it cannot be approved here."
+
 
 @dataclass(frozen=True)
-class _View:
+class _Message:
     """A request as one person should see it now."""
 
     run: str
     may_decide: bool
     title: str
-    blocks: list[blocks.Block]
+    blocks: list[_Block]
 
 
 class Slack:
@@ -69,36 +80,45 @@ class Slack:
                 return []
             asked = access.deciders(db, row) if announcement.type in words.ASKING else []
             members = {person.slack for person in asked if person.slack}
-            return sorted(members.union(slack_messages.of_request(db, row)))
+            return sorted(members.union(_posted(db, row)))
 
         return await store.read(find)
 
     async def send(self, store: Store, announcement: Announcement, to: str) -> None:
         request, lead = announcement.request, words.ASKING.get(announcement.type, "")
-        view, message = await store.read(_look, request, to, self._public_url)
-        if view is None:
+        due, posted = await store.read(self._look, request, to)
+        if due is None:
             return
-        if message:
-            await self._keep_up(store, message, shown=None)
-            if lead and view.may_decide:  # An update alerts nobody.
-                where = {"channel": message.channel, "thread_ts": message.ts}
-                await self._post(lead + view.title, **where)
-        elif view.may_decide:
-            posted = await self._post(lead + view.title, channel=to, blocks=view.blocks)
-            channel, ts = str(posted["channel"]), str(posted["ts"])
-            new = SlackMessageRow(run=view.run, request=request, member=to, channel=channel, ts=ts)
-            await through_outages(lambda: store.transact(slack_messages.record, new))
-            await self._keep_up(store, new, shown=view)
+        if posted:
+            await self._keep_up(store, posted, shown=None)
+            if lead and due.may_decide:  # An update alerts nobody.
+                await self._post(lead + due.title, channel=posted.channel, thread_ts=posted.ts)
+        elif due.may_decide:
+            answer = await self._post(lead + due.title, channel=to, blocks=due.blocks)
+            channel, ts = str(answer["channel"]), str(answer["ts"])
+            new = SlackMessageRow(run=due.run, request=request, member=to, channel=channel, ts=ts)
+            await through_outages(lambda: store.transact(_record, new))
+            await self._keep_up(store, new, shown=due)
 
-    async def _keep_up(self, store: Store, message: SlackMessageRow, shown: _View | None) -> None:
+    async def _keep_up(self, store: Store, posted: SlackMessageRow, shown: _Message | None) -> None:
         """Deliveries overtake each other, so each looks again after it has written to Slack."""
         while True:
-            view, _ = await store.read(_look, message.request, message.member, self._public_url)
-            if view is None or view == shown:
+            due, _ = await store.read(self._look, posted.request, posted.member)
+            if due is None or due == shown:
                 return
-            where = {"channel": message.channel, "ts": message.ts}
-            await self._call(self._client.chat_update, text=view.title, blocks=view.blocks, **where)
-            shown = view
+            where = {"channel": posted.channel, "ts": posted.ts}
+            await self._call(self._client.chat_update, text=due.title, blocks=due.blocks, **where)
+            shown = due
+
+    def _look(self, db: Db, id: str, member: str) -> tuple[_Message | None, SlackMessageRow | None]:
+        if (row := requests.find(db, id)) is None:  # Erased since.
+            return None, None
+        view = RequestView(row.opened, row.closed)
+        if person := people.by_slack(db, row.tenant, member):
+            [theirs] = request_views.of(db, [row], access.in_their_role(person, row))
+            view = theirs if theirs.may_decide else view
+        due = _Message(row.run, view.may_decide, words.title(view), _blocks(view, self._public_url))
+        return due, _posted(db, row).get(member)
 
     async def _post(self, text: str, **fields: Any) -> SlackResponse:
         return await self._call(self._client.chat_postMessage, text=text, **fields, **_QUIET)
@@ -124,22 +144,57 @@ def whisper(response_url: str, text: str) -> None:
     """Tell whoever clicked, and nobody else. It blocks."""
     WebhookClient(response_url, timeout=SECONDS).send(
         text="About your decision",
-        blocks=blocks.reply(text),
+        blocks=[{"type": "section", "text": _plain(text)}],
         response_type="ephemeral",
         replace_original=False,
     )
 
 
-def _look(
-    db: Db, request: str, member: str, public_url: str | None
-) -> tuple[_View | None, SlackMessageRow | None]:
-    if (row := requests.find(db, request)) is None:  # Erased since.
-        return None, None
-    person = people.by_slack(db, row.tenant, member)
-    may_decide = person is not None and access.is_decider(db, person, row)
-    opened = row.opened
-    if person and may_decide:
-        opened = holders.shown_in(db, opened, access.in_their_role(person, row))
-    shown = blocks.message(opened, row.closed, may_decide, public_url)
-    view = _View(row.run, may_decide, words.title(row.opened), shown)
-    return view, slack_messages.of_request(db, row).get(member)
+def _posted(db: Db, request: RequestRow) -> dict[str, SlackMessageRow]:
+    """By the Slack id of the person who has it."""
+    where = {SlackMessageRow.run: request.run, SlackMessageRow.request: request.id}
+    return {row.member: row for row in db.all(SlackMessageRow, where)}
+
+
+def _record(db: Db, message: SlackMessageRow) -> None:
+    RunTx(db.connection, message.run).insert_first(message)  # The run may be erased by now.
+
+
+def _blocks(view: RequestView, public_url: str | None) -> list[_Block]:
+    """The message, in Block Kit."""
+    details, notes = words.details(view), [inert(view.standing)]
+    buttons = dict(_BUTTONS.get(view.opened.kind, {}) if view.may_decide else {})
+    if not all(map(_fits, details)) and "approve" in buttons:
+        del buttons["approve"]
+        notes.append(_TOO_LONG)
+    blocks: list[_Block] = [{"type": "header", "text": _plain(words.title(view))}]
+    blocks += [{"type": "section", "text": _plain(part)} for part in details]
+    context = [_plain(note) for note in notes if note]
+    if public_url:
+        link = f"<{_escaped(words.link(public_url, view))}|Open the request>"
+        context.append({"type": "mrkdwn", "text": link})
+    if context:
+        blocks.append({"type": "context", "elements": context})
+    if buttons:
+        elements = [
+            {"type": "button", "action_id": verb, "value": view.opened.request}
+            | {"text": _plain(label), "style": "primary" if verb == "approve" else "danger"}
+            for verb, label in buttons.items()
+        ]
+        blocks.append({"type": "actions", "elements": elements})
+    return blocks
+
+
+def _plain(text: str) -> _Block:
+    """In `plain_text`, Slack finds no formatting, mention or link."""
+    if not _fits(text):
+        text = f"{text[: _LONGEST_TEXT // len('&amp;') - 1]}…"
+    return {"type": "plain_text", "text": _escaped(text), "emoji": False}
+
+
+def _fits(text: str) -> bool:
+    return len(_escaped(text).encode("utf-16-le")) // 2 <= _LONGEST_TEXT
+
+
+def _escaped(text: str) -> str:
+    return html.escape(text, quote=False)

@@ -1,14 +1,18 @@
 """The ASGI application: the API, the probes and the page."""
 
+import asyncio
+import hmac
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection
-from contextlib import asynccontextmanager
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from contextvars import Context
 from dataclasses import replace
 from functools import partial
 from importlib.metadata import version
 from pathlib import Path
+from urllib.parse import quote, unquote
 
 import temporalio.client
-from fastapi import APIRouter
+from fastapi import APIRouter, Request, Response
 from fastapi.responses import FileResponse
 from fastapi.staticfiles import StaticFiles
 from fastapi_offline import FastAPIOffline
@@ -18,14 +22,14 @@ from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest
 
 from signoff import settings
 from signoff.client import hosted
+from signoff.client.views import metrics
 from signoff.temporal.connect import open_services
 from signoff.temporal.rpc import RPC_TIMEOUT, talking_to_temporal
-from signoff.web import api, decisions, errors, exposed, login, metrics, slack
+from signoff.text import clean
+from signoff.web import api, errors, exposed, login, page, slack
 from signoff.web.ag_ui import route as ag_ui
-from signoff.web.auth import OUTER_SCOPE, Auth
-from signoff.web.gateway import Gateway, TheGateway, agent_names
-from signoff.web.mounting import OnDemand, encoded_paths
-from signoff.web.views import routes as views
+from signoff.web.gateway import OUTER_SCOPE, Auth, Gateway, agent_names, bearer_token, identify
+from signoff.web.routing import TheGateway
 
 _STATIC = Path(__file__).with_name("static")
 _POLICY = (
@@ -45,7 +49,7 @@ public = APIRouter()
 
 
 @public.get("/", include_in_schema=False)
-async def page() -> FileResponse:
+async def index() -> FileResponse:
     return FileResponse(_STATIC / "index.html")
 
 
@@ -58,12 +62,21 @@ async def health() -> dict[str, str]:
 @public.get("/readyz")
 async def readiness(gateway: TheGateway) -> dict[str, str]:
     """The store and Temporal both answer."""
-    await gateway.store.ping()
+    await gateway.services.store.ping()
     temporal = gateway.services.temporal
     with talking_to_temporal(temporal):
         request = DescribeNamespaceRequest(namespace=temporal.namespace)
         await temporal.workflow_service.describe_namespace(request, timeout=RPC_TIMEOUT)
     return {"status": "ok"}
+
+
+async def read_metrics(gateway: TheGateway, request: Request) -> Response:
+    """For Prometheus. `SIGNOFF_METRICS_TOKEN` reads every tenant's, and an auditor their own."""
+    token, secret = clean(bearer_token(request)), clean(settings.get("SIGNOFF_METRICS_TOKEN"))
+    is_operator = bool(secret) and hmac.compare_digest(token.encode(), secret.encode())
+    reader = None if is_operator else (await identify(request)).person
+    text = await metrics.as_text(gateway.services, reader)
+    return Response(text, media_type="text/plain; version=0.0.4")
 
 
 def create_app(
@@ -100,7 +113,7 @@ def create_app(
             values = partial(hosted.desk_values, services)
             yield Gateway(services, values, auth=auth, exposed=names, agents=served)
 
-    return build_app(OnDemand(open_gateway))
+    return build_app(_OnDemand(open_gateway))
 
 
 def build_app(connect: Callable[[], Awaitable[Gateway]]) -> ASGIApp:
@@ -112,14 +125,9 @@ def build_app(connect: Callable[[], Awaitable[Gateway]]) -> ASGIApp:
         redirect_slashes=False,
     )
     app.state.connect = connect
-    app.include_router(api.router)
-    app.include_router(decisions.router)
-    app.include_router(views.router)
-    app.include_router(ag_ui.router)
-    app.include_router(exposed.router)
-    app.include_router(login.router)
-    app.include_router(metrics.router)
-    app.include_router(slack.router)
+    for routes in (api, page, ag_ui, exposed, login, slack):
+        app.include_router(routes.router)
+    app.add_api_route("/metrics", read_metrics, name="metrics", response_class=Response)
     slack.check_installed()
     settings.public_url()  # Fails now, and not when someone signs in, if it is no URL.
     app.include_router(public)
@@ -129,7 +137,7 @@ def build_app(connect: Callable[[], Awaitable[Gateway]]) -> ASGIApp:
     async def wrapped(scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             return await app(scope, receive, send)
-        root, path = encoded_paths(scope)  # See `api.Id`.
+        root, path = _encoded_paths(scope)  # See `routing.Id`.
         inner = {**scope, "root_path": root, "path": root + path, OUTER_SCOPE: scope}
 
         async def send_with_headers(message: Message) -> None:
@@ -149,3 +157,46 @@ def _headers(path: str) -> dict[str, str]:
         "Referrer-Policy": "no-referrer",
         "X-Content-Type-Options": "nosniff",
     }
+
+
+def _encoded_paths(scope: Scope) -> tuple[str, str]:
+    """Where the app is mounted, and the path below that, both still percent-encoded."""
+    root, path = scope.get("root_path", ""), scope["path"]
+    # A proxy's own prefix is in `root_path` and, depending on who set it, not in `path`.
+    mount = root if path.startswith(root) else root.removeprefix(scope.get("app_root_path", ""))
+    below = path.removeprefix(mount)
+    raw = (scope.get("raw_path") or b"").decode("latin-1")
+    tails = (raw[at:] for at, character in enumerate(raw) if character == "/")
+    return quote(root), next((tail for tail in tails if unquote(tail) == below), quote(below))
+
+
+class _OnDemand:
+    """A mounted app has no lifespan. So a gateway opens when needed, and closes with the loop."""
+
+    def __init__(self, open: Callable[[], AbstractAsyncContextManager[Gateway]]) -> None:
+        self._open = open
+        # A test client may give each request a loop of its own.
+        self._opened: dict[asyncio.AbstractEventLoop, asyncio.Future[Gateway]] = {}
+        self._holders: set[asyncio.Task[None]] = set()
+
+    async def __call__(self) -> Gateway:
+        loop = asyncio.get_running_loop()
+        if loop not in self._opened:
+            self._opened[loop] = loop.create_future()
+            # In an empty context, or it would keep this request's trace for good.
+            holder = loop.create_task(self._hold(self._opened[loop]), context=Context())
+            self._holders.add(holder)
+            holder.add_done_callback(self._holders.discard)
+        return await asyncio.shield(self._opened[loop])
+
+    async def _hold(self, opened: asyncio.Future[Gateway]) -> None:
+        try:
+            async with self._open() as gateway:
+                opened.set_result(gateway)
+                await asyncio.Event().wait()
+        except Exception as error:
+            if opened.done():
+                raise
+            opened.set_exception(error)
+        finally:
+            del self._opened[opened.get_loop()]

@@ -1,6 +1,5 @@
 """Every failure as `{"error": {"code", "message"}}`, under the status that fits it."""
 
-import logging
 from collections.abc import Mapping
 from typing import Any
 
@@ -9,11 +8,10 @@ from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 from starlette.exceptions import HTTPException
 
+from signoff.client.caller import TooManyRuns
+from signoff.client.logins import log
 from signoff.errors import SignoffError
-from signoff.store.runs.runs import TooManyRuns
 from signoff.text import clean, preview
-
-log = logging.getLogger("signoff.gateway")
 
 _CODES = {
     401: ["unauthorized"],

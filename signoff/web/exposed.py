@@ -6,28 +6,19 @@ The `mcp` extra is imported only once one is.
 
 import asyncio
 from collections.abc import Collection
-from dataclasses import replace
 from functools import partial
 from importlib import import_module
 from typing import Annotated
 
-from fastapi import Header, Query, Request, Response
+from fastapi import Query, Request, Response
 
-from signoff.client import hosted
+from signoff.client import conversations, hosted
+from signoff.client.logins import log
 from signoff.errors import SignoffError
-from signoff.store.people.agents import HostedAgent
 from signoff.text import preview
 from signoff.web import shapes
-from signoff.web.api import Id, idempotent_id
-from signoff.web.errors import log
-from signoff.web.gateway import (
-    Gateway,
-    TheCaller,
-    TheGateway,
-    agent_names,
-    guarded_router,
-    identify,
-)
+from signoff.web.gateway import Gateway, agent_names, identify
+from signoff.web.routing import Id, Key, TheCaller, TheGateway, guarded_router
 
 router = guarded_router("")
 
@@ -42,24 +33,17 @@ def checked(given: Collection[str]) -> frozenset[str]:
 
 @router.post("/api/calls")
 async def make_call(
-    gateway: TheGateway,
-    caller: TheCaller,
-    new: shapes.NewCall,
-    idempotency_key: Annotated[str | None, Header()] = None,
+    gateway: TheGateway, caller: TheCaller, new: shapes.NewCall, key: Key = None
 ) -> shapes.RunRef:
     """Start a run that makes one call, with no model. It takes an `Idempotency-Key`, as runs do."""
-    agent = await _exposed(gateway, new.agent)
+    _require_exposed(gateway, new.agent)
+    agent = await hosted.agent(gateway.services, new.agent)
     from signoff.mcp import arguments
 
     await asyncio.to_thread(arguments.checked, agent, new.tool, new.arguments)
-    run = await gateway.client_for(caller).call(
-        new.agent,
-        new.tool,
-        new.arguments,
-        id=await gateway.store.read(idempotent_id, caller, idempotency_key),
-        user=caller.name,
-        values=(new.values or {}) | await gateway.default_values(new.agent, caller.name),
-    )
+    id = await caller.read(conversations.idempotent_id, key)
+    values = (new.values or {}) | await gateway.default_values(new.agent, caller.person.name)
+    run = await caller.call(new.agent, new.tool, new.arguments, id=id, values=values)
     return shapes.RunRef(run=run.id)
 
 
@@ -72,18 +56,18 @@ async def talk_in_mcp(
     wait: Annotated[float, Query(ge=0, le=3600)] = 45,
 ) -> Response:
     """The agent's tools, over MCP's streamable HTTP. A call waits `wait` seconds for its result."""
-    await _exposed(gateway, agent)
+    _require_exposed(gateway, agent)
+    await hosted.agent(gateway.services, agent)
     from signoff.mcp.door import Door
     from signoff.web.mcp_reply import McpReply
 
-    services = replace(gateway.services, tenant=caller.tenant or "")
-    values = await gateway.default_values(agent, caller.name)
-    check_access = partial(identify, request)
-    door = Door(services, agent, caller.name, values, wait, [gateway.stopping], check_access)
+    user, check_access = caller.person.name, partial(identify, request)
+    values = await gateway.default_values(agent, user)
+    door = Door(caller.in_tenant, agent, user, values, wait, [gateway.stopping], check_access)
     return McpReply(door, await request.body())
 
 
-async def _exposed(gateway: Gateway, name: str) -> HostedAgent:
+def _require_exposed(gateway: Gateway, name: str) -> None:
     if name not in gateway.exposed:
         message = (
             f"This gateway takes no direct calls for an agent named {preview(name)!r}. "
@@ -91,4 +75,3 @@ async def _exposed(gateway: Gateway, name: str) -> HostedAgent:
         )
         log.warning("%s", message)
         raise SignoffError("not_exposed", message)
-    return await hosted.agent(gateway.services, name)

@@ -1,34 +1,33 @@
-"""What a route is given: the gateway's connections, and a caller who has been identified."""
+"""The gateway: which agents it serves, and who is calling."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Collection, Coroutine
-from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Annotated, Any
+import inspect
+from collections.abc import Awaitable, Callable, Collection
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
 
-from fastapi import APIRouter, Depends, HTTPException, Request, Response
-from fastapi.routing import APIRoute
-from fastapi.security import HTTPBearer
-from starlette.datastructures import MutableHeaders
-from starlette.types import Message, Receive
+from fastapi import Request
+from fastapi.security.utils import get_authorization_scheme_param
+from starlette.concurrency import run_in_threadpool
 
-from signoff.client import Client, hosted
-from signoff.define.files import MAX_FILE_BYTES
+from signoff import settings
+from signoff.client import access, conversations, hosted, logins
+from signoff.client.caller import Caller
+from signoff.client.logins import log
 from signoff.define.inputs import check_name
 from signoff.define.person import Person
 from signoff.errors import SignoffError
-from signoff.store import Db, Store
-from signoff.store.people import agents, tokens
 from signoff.temporal.services import Services
 from signoff.text import preview
-from signoff.web import access, auth, shapes, uploads
-from signoff.web.auth import Auth
-from signoff.web.errors import log
 
 if TYPE_CHECKING:
     from signoff.web.oidc import Provider
 
+Auth = Callable[[Request], Person | Awaitable[Person | None] | None]
+
 LOGIN_COOKIE = "signoff_login"
-MAX_BODY_BYTES = 1_000_000
+OUTER_SCOPE = "signoff.outer"
+"""The key of the scope as it reached us. In that one, `request.app` is still the user's app."""
 
 
 @dataclass(frozen=True)
@@ -44,10 +43,12 @@ class Gateway:
     agents: frozenset[str] = frozenset()
     """The agents that callers may talk to."""
 
-    def served(self, db: Db) -> frozenset[str]:
+    async def served(self) -> frozenset[str]:
         if told := self.agents | self.exposed:
             return told
-        is_hosted = hosted.is_the_bundled_desk(db, self.services.task_queue)
+        is_hosted = await self.services.store.read(
+            hosted.is_the_bundled_desk, self.services.task_queue
+        )
         return frozenset([hosted.DESK] if is_hosted else [])
 
     async def require_served(self, agent: str, *, is_new: bool = False) -> None:
@@ -59,9 +60,7 @@ class Gateway:
         """
         if agent == hosted.DESK and not (self.agents or self.exposed):
             await hosted.desks(self.services)  # Waits for a worker that is just starting.
-        served, names = await self.store.read(
-            lambda db: (self.served(db), set(agents.names_on(db, self.services.task_queue)))
-        )
+        served, names = await self.served(), await access.hosted_names(self.services)
         usable = served & names if names and is_new else served
         if agent in usable:
             return
@@ -75,10 +74,10 @@ class Gateway:
         message = f"This gateway has no agent named {named}.{others} To add one: {remedy}"
         raise SignoffError("unknown_agent", message)
 
-    async def require_open_to(self, caller: Person, agent: str, session: str | None) -> None:
+    async def require_open_to(self, caller: Caller, agent: str, session: str | None) -> None:
         """For a new run. What is said in a session is also read by the agent that was in it."""
         await self.require_served(agent, is_new=True)
-        last = session and await self.store.read(access.last_agent, caller, session)
+        last = session and await caller.read(conversations.last_agent, session)
         if last and last != agent:
             await self.require_served(last)
 
@@ -86,14 +85,6 @@ class Gateway:
     def login(self) -> Auth | None:
         """Identifies whoever brings none of our tokens."""
         return self.provider.identify if self.provider else self.auth
-
-    def client_for(self, person: Person) -> Client:
-        """A client that sees only this person's tenant."""
-        return Client(replace(self.services, tenant=person.tenant or ""))
-
-    @property
-    def store(self) -> Store:
-        return self.services.store
 
 
 def agent_names(given: Collection[str]) -> frozenset[str]:
@@ -103,87 +94,58 @@ def agent_names(given: Collection[str]) -> frozenset[str]:
     return names
 
 
-class GuardedRoute(APIRoute):
-    """Identifies the caller first. FastAPI would read the body before it ran a dependency."""
-
-    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
-        handle = super().get_route_handler()
-
-        async def guarded(request: Request) -> Response:
-            request.scope["signoff.caller"] = await identify(request)
-            is_form = request.headers.get("content-type", "").startswith(uploads.FORM)
-            has_files = is_form and self.openapi_extra == uploads.TAKES_FILES
-            limit = MAX_BODY_BYTES + (MAX_FILE_BYTES if has_files else 0)
-            _check_size(int(request.headers.get("content-length", 0)), limit)
-            receive = _counting(request.receive, limit)
-            if has_files:
-                receive = await uploads.as_json(Request(request.scope, receive))
-            # Every other body here is JSON, and `curl -d` calls it a form.
-            MutableHeaders(scope=request.scope)["content-type"] = "application/json"
-            return await handle(Request(request.scope, receive))
-
-        return guarded
-
-
-async def identify(request: Request) -> Person:
-    gateway = await _gateway(request)
-    token = auth.bearer_token(request)
-    if gateway.provider:
-        token = token or request.cookies.get(LOGIN_COOKIE, "")
-    if gateway.login:
-        auth.refuse_cross_origin(request)
-        if not token.startswith(tokens.PREFIX):
-            person = await auth.ask(gateway.login, request)
-            issued_at = gateway.provider.issued_at(token) if gateway.provider else None
-            await auth.record_groups(gateway.store, person, issued_at)
-            return person
-    if not token:
-        raise SignoffError("unauthorized", "Send the header Authorization: Bearer TOKEN.")
-    return await gateway.store.read(access.authenticate, token)
-
-
-async def limited_body(request: Request) -> bytes:
-    """For a route that is not a `GuardedRoute`."""
-    return await Request(request.scope, _counting(request.receive, MAX_BODY_BYTES)).body()
-
-
-def guarded_router(prefix: str) -> APIRouter:
-    return APIRouter(
-        prefix=prefix,
-        route_class=GuardedRoute,
-        dependencies=[Depends(HTTPBearer(auto_error=False))],  # For the OpenAPI document.
-        responses={"default": {"model": shapes.Failure, "description": "An error"}},
-    )
-
-
-def _counting(receive: Receive, limit: int) -> Receive:
-    """A chunked body declares no length."""
-    size = 0
-
-    async def counted() -> Message:
-        nonlocal size
-        message = await receive()
-        size += len(message.get("body", b""))
-        _check_size(size, limit)
-        return message
-
-    return counted
-
-
-def _check_size(size: int, limit: int) -> None:
-    if size > limit:
-        raise HTTPException(413, f"A body is limited to {limit:,} bytes. Send less.")
-
-
-async def _gateway(request: Request) -> Gateway:
+async def gateway_of(request: Request) -> Gateway:
     gateway: Gateway = await request.app.state.connect()
     return gateway
 
 
-async def _caller(request: Request) -> Person:
-    caller: Person = request.scope["signoff.caller"]
-    return caller
+async def identify(request: Request) -> Caller:
+    gateway, token = await gateway_of(request), bearer_token(request)
+    if gateway.provider:
+        token = token or request.cookies.get(LOGIN_COOKIE, "")
+    if gateway.login:
+        refuse_cross_origin(request)
+    if gateway.login and not token.startswith(logins.TOKEN_PREFIX):
+        person = await _ask(gateway.login, request)
+        issued_at = gateway.provider.issued_at(token) if gateway.provider else None
+        await logins.record_groups(gateway.services, person, issued_at)
+    elif token:
+        person = await logins.by_token(gateway.services, token)
+    else:
+        raise SignoffError("unauthorized", "Send the header Authorization: Bearer TOKEN.")
+    return Caller(gateway.services, person)
 
 
-TheGateway = Annotated[Gateway, Depends(_gateway)]
-TheCaller = Annotated[Person, Depends(_caller)]
+def bearer_token(request: Request) -> str:
+    scheme, token = get_authorization_scheme_param(request.headers.get("authorization"))
+    return token if scheme.lower() == "bearer" else ""
+
+
+async def _ask(auth: Auth, request: Request) -> Person:
+    # On a thread, since a plain function may block. An async one only makes its coroutine there.
+    answer = await run_in_threadpool(auth, Request(dict(request.scope[OUTER_SCOPE])))
+    person = await answer if inspect.isawaitable(answer) else answer
+    if not person:
+        raise SignoffError("unauthorized", "You are not signed in.")
+    if not isinstance(person, Person):
+        message = f"auth returned a {type(person).__name__}. Return a signoff.Person, or None."
+        raise SignoffError("invalid_auth", message)
+    return person
+
+
+def refuse_cross_origin(request: Request) -> None:
+    """Another site can have a browser send its cookies here. The browser says when it does."""
+    if request.method in ("GET", "HEAD", "OPTIONS"):
+        return
+    origin = request.headers.get("origin")
+    if site := request.headers.get("sec-fetch-site"):
+        ours = site in ("same-origin", "none")
+    else:  # Not a browser, or one on plain HTTP. A proxy may have changed the scheme and `Host`.
+        hosts = request.headers.get("host", ""), _host(settings.public_url() or "")
+        ours = origin is None or _host(origin) in (host.lower() for host in hosts if host)
+    if not ours:
+        raise SignoffError("not_allowed", "A page on another origin may not change anything here.")
+
+
+def _host(url: str) -> str:
+    return url.partition("://")[2].partition("/")[0].lower()

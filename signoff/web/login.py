@@ -11,11 +11,11 @@ from fastapi import APIRouter, HTTPException, Request, Response
 from fastapi.responses import RedirectResponse
 
 from signoff import settings
+from signoff.client import logins
 from signoff.errors import SignoffError
-from signoff.store.people import people, tokens
 from signoff.text import preview
-from signoff.web import auth
-from signoff.web.gateway import LOGIN_COOKIE, Gateway, TheGateway
+from signoff.web.gateway import LOGIN_COOKIE, Gateway, refuse_cross_origin
+from signoff.web.routing import TheGateway
 
 if TYPE_CHECKING:
     from signoff.web.oidc import Provider
@@ -66,12 +66,9 @@ async def back_from_provider(
             f"{base}/login/callback", code, attempt["nonce"], attempt["code_verifier"]
         )
     except SignoffError as refusal:
-        auth.warn(f"Signing in failed. {refusal}")
+        logins.warn(f"Signing in failed. {refusal}")
         return RedirectResponse(f"{base}/#login=failed", 303)
-    if person.groups is not None:  # Also if they are as stored: older JWTs must stop counting.
-        who = person.tenant or "", person.name
-        await gateway.store.transact(people.set_groups, *who, person.groups)
-    token = await gateway.store.transact(tokens.create_expiring, person, LOGIN_SECONDS)
+    token = await logins.sign_in(gateway.services, person, LOGIN_SECONDS)
     response.set_cookie(LOGIN_COOKIE, token, LOGIN_SECONDS, **_cookie(request))
     response.delete_cookie(name, **_cookie(request))
     return response
@@ -79,8 +76,8 @@ async def back_from_provider(
 
 @router.post("/logout")
 async def sign_out(gateway: TheGateway, request: Request) -> Response:
-    auth.refuse_cross_origin(request)
-    await gateway.store.transact(tokens.forget, request.cookies.get(LOGIN_COOKIE, ""))
+    refuse_cross_origin(request)
+    await logins.sign_out(gateway.services, request.cookies.get(LOGIN_COOKIE, ""))
     response = Response(status_code=204)
     response.delete_cookie(LOGIN_COOKIE, **_cookie(request))
     return response

@@ -11,10 +11,11 @@ from typing import Any
 import httpx2
 from fastapi import Request
 
+from signoff.client.logins import warn
 from signoff.define.person import Person
 from signoff.errors import SignoffError, missing_extra
 from signoff.text import describe, preview
-from signoff.web.auth import bearer_token, warn
+from signoff.web.gateway import bearer_token
 from signoff.web.jwt_claims import Claims
 
 try:

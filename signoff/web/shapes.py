@@ -1,16 +1,17 @@
 """The JSON that routes take and give, beyond events and statuses."""
 
+from collections.abc import Sequence
 from datetime import datetime
 from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, JsonValue, model_validator
 
-from signoff.client.several import Status
-from signoff.client.signals import Receipt
+from signoff.client.caller import Completion
+from signoff.client.signals import Receipt, Status
 from signoff.client.status import RunStatus
+from signoff.core.decisions import Verb
 from signoff.define.files import as_part, from_part, is_readable
 from signoff.events import RequestClosed, RequestOpened, RunError, SentDecision
-from signoff.store.calls.call_ends import Completion
 
 
 def example(**body: Any) -> ConfigDict:
@@ -123,7 +124,7 @@ class Release(_Body):
 
 class OneOfSeveral(_Body):
     request: str
-    decision: Literal["approve", "deny", "answer"]
+    decision: Verb
     comment: str | None = None
     arguments: dict[str, JsonValue] | None = None
     text: str | None = None
@@ -182,7 +183,7 @@ class Decided(BaseModel):
 
     request: str
     status: Receipt
-    ahead: list[SentDecision] = Field(description="Queued decisions before yours.")
+    ahead: Sequence[SentDecision] = Field(description="Queued decisions before yours.")
 
 
 class CallRef(BaseModel):

@@ -1,7 +1,6 @@
 """Where Slack sends the clicks on a request's buttons."""
 
 import asyncio
-import logging
 from http.client import HTTPException as BadResponse
 from importlib import import_module
 from typing import Literal
@@ -11,20 +10,14 @@ from fastapi import APIRouter, BackgroundTasks, HTTPException, Request, Response
 from pydantic import BaseModel, ValidationError
 
 from signoff import settings
-from signoff.client.signals import behind, queued_ahead
-from signoff.core import decisions, policy
-from signoff.define.person import Person
+from signoff.client import logins
+from signoff.client.caller import Caller
+from signoff.client.logins import log
 from signoff.errors import SignoffError
-from signoff.notify import words
-from signoff.store import Db
-from signoff.store.calls import requests
-from signoff.store.people import people
-from signoff.store.people.access import in_their_role
-from signoff.web import access
 from signoff.web.errors import for_the_caller
-from signoff.web.gateway import Gateway, TheGateway, limited_body
+from signoff.web.gateway import Gateway
+from signoff.web.routing import TheGateway, limited
 
-log = logging.getLogger("signoff.gateway")
 router = APIRouter(include_in_schema=False)
 
 _ANSWER_SECONDS = 2  # Slack waits for three.
@@ -61,7 +54,7 @@ async def take_click(
         raise HTTPException(404, "This gateway has no SIGNOFF_SLACK_SIGNING_SECRET.")
     from signoff.notify import slack
 
-    body = await limited_body(request)
+    body = await limited(request).body()
     if not slack.is_from_slack(secret, body, dict(request.headers)):
         raise SignoffError("unauthorized", "That has no valid and fresh signature from Slack.")
     try:
@@ -86,24 +79,9 @@ async def _decide(gateway: Gateway, click: _Click) -> str | None:
     """Returns what to tell the person, unless the message's own update will."""
     [action] = click.actions
     try:
-        person = await gateway.store.read(_who_clicked, click.user.id, action.value)
-        client = gateway.client_for(person)
-        send = client.approve if action.action_id == "approve" else client.deny
-        if await send(action.value, by=person.name) == "accepted":
-            return None
-        ahead = await queued_ahead(gateway.store, "queued", action.value, person.name)
-        return _QUEUED + behind(ahead)
+        person = await logins.by_slack(gateway.services, click.user.id, action.value)
+        decision = {"request": action.value, "decision": action.action_id}
+        decided = await Caller(gateway.services, person).decide(decision)
+        return _QUEUED + decided.behind if decided.receipt() == "queued" else None
     except SignoffError as error:
         return for_the_caller(error)[1]
-
-
-def _who_clicked(db: Db, member: str, request: str) -> Person:
-    row = requests.find(db, request) if decisions.is_request_id(request) else None
-    if not (row and (person := people.by_slack(db, row.tenant, member))):
-        raise access.missing("request", request)
-    person = in_their_role(person, row)
-    if None in policy.places(row.opened) and not person.approver:
-        remedy = words.how_to_add_an_approver(row.tenant, ["slack"])
-        raise SignoffError("not_allowed", f"This request is for an approver to decide. {remedy}")
-    access.decidable_request(db, person, request)
-    return person

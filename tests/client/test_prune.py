@@ -10,7 +10,7 @@ from signoff.payloads import CANCELLED
 from signoff.store import RunTx
 from signoff.store.db.rows import metadata
 from signoff.store.db.tables import RunRow
-from signoff.store.record.overview import DAY
+from signoff.store.record.search import DAY
 from signoff.store.runs import runs
 from signoff.testing import call
 from tests.mcp.test_server import connected, problem, text

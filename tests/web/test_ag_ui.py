@@ -11,7 +11,7 @@ from pydantic import TypeAdapter
 
 from signoff import REQUESTER, Agent, AllOf, Approval, RequestRefused, ask_user, events, tool
 from signoff.testing import call
-from signoff.web.ag_ui import thread
+from signoff.web.ag_ui import route
 from signoff.web.ag_ui.screen import Screen
 from tests.support.bank import Bank, refund
 from tests.support.gateways import failure
@@ -223,7 +223,7 @@ async def test_what_is_not_there_or_not_yours_is_refused_and_starts_nothing(kit,
 
 
 async def test_parallel_requests_come_together_a_sub_agents_among_them(kit, web, monkeypatch):
-    monkeypatch.setattr(thread, "GATHER_SECONDS", 120)
+    monkeypatch.setattr(route, "GATHER_SECONDS", 120)
     cashier = (bank := Bank()).agent(approval=CONFIRM)
     kit.script([call("ask_user", question="Why?"), call("desk", task="Refund.")], "Done.")
     kit.script(["Private.", refund(680)], "Refused.", agent="desk")
@@ -240,7 +240,7 @@ async def test_parallel_requests_come_together_a_sub_agents_among_them(kit, web,
 
 
 async def test_a_slow_call_does_not_hold_back_an_interrupt(kit, web, monkeypatch):
-    monkeypatch.setattr(thread, "GATHER_SECONDS", 0.05)
+    monkeypatch.setattr(route, "GATHER_SECONDS", 0.05)
     done = asyncio.Event()
 
     @tool(read_only=True)

@@ -10,7 +10,7 @@ from signoff import REQUESTER, Agent, Approval, ask_user, tool
 from signoff.store.db import tables
 from signoff.store.people import tokens
 from signoff.testing import call
-from signoff.web.gateway import MAX_BODY_BYTES
+from signoff.web.routing import MAX_BODY_BYTES
 from tests.support import on_both_stores
 from tests.support.gateways import failure, first_request, http, read, start
 

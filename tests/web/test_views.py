@@ -8,10 +8,10 @@ from pathlib import Path
 import pytest
 
 from signoff import Agent, AllOf, Approval, Blocked, File, Group, tool
+from signoff.client.views import markdown
 from signoff.middleware import Middleware
 from signoff.testing import call
 from signoff.web import app
-from signoff.web.views import markdown
 from tests.support import events_of, on_both_stores
 from tests.support.gateways import failure
 from tests.support.samples import PNG
@@ -113,6 +113,24 @@ async def test_an_inbox_counts_only_what_waits_for_its_reader(kit, web):
     assert [sum(day[name] for day in overview["days"]) for name in ("runs", "unpriced")] == [4, 1]
     chat = await audrey.get(f"/api/views/requests/{asked[0].request}")
     assert chat.json()["call"]["status"] == "waiting"
+
+
+@tool
+def lose() -> str:
+    raise ConnectionError("The line went dead.")
+
+
+async def test_a_call_in_doubt_shows_to_staff_without_the_command_lines_advice(kit, web):
+    doubt = await kit.request(await kit.call(Agent("a", "", tools=[lose]), "lose", {}, user="ann"))
+    ann, audrey = await web.login("ann"), await web.login("audrey", auditor=True)
+
+    overview = (await audrey.get("/api/views/overview")).raise_for_status().json()
+    [card] = overview["doubts"]
+    assert (overview["waiting"], overview["in_doubt"], card["request"]) == (1, 1, doubt.request)
+    assert card["summary"].startswith("lose may or may not have happened")
+    assert "Approve runs it" in doubt.summary and "Approve runs it" not in card["summary"]
+    hers = (await ann.get(f"/api/views/requests/{doubt.request}")).json()
+    assert hers["card"]["summary"] == ""
 
 
 class NoSecrets(Middleware):

@@ -45,8 +45,8 @@ def searchable(text: str) -> str:
     return policy.folded(text).replace("\0", " ")  # PostgreSQL refuses a NUL.
 
 
-def holds(person: Person, tenant: str | None) -> sql.ColumnElement[bool]:
-    """A condition on requests. With no `tenant`, it takes the person of that name in each."""
+def holds(person: Person, tenant: str | None) -> list[sql.ColumnElement[bool]]:
+    """Conditions on requests. With no `tenant`, it takes the person of that name in each."""
     readers = [f"user {person.name}"]
     readers += [f"name {person.name}", "anyone"] if person.approver else []
     by_name = sql.select(InboxRow.request).where(InboxRow.reader.in_(readers))
@@ -60,7 +60,9 @@ def holds(person: Person, tenant: str | None) -> sql.ColumnElement[bool]:
         by_name = by_name.where(InboxRow.tenant == tenant)
         by_group = by_group.where(MemberRow.tenant == tenant)
     inboxes = [by_name, by_group] if person.approver else [by_name]
-    return RequestRow.serial.in_(sql.union_all(*inboxes))
+    name = f"\n{policy.folded(person.name)}\n"
+    is_barred = sql.func.coalesce(RequestRow.barred, "").contains(name, autoescape=True)
+    return [RequestRow.serial.in_(sql.union_all(*inboxes)), ~is_barred]
 
 
 def _readers(opened: RequestOpened) -> Iterator[str]:

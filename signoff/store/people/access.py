@@ -1,7 +1,7 @@
 """The one rule of access. The page, the API, Slack and the command line all ask `may`."""
 
 from collections.abc import Collection, Iterable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cache
 from typing import Literal
 
@@ -11,23 +11,13 @@ from signoff.store.db.tables import RequestRow, RunRow, SessionRow
 from signoff.store.db.transaction import Db
 from signoff.store.people import people
 
-Action = Literal["read", "steer", "complete", "release", "undo", "decide"]
+Action = Literal["read", "audit", "steer", "complete", "release", "undo", "decide"]
 """To steer a run or a session is to add to it, stop it or continue it. To complete a run is to
 give its pending calls their results, and to release it is to free their names.
 Only a request can be decided."""
 
 
-@dataclass(frozen=True)
-class Everything:
-    """All that is in a tenant, which is no one user's."""
-
-    tenant: str
-    user: None = None
-
-
-def may(
-    db: Db, person: Person, action: Action, thing: RunRow | SessionRow | RequestRow | Everything
-) -> bool:
+def may(db: Db, person: Person, action: Action, thing: RunRow | SessionRow | RequestRow) -> bool:
     """Whether `person` may do this. Their groups are read from the store, and not from `person`."""
     if thing.tenant != (person.tenant or ""):
         return False
@@ -37,6 +27,8 @@ def may(
             return _may_decide(person, people.groups_for(db, thing, person.name), thing)
         case "steer", _:
             return user == person.name
+        case "audit", RunRow():  # It has the text of exceptions, which is not for a run's user.
+            return reads_all(person) and user != person.name
         case "complete", RunRow():
             return person.service
         case "undo", RunRow():  # Being its user is not enough, since a reversal skips the guard.
@@ -46,7 +38,7 @@ def may(
         case "release", RunRow():  # It lets the action happen again, as a rerun does.
             placed = may(db, person, "read", thing) or not _requests(db, thing)
             return person.approver and not person.auditor and user != person.name and placed
-        case "read", _ if user == person.name or person.auditor:
+        case "read", _ if user == person.name or reads_all(person):
             return True
         case "read", RequestRow():
             return _has_a_place(person, people.groups_for(db, thing, person.name), thing)
@@ -55,15 +47,15 @@ def may(
     return False
 
 
+def reads_all(person: Person) -> bool:
+    """Whether they may read all that is in their tenant."""
+    return person.auditor
+
+
 def deciders(db: Db, request: RequestRow) -> list[Person]:
     """The people in the store who may decide this request now. They are the ones to notify."""
     everyone = (in_their_role(person, request) for person in people.listed(db, request.tenant))
     return [person for person in everyone if _may_decide(person, person.groups or (), request)]
-
-
-def is_decider(db: Db, person: Person, request: RequestRow) -> bool:
-    """Whether someone from the store is among the `deciders`."""
-    return may(db, in_their_role(person, request), "decide", request)
 
 
 def in_their_role(person: Person, request: RequestRow) -> Person:

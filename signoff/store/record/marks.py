@@ -9,20 +9,20 @@ from signoff.define.person import Person
 from signoff.store.db import filters
 from signoff.store.db.tables import DecisionRow, LogRow, ReceiptRow, RequestRow, RunRow
 from signoff.store.db.transaction import Db
-from signoff.store.people.access import Everything, may
+from signoff.store.people.access import reads_all
 from signoff.store.record import waiting
 
 
 def of_lists(db: Db, person: Person) -> list[Any]:
     """For a person's inbox, their runs and the decisions that they can see."""
     tenant = person.tenant or ""
-    sees_all = may(db, person, "read", Everything(tenant))
+    sees_all = reads_all(person)
     whose = filters.equal({RunRow.user: None if sees_all else person.name, RunRow.tenant: tenant})
     runs = filters.conditions(db, whose)
     running = filters.conditions(db, [filters.on(RunRow.status == "running"), *whose])
     decided = [DecisionRow.tenant == tenant]
     decided += [] if person.approver or sees_all else [DecisionRow.user == person.name]
-    theirs = waiting.open_for(person, sees_all)
+    theirs = waiting.in_inbox(person)
     sent = sql.select(sql.func.max(ReceiptRow.serial)).where(ReceiptRow.request == RequestRow.id)
     queries: list[sql.Select[Any]] = [
         sql.select(sql.func.sum(RequestRow.serial)).where(*theirs),
@@ -40,16 +40,9 @@ def of_lists(db: Db, person: Person) -> list[Any]:
 def of_run(db: Db, run: RunRow) -> list[Any]:
     count = sql.select(sql.func.count())
     notes = count.where(LogRow.run == run.id, LogRow.note > "")
-    own = [
-        run.id,
-        run.status,
-        run.cancelling,
-        run.pruned,
-        run.last_seq,
-        run.last_queued,
-        run.iterations,
-    ]
-    return own + _each(db, [notes, count.where(ReceiptRow.run == run.id)])
+    state = [run.id, run.status, run.cancelling, run.pruned]
+    progress = [run.last_seq, run.last_queued, run.iterations]
+    return [*state, *progress, *_each(db, [notes, count.where(ReceiptRow.run == run.id)])]
 
 
 def _each(db: Db, queries: Sequence[sql.Select[Any]]) -> list[Any]:

@@ -15,7 +15,7 @@ from signoff.core import decisions
 from signoff.core.decisions import Sent
 from signoff.core.notes import SignalRefused
 from signoff.errors import RequestRefused
-from signoff.events import RequestOpened, RunError, SentDecision
+from signoff.events import RunError, SentDecision
 from signoff.store.calls import requests, signatures
 from signoff.store.db.tables import LogRow, ReceiptRow, RequestRow
 from signoff.store.db.transaction import Db
@@ -38,25 +38,12 @@ def add(tx: RunTx, sent: Sent, signal: str) -> None:
     tx.insert(row)
 
 
-def of_request(db: Db, request: RequestRow) -> list[SentDecision]:
-    return of_requests(db, [request])[request.id]
-
-
-def with_queued(db: Db, found: Sequence[RequestRow]) -> list[RequestOpened]:
-    """The requests as they stand, each with the decisions that no worker has judged."""
-    sent = of_requests(db, [row for row in found if row.is_open])
-    waiting = ([each for each in sent[row.id] if each.status == "queued"] for row in found)
-    return [
-        row.opened.model_copy(update={"queued": queued}) if queued else row.opened
-        for row, queued in zip(found, waiting, strict=True)
-    ]
-
-
 def ahead_of(db: Db, request: str, by: str) -> list[SentDecision]:
     """What a worker will judge before this person's latest decision."""
     row = requests.find(db, request)
-    queued = with_queued(db, [row])[0].queued if row else []
-    return queued[: max((n for n, each in enumerate(queued) if each.by == by.strip()), default=0)]
+    sent = of_requests(db, [row])[request] if row else []
+    queued = [each for each in sent if each.status == "queued"]
+    return queued[: max((n for n, each in enumerate(queued) if each.by == by), default=0)]
 
 
 def of_requests(db: Db, found: Sequence[RequestRow]) -> dict[str, list[SentDecision]]:

@@ -1,7 +1,7 @@
-"""Finding runs and decisions. A page is a fixed number of queries, each on an index."""
+"""Finding and counting runs and decisions. A page is a few queries, each on an index."""
 
-from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import Any
 
@@ -9,51 +9,52 @@ import sqlalchemy as sql
 
 from signoff.store.db import filters
 from signoff.store.db.filters import Filter
+from signoff.store.db.rows import Row
 from signoff.store.db.tables import DecisionRow, RequestRow, RunRow, RunValueRow
 from signoff.store.db.transaction import Db
 from signoff.store.log import unknown_run
 from signoff.store.runs.runs import value_pair
+
+DAY = 86_400
 
 _Conditions = list[sql.ColumnElement[bool]]
 
 
 @dataclass(frozen=True, kw_only=True)
 class Search:
-    """What both kinds of search take. None is anything, and `values` are the run's."""
+    """None is anything. A search ignores the fields that only the other kind has.
+
+    Attributes:
+        values: The run's.
+        involving: Only the decisions that this person made, or that are about their runs.
+    """
 
     tenant: str | None = None
     user: str | None = None
     since: datetime | None = None
     until: datetime | None = None
     values: Mapping[str, Any] = field(default_factory=dict)
+    # Of runs:
+    agent: str | None = None
+    session: str | None = None
+    status: str | None = None
+    # Of decisions:
+    by: str | None = None
+    tool: str | None = None
+    decision: str | None = None
+    run: str | None = None
+    involving: str | None = None
 
 
-def runs(
-    db: Db,
-    search: Search,
-    before: str | None,
-    limit: int,
-    *,
-    agent: str | None = None,
-    session: str | None = None,
-    status: str | None = None,
-) -> list[RunRow]:
+def runs(db: Db, search: Search, before: str | None, limit: int) -> list[RunRow]:
     """Newest first, from after the run `before`."""
-    stored_status = "running" if status == "waiting" else status
-    wanted = filters.equal(
-        {
-            RunRow.session: session,
-            RunRow.user: search.user,
-            RunRow.status: stored_status,
-            RunRow.agent: agent,
-            RunRow.tenant: search.tenant,
-        }
-    )
+    stored = replace(search, status="running") if search.status == "waiting" else search
+    wanted = _equal(stored, RunRow, "session", "user", "status", "agent", "tenant")
     where = filters.conditions(db, wanted + _with_values(RunRow.id, search))
     where += _started_between(db, search)
-    if stored_status == "running":
+    if stored.status == "running":
         asks = sql.exists().where(RequestRow.run == RunRow.id, _is_open())
-        where.append(asks if status == "waiting" else ~asks)
+        where.append(asks if search.status == "waiting" else ~asks)
     if before is not None:
         if (end := db.find(RunRow, {RunRow.id: before})) is None:
             raise unknown_run(before)
@@ -68,34 +69,10 @@ def waiting(db: Db, among: Collection[str]) -> set[str]:
     return set(db.execute(query).scalars()) if among else set()
 
 
-def decisions(
-    db: Db,
-    search: Search,
-    before: int | None,
-    limit: int,
-    *,
-    by: str | None = None,
-    tool: str | None = None,
-    decision: str | None = None,
-    run: str | None = None,
-    involving: str | None = None,
-) -> list[DecisionRow]:
-    """Newest first, from after the decision `before`.
-
-    Args:
-        involving: Only those that this person made, or that are about their runs.
-    """
-    wanted = filters.equal(
-        {
-            DecisionRow.run: run,
-            DecisionRow.user: search.user,
-            DecisionRow.by: by,
-            DecisionRow.tool: tool,
-            DecisionRow.decision: decision,
-            DecisionRow.tenant: search.tenant,
-        }
-    )
-    if involving is not None:
+def decisions(db: Db, search: Search, before: int | None, limit: int) -> list[DecisionRow]:
+    """Newest first, from after the decision `before`."""
+    wanted = _equal(search, DecisionRow, "run", "user", "by", "tool", "decision", "tenant")
+    if (involving := search.involving) is not None:
         either = sql.or_(DecisionRow.by == involving, DecisionRow.user == involving)
         wanted.append(filters.on(either, in_order=False))
     where = filters.conditions(db, wanted + _with_values(DecisionRow.run, search))
@@ -107,6 +84,37 @@ def decisions(
         where.append(sql.tuple_(DecisionRow.at, DecisionRow.serial) < bound)
     query = DecisionRow.table.select().where(*where).limit(limit)
     return db.rows(DecisionRow, query.order_by(DecisionRow.at.desc(), DecisionRow.serial.desc()))
+
+
+def approvals_by_tool(db: Db, tenant: str, since: float) -> Sequence[Any]:
+    """Each tool, a way that its approvals ended, and how many did."""
+    query = sql.select(DecisionRow.tool, DecisionRow.decision, sql.func.count()).where(
+        DecisionRow.tenant == tenant,
+        DecisionRow.at >= since,
+        DecisionRow.kind == "approval",
+        DecisionRow.decision != "signed",
+    )
+    return db.execute(query.group_by(DecisionRow.tool, DecisionRow.decision)).all()
+
+
+def runs_by_day(db: Db, tenant: str, since: float) -> Sequence[Any]:
+    """Whole days after `since`, the runs that began then, their cost, and how many have none."""
+    # SQLite would cast JSON to a number.
+    as_json = sql.cast if db.connection.dialect.name == "postgresql" else sql.type_coerce
+    usage = as_json(RunRow.usage, sql.JSON)
+    each = sql.select(
+        sql.func.floor((RunRow.started_at - since) / DAY).label("day"),
+        usage["cost"].as_float().label("cost"),
+        usage["total_tokens"].as_float().label("tokens"),
+    )
+    run = each.where(RunRow.tenant == tenant, RunRow.started_at >= since).subquery().c
+    unpriced = sql.func.count(sql.case((sql.and_(run.cost.is_(None), run.tokens > 0), 1)))
+    query = sql.select(run.day, sql.func.count(), sql.func.sum(run.cost), unpriced)
+    return db.execute(query.group_by(run.day)).all()
+
+
+def _equal(search: Search, kind: type[Row], *columns: str) -> list[Filter]:
+    return filters.equal({kind.table.c[name]: getattr(search, name) for name in columns})
 
 
 def _is_open() -> sql.ColumnElement[bool]:

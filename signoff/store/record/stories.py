@@ -14,11 +14,11 @@ from signoff.store.runs import deltas
 
 @dataclass(frozen=True)
 class Reversal:
-    """The latest attempt to undo a call. Its `status` is None while it is under way."""
+    """The latest attempt to undo a call. Its `status` is `waiting` while it is under way."""
 
     run: str
     by: str | None
-    status: str | None
+    status: str
 
 
 @dataclass
@@ -68,7 +68,7 @@ def read(db: Db, runs: Sequence[RunRow]) -> list[Story]:
     for key, run, by, status in _reversals(db, list(run_of)):
         known = stories[run_of[key]].reversals
         if key not in known or known[key].status != "ok":
-            known[key] = Reversal(run, by, status)
+            known[key] = Reversal(run, by, status or "waiting")
     return list(stories.values())
 
 

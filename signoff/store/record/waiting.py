@@ -1,19 +1,19 @@
-"""The open requests, by pages. Those that wait for one person are searched and counted in SQL."""
+"""The open requests: which they are, by pages, searched and counted."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
 import sqlalchemy as sql
 
-from signoff.core import policy
 from signoff.define.person import Person
 from signoff.events import RequestOpened
-from signoff.store.calls import inbox, requests
-from signoff.store.db.tables import RequestRow
+from signoff.store.calls import inbox
+from signoff.store.db.filters import Condition
+from signoff.store.db.tables import RequestRow, RunRow
 from signoff.store.db.transaction import Db
-from signoff.store.people.access import Everything, decidable, may
-from signoff.store.record import holders, receipts
-from signoff.store.runs import mcp_calls
+from signoff.store.people.access import decidable, reads_all
+from signoff.store.record import request_views
 
 Order = Literal["oldest", "newest", "deadline"]
 
@@ -30,6 +30,18 @@ class Found:
     tools: list[str]
 
 
+def is_open(tenant: str | None, waiting_for: Person | None = None) -> list[Condition]:
+    """What every list and count of open requests selects by. With no `tenant`, it takes all."""
+    if waiting_for:  # With nothing else, or the planner may walk every open request of the tenant.
+        return inbox.holds(waiting_for, tenant)
+    whose = [] if tenant is None else [RequestRow.tenant == tenant]
+    return [*whose, RequestRow.is_open == sql.true()]
+
+
+def in_inbox(person: Person) -> list[Condition]:
+    return is_open(person.tenant or "", None if reads_all(person) else person)
+
+
 def page(
     db: Db,
     by: str | Person | None,
@@ -44,20 +56,22 @@ def page(
         if tenant not in (None, by.tenant or ""):
             return [], None
         tenant = by.tenant or ""
-    rows = requests.page_of_open(db, after, size, user, tenant, person)
-    kept = receipts.with_queued(db, decidable(db, person, rows) if person else rows)
-    kept = [holders.shown_in(db, each, by if isinstance(by, Person) else None) for each in kept]
-    more_after = rows[-1].id if len(rows) == size else None
-    if isinstance(by, Person):  # Warnings are for the operator, and cost a read of every group.
-        return kept, more_after
-    return mcp_calls.with_warnings(db, requests.with_warnings(db, kept)), more_after
+    where = is_open(tenant, person)
+    if after is not None:
+        start = sql.select(RequestRow.serial).where(RequestRow.id == after).correlate(None)
+        where.append(RequestRow.serial > sql.func.coalesce(start.scalar_subquery(), 0))
+    if user is not None:
+        where.append(RequestRow.run.in_(sql.select(RunRow.id).where(RunRow.user == user)))
+    rows = _rows(db, where, "oldest", size)
+    kept = decidable(db, person, rows) if person else rows
+    reader: request_views.Reader = by if isinstance(by, Person) else "operator"
+    views = request_views.of(db, kept, reader, warnings=reader == "operator")
+    return [view.opened for view in views], rows[-1].id if len(rows) == size else None
 
 
 def search(
     db: Db, person: Person, words: str, kind: str | None, tool: str | None, order: Order, limit: int
 ) -> Found:
-    sees_all = may(db, person, "read", Everything(person.tenant or ""))
-    theirs = open_for(person, sees_all)
     wanted = [
         RequestRow.words.contains(word, autoescape=True)
         for word in inbox.searchable(words).split()[:_MOST_WORDS]
@@ -68,7 +82,7 @@ def search(
     # One pass for the counts and the page, since reading a request's wide row is most of the cost.
     matches = sql.case((sql.and_(sql.true(), *wanted), 1), else_=0).label("matches")
     narrow = sql.select(RequestRow.serial, RequestRow.tool, RequestRow.expires_at, matches)
-    found = narrow.where(*theirs).cte().prefix_with("MATERIALIZED").c
+    found = narrow.where(*in_inbox(person)).cte().prefix_with("MATERIALIZED").c
     page = (
         sql.select(found.serial).where(found.matches == 1).order_by(*_in(order, found)).limit(limit)
     )
@@ -80,26 +94,29 @@ def search(
     ).all()
     by_tool = [rest for serial, *rest in both if serial is None]
     shown = RequestRow.serial.in_([serial for serial, *_ in both if serial is not None])
-    rows = db.rows(
-        RequestRow, RequestRow.table.select().where(shown).order_by(*_in(order, RequestRow))
-    )
+    rows = _rows(db, [shown], order, limit)
     return Found(
-        rows if sees_all else decidable(db, person, rows),
+        rows if reads_all(person) else decidable(db, person, rows),
         matching=sum(matching for _, _, matching in by_tool),
         total=sum(count for _, count, _ in by_tool),
         tools=sorted(str(name) for name, _, _ in by_tool if name),
     )
 
 
+def by_age(db: Db, tenant: str, now: float, ages: Sequence[float]) -> dict[int, tuple[int, float]]:
+    """How many, and since when, by the index of the first of `ages` that they have not reached."""
+    younger = [(RequestRow.opened_at > now - age, index) for index, age in enumerate(ages)]
+    age = sql.case(*younger, else_=len(ages)).label("age")
+    each = sql.select(age, RequestRow.opened_at).where(*is_open(tenant)).subquery().c
+    query = sql.select(each.age, sql.func.count(), sql.func.min(each.opened_at)).group_by(each.age)
+    return {index: (count, since) for index, count, since in db.execute(query)}
+
+
+def _rows(db: Db, where: Sequence[Condition], order: Order, limit: int) -> list[RequestRow]:
+    query = RequestRow.table.select().where(*where).order_by(*_in(order, RequestRow))
+    return db.rows(RequestRow, query.limit(limit))
+
+
 def _in(order: Order, of: Any) -> list[Any]:
     by_deadline = [of.expires_at.nulls_last()] if order == "deadline" else []
     return [*by_deadline, of.serial.desc() if order == "newest" else of.serial]
-
-
-def open_for(person: Person, sees_all: bool) -> list[sql.ColumnElement[bool]]:
-    tenant = person.tenant or ""
-    if sees_all:
-        return [RequestRow.tenant == tenant, RequestRow.is_open == sql.true()]
-    name = f"\n{policy.folded(person.name)}\n"
-    is_barred = sql.func.coalesce(RequestRow.barred, "").contains(name, autoescape=True)
-    return [inbox.holds(person, tenant), ~is_barred]

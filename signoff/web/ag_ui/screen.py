@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from signoff import events
-from signoff.core.decisions import VERBS
+from signoff.core.request_view import RequestView
 from signoff.define.inputs import as_messages
 from signoff.text import text_of, to_json
 
@@ -138,8 +138,8 @@ class Screen:
             yield {"type": "TOOL_CALL_RESULT", "messageId": id, **fields}
 
 
-def interrupt(opened: events.RequestOpened) -> Json:
-    verbs = VERBS[opened.kind]
+def interrupt(view: RequestView) -> Json:
+    opened, verbs = view.opened, view.verbs
     properties = (_APPROVAL if "approve" in verbs else {}) | (_ANSWER if "answer" in verbs else {})
     required = {"approval": ["approved"], "question": ["text"]}.get(opened.kind, [])
     # A sub-agent's call is not on the screen, so there is nothing for its request to point at.
@@ -147,7 +147,7 @@ def interrupt(opened: events.RequestOpened) -> Json:
     fields = {
         "id": opened.request,
         "reason": "input_required" if opened.kind == "question" else on_call,
-        "message": opened.question or opened.summary,
+        "message": view.headline,
         "toolCallId": None if opened.parent else opened.key,
         "responseSchema": {"type": "object", "properties": properties, "required": required},
         "expiresAt": opened.expires_at and opened.expires_at.isoformat(),

@@ -2,10 +2,20 @@
 
 from typing import Any, Literal, Self
 
-from pydantic import AliasChoices, BaseModel, ConfigDict, Field, StrictBool, model_validator
+from pydantic import (
+    AliasChoices,
+    BaseModel,
+    ConfigDict,
+    Field,
+    StrictBool,
+    ValidationError,
+    model_validator,
+)
 from pydantic.alias_generators import to_camel
 
+from signoff.core.request_view import RequestView
 from signoff.define.model import Message
+from signoff.define.parameters import explain
 from signoff.errors import SignoffError
 from signoff.web.shapes import example
 
@@ -38,12 +48,6 @@ class Context(_Shape):
     value: str
 
 
-class Resume(_Shape):
-    interrupt_id: str
-    status: Literal["resolved", "cancelled"]
-    payload: Any = None
-
-
 class Payload(BaseModel):
     """A person's answer to an interrupt."""
 
@@ -62,6 +66,47 @@ class Payload(BaseModel):
         if (self.approved is None) == (self.text is None):
             raise ValueError("give either `approved` or `text`")
         return self
+
+    @property
+    def decision(self) -> dict[str, Any]:
+        if self.text is not None:
+            return {"decision": "answer", "text": self.text}
+        if self.approved:
+            return {"decision": "approve", "comment": self.comment, "arguments": self.arguments}
+        return {"decision": "deny", "comment": self.comment}
+
+    def repeats(self, view: RequestView, by: str) -> bool:
+        """AG-UI lets a front end send the same resume again."""
+        if (closed := view.closed) is None:
+            # With none missing, it waits for one of its signers to approve it again.
+            signed = by in view.opened.signers and view.opened.missing
+            return bool(signed and self.approved and self.arguments is None)
+        ended = "approved" if closed.decision == "edited" else closed.decision
+        decision = {None: "answered", True: "approved", False: "denied"}[self.approved]
+        closed_it = (closed.by, ended, closed.text) == (by, decision, self.text)
+        # The store has an edit as it was validated, where 300 may have become "300".
+        edit, stored = self.arguments or {}, closed.arguments or view.opened.arguments
+        is_as_stored = all(stored.get(name) in (value, str(value)) for name, value in edit.items())
+        return (closed_it or (by in closed.signers and decision == "approved")) and is_as_stored
+
+
+class Resume(_Shape):
+    interrupt_id: str
+    status: Literal["resolved", "cancelled"]
+    payload: Any = None
+
+    @property
+    def answer(self) -> Payload | None:
+        """None if the person walked away from the interrupt."""
+        try:
+            return Payload.model_validate(self.payload) if self.status == "resolved" else None
+        except ValidationError as error:
+            raise SignoffError(
+                "invalid_resume",
+                f"The payload for {self.interrupt_id} won't do ({explain(error)}). Send "
+                '{"approved": true} or false, with optional "comment" and "arguments", '
+                'or {"text": …}.',
+            ) from None
 
 
 class RunAgentInput(_Shape):

@@ -8,6 +8,11 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
+from pydantic import BaseModel
+
+from signoff.client import access
+from signoff.client.caller import Caller
+from signoff.client.run import Run
 from signoff.define.person import Person
 from signoff.errors import SignoffError
 from signoff.store import Db
@@ -15,10 +20,6 @@ from signoff.store.db.changes import ANY_RUN
 from signoff.store.db.tables import RunRow
 from signoff.store.record import marks
 from signoff.store.runs import runs
-from signoff.web import access
-from signoff.web.gateway import Gateway
-from signoff.web.stream import frame
-from signoff.web.views.shapes import Changes
 
 # No event says that a worker has gone or a group has changed, so it also looks this often.
 _BEAT_SECONDS = 3
@@ -35,22 +36,30 @@ class Watched:
     run: str | None = None
 
 
-async def now(gateway: Gateway, caller: Person, watched: Watched) -> Changes:
-    run, screen = await gateway.store.read(_screen, caller, watched)
-    lists = _digest(await gateway.store.read(marks.of_lists, caller))
-    return Changes(lists=lists, screen=screen, needs_worker=await _stuck(gateway, caller, run))
+class Changes(BaseModel):
+    """Fetch the lists or the screen again when its mark is not the one that you last saw."""
+
+    lists: str
+    screen: str
+    needs_worker: bool
 
 
-async def frames(gateway: Gateway, caller: Person, watched: Watched) -> AsyncGenerator[str, None]:
+async def now(caller: Caller, watched: Watched) -> Changes:
+    run, screen = await caller.read(_screen, watched)
+    lists = _digest(await caller.read(marks.of_lists))
+    return Changes(lists=lists, screen=screen, needs_worker=await _stuck(caller, run))
+
+
+async def follow(caller: Caller, watched: Watched) -> AsyncGenerator[Changes, None]:
     """It ends in an outage, so that the tab asks again and is told of it."""
-    store, sent = gateway.store, None
+    changes, sent = caller.services.store.changes, None
     lists, stuck, lists_due, beat_due = "", False, 0.0, 0.0
-    with store.changes.subscribe(ANY_RUN) as changed, suppress(SignoffError):
+    with changes.subscribe(ANY_RUN) as changed, suppress(SignoffError):
         while True:
             changed.clear()
-            run, screen = await store.read(_screen, caller, watched)
+            run, screen = await caller.read(_screen, watched)
             if (began := time.monotonic()) >= lists_due:
-                lists = _digest(await store.read(marks.of_lists, caller))
+                lists = _digest(await caller.read(marks.of_lists))
                 # Less often for a huge inbox, or open tabs alone could keep the store busy.
                 rest = min(20 * (time.monotonic() - began), _BEAT_SECONDS)
                 lists_due = began + max(rest, _PAUSE_SECONDS)
@@ -58,36 +67,36 @@ async def frames(gateway: Gateway, caller: Person, watched: Watched) -> AsyncGen
                 changed.set()  # The lists are still owed a look.
             beat = began >= beat_due
             if beat or (stuck and sent and sent.screen != screen):
-                stuck, beat_due = await _stuck(gateway, caller, run), began + _BEAT_SECONDS
+                stuck, beat_due = await _stuck(caller, run), began + _BEAT_SECONDS
             moving = sent is not None and sent.screen != screen
             latest = Changes(lists=lists, screen=screen, needs_worker=stuck)
             if beat or latest != sent:
-                yield frame((sent := latest).model_dump_json())
+                yield (sent := latest)
             await asyncio.sleep(_PAUSE_IN_A_REPLY_SECONDS if moving else _PAUSE_SECONDS)
             with suppress(TimeoutError):
                 await asyncio.wait_for(changed.wait(), _BEAT_SECONDS)
 
 
-def _screen(db: Db, caller: Person, watched: Watched) -> tuple[RunRow | None, str]:
+def _screen(db: Db, person: Person, watched: Watched) -> tuple[RunRow | None, str]:
     id = None
     try:
         if watched.session:
-            id = access.readable_session(db, caller, watched.session).last_run
+            id = access.session(db, person, watched.session).last_run
         elif watched.request:
-            id = access.readable_request(db, caller, watched.request).run
+            id = access.request(db, person, watched.request).run
         elif watched.run:
-            id = access.readable_run(db, caller, watched.run).id
+            id = access.run(db, person, watched.run).id
     except SignoffError:  # It may be there later, as a new chat will.
         pass
     run = runs.find(db, id) if id else None
     return run, _digest(marks.of_run(db, run)) if run else ""
 
 
-async def _stuck(gateway: Gateway, caller: Person, run: RunRow | None) -> bool:
+async def _stuck(caller: Caller, run: RunRow | None) -> bool:
     if run is None or run.status != "running":
         return False
     with suppress(SignoffError, TimeoutError):  # Temporal's trouble must not silence the store.
-        status = await asyncio.wait_for(gateway.client_for(caller).run(run.id).status(), 2)
+        status = await asyncio.wait_for(Run(caller.services, run.id).status(), 2)
         return status.needs_worker
     return False
 

@@ -1,28 +1,22 @@
 """The metrics, for Prometheus. They are read from the store, so every gateway gives the same."""
 
-import hmac
 import time
 from collections import defaultdict
 from collections.abc import Iterator
 from typing import get_args
 
-from fastapi import APIRouter, Request, Response
 from prometheus_client import generate_latest
 from prometheus_client.core import Metric
 from prometheus_client.registry import Collector
 
-from signoff import settings
+from signoff.define.person import Person
 from signoff.errors import SignoffError
 from signoff.events import RequestKind
 from signoff.store import Db
 from signoff.store.people import workers
-from signoff.store.people.access import Everything, may
+from signoff.store.people.access import reads_all
 from signoff.store.runs import totals
-from signoff.text import clean
-from signoff.web import auth
-from signoff.web.gateway import TheGateway, identify
-
-router = APIRouter()
+from signoff.temporal.services import Services
 
 _MEANINGS = {
     "open_requests": "Requests that wait for a person.",
@@ -43,22 +37,12 @@ _ENDINGS = ("completed", "failed", "cancelled")
 _TOKENS = ("prompt", "completion", "cached", "reasoning")
 
 
-@router.get("/metrics", response_class=Response)
-async def metrics(gateway: TheGateway, request: Request) -> Response:
-    """For Prometheus. `SIGNOFF_METRICS_TOKEN` reads every tenant's, and an auditor their own."""
-    tenant = None
-    if not _is_the_operators(auth.bearer_token(request)):
-        caller = await identify(request)
-        tenant = caller.tenant or ""
-        if not await gateway.store.read(may, caller, "read", Everything(tenant)):
-            raise SignoffError("not_allowed", "Metrics take SIGNOFF_METRICS_TOKEN, or an auditor.")
-    text = await gateway.store.read(lambda db: generate_latest(_Figures(db, tenant)))
-    return Response(text, media_type="text/plain; version=0.0.4")
-
-
-def _is_the_operators(token: str) -> bool:
-    secret = settings.get("SIGNOFF_METRICS_TOKEN")
-    return bool(secret) and hmac.compare_digest(clean(token).encode(), clean(secret).encode())
+async def as_text(services: Services, reader: Person | None) -> bytes:
+    """An auditor gets their tenant's. None is the operator, who gets every tenant's."""
+    if reader and not reads_all(reader):
+        raise SignoffError("not_allowed", "Metrics take SIGNOFF_METRICS_TOKEN, or an auditor.")
+    tenant = (reader.tenant or "") if reader else None
+    return await services.store.read(lambda db: generate_latest(_Figures(db, tenant)))
 
 
 class _Figures(Collector):

@@ -5,10 +5,11 @@ from typing import Any, Literal
 
 from pydantic import BaseModel
 
-from signoff.client.status import Status
-from signoff.define.model import Usage
+from signoff.client.status import RunSummary, Status
+from signoff.client.views.markdown import Nodes
+from signoff.core.request_view import Kind
 from signoff.events import RequestClosed, RunError, SentDecision
-from signoff.web.views.markdown import Nodes
+from signoff.store.record.stories import Reversal
 
 
 class FileLink(BaseModel):
@@ -25,7 +26,7 @@ class Card(BaseModel):
     request: str
     run: str
     key: str
-    kind: Literal["approval", "confirmation", "question", "outcome"]
+    kind: Kind
     tool: str
     summary: str
     arguments: dict[str, Any]
@@ -58,12 +59,6 @@ class Step(BaseModel):
     request: str | None = None
 
 
-class Undo(BaseModel):
-    status: str
-    by: str | None
-    run: str
-
-
 class Call(BaseModel):
     """`status` is a finished call's own, `expired` or `cancelled`, or else where it stands."""
 
@@ -77,7 +72,7 @@ class Call(BaseModel):
     cards: list[Card] = []
     steps: list[Step] = []
     replies: list["Reply"] = []
-    undo: Undo | None = None
+    undo: Reversal | None = None
     may_undo: bool = False
 
 
@@ -128,10 +123,10 @@ class Chat(BaseModel):
     may_write: bool
     may_continue: bool
     question: Card | None
-    arrived: str | None = None
+    arrived: str | None
 
 
-class RequestView(BaseModel):
+class RequestScreen(BaseModel):
     """`since` is what the user has written since it was opened."""
 
     card: Card
@@ -145,16 +140,7 @@ class RequestView(BaseModel):
     more: bool
 
 
-class Timeline(BaseModel):
-    run: str
-    title: str
-    agent: str
-    user: str | None
-    session: str | None
-    status: Status
-    started_at: datetime
-    finished_at: datetime | None
-    usage: Usage
+class Timeline(RunSummary):
     error: RunError | None
     steps: list[Step]
     writes: list[Call]
@@ -194,11 +180,3 @@ class Overview(BaseModel):
     doubts: list[Card]
     tools: list[ToolDecisions]
     days: list[Day]
-
-
-class Changes(BaseModel):
-    """Fetch the lists or the screen again when its mark is not the one that you last saw."""
-
-    lists: str
-    screen: str
-    needs_worker: bool

@@ -1,0 +1,128 @@
+"""Finding what a person asks for. What they may not see looks like it isn't there."""
+
+from collections.abc import Collection
+from dataclasses import replace
+
+from signoff.core import decisions, policy
+from signoff.core.request_view import RequestView
+from signoff.define.files import File
+from signoff.define.inputs import is_name
+from signoff.define.model import Message
+from signoff.define.person import Person
+from signoff.errors import SignoffError
+from signoff.store import Db
+from signoff.store.calls import call_ends, requests
+from signoff.store.db.tables import RequestRow, RunRow, SessionRow
+from signoff.store.messages import files, transcripts
+from signoff.store.people import agents
+from signoff.store.people.access import Action, may, reads_all
+from signoff.store.record import request_views
+from signoff.store.runs import runs, sessions
+from signoff.temporal.services import Services
+from signoff.text import preview
+
+_NOT_ALLOWED = {
+    "audit": "A run's audit is for an auditor who is not its user.",
+    "steer": "Only the user of run {} may stop or continue it.",
+    "undo": "Only an approver may undo what run {} did.",
+    "complete": "Only a --service token may complete call {}.",
+    "release": "Only one of its run's approvers may release call {}.",
+}
+
+
+async def hosted_names(services: Services) -> set[str]:
+    return set(await services.store.read(agents.names_on, services.task_queue))
+
+
+def listed_agents(
+    db: Db, person: Person, task_queue: str, served: Collection[str]
+) -> list[agents.ListedAgent]:
+    """A hook may hide a tool from a user, so the tools are only for those who may read all."""
+    found = [agent for agent in agents.listed(db, task_queue) if agent.name in served]
+    return found if reads_all(person) else [replace(agent, versions=None) for agent in found]
+
+
+def run(db: Db, person: Person, id: str, action: Action = "read") -> RunRow:
+    row = runs.find(db, id) if is_name(id) else None
+    if not (row and may(db, person, "read", row)):
+        raise missing("run", id)
+    if action != "read" and not may(db, person, action, row):
+        raise SignoffError("not_allowed", _NOT_ALLOWED[action].format(id))
+    return row
+
+
+def file(db: Db, person: Person, of_run: str, id: str, for_request: str | None = None) -> File:
+    """Whoever may read a request may fetch the files of the earlier runs that led to it."""
+    if for_request is None:
+        run(db, person, of_run)
+    else:
+        last = runs.get(db, request(db, person, for_request).run)
+        if not (is_name(of_run) and (found := runs.find(db, of_run)) and led_to(found, last)):
+            raise missing("run", of_run)
+    if not (is_name(id) and (stored := files.find(db, of_run, id))):
+        raise missing("file", id)
+    return stored
+
+
+def led_to(earlier: RunRow, last: RunRow) -> bool:
+    """An input that `before_run` refused never became part of the conversation."""
+    is_before = earlier.conversation == last.conversation and earlier.serial < last.serial
+    return earlier.id == last.id or (is_before and earlier.iterations > 0)
+
+
+def check_call(db: Db, person: Person, action: Action, key: str) -> None:
+    row = call_ends.run_of(db, key)
+    if row is None or row.tenant != (person.tenant or ""):
+        raise missing("call", key)
+    if not may(db, person, action, row):
+        if not (person.service or person.approver or may(db, person, "read", row)):
+            raise missing("call", key)
+        raise SignoffError("not_allowed", _NOT_ALLOWED[action].format(key))
+
+
+def session(db: Db, person: Person, name: str) -> SessionRow:
+    row = sessions.find(db, person.tenant or "", name) if is_name(name) else None
+    if row and may(db, person, "read", row):
+        return row
+    raise missing("session", name)
+
+
+def find_request(db: Db, id: object) -> RequestRow | None:
+    """With no check of access."""
+    return requests.find(db, str(id)) if decisions.is_request_id(id) else None
+
+
+def request(db: Db, person: Person, id: str) -> RequestRow:
+    if (row := find_request(db, id)) and may(db, person, "read", row):
+        return row
+    raise missing("request", id)
+
+
+def request_view(db: Db, person: Person, id: str) -> RequestView:
+    return request_views.of(db, [request(db, person, id)], person)[0]
+
+
+def messages_leading_to(db: Db, person: Person, id: str) -> list[Message]:
+    return transcripts.leading_to(db, request(db, person, id))
+
+
+def decidable_request(db: Db, person: Person, id: str) -> RequestRow:
+    """Checks the person's roles. The client and the worker go on to judge the decision itself."""
+    row = request(db, person, id)
+    if person.auditor:
+        raise SignoffError("not_allowed", "An auditor reads everything, and decides nothing.")
+    if not person.approver and not policy.asks_its_user(row.opened, person.name):
+        raise SignoffError("not_allowed", f"Request {id} is for an approver to decide.")
+    return row
+
+
+def may_have_gained_a_place(db: Db, person: Person, id: str) -> bool:
+    """Whether an `approvers=` function that left the person out may name them when asked again."""
+    row = find_request(db, id)
+    if not (row and row.is_open and row.reread and row.tenant == (person.tenant or "")):
+        return False
+    return person.approver and not may(db, person, "read", row)
+
+
+def missing(what: str, id: str) -> SignoffError:
+    return SignoffError(f"unknown_{what}", f"You have no {what} {preview(id)!r}.")

@@ -1,0 +1,189 @@
+"""The page's screens. Each checks access first."""
+
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
+from datetime import UTC, datetime, timedelta, timezone
+from itertools import zip_longest
+from urllib.parse import quote
+
+from signoff.client import access, conversations, status
+from signoff.client.caller import Caller
+from signoff.client.search import alive
+from signoff.client.views import shapes
+from signoff.client.views.transcript import STAND_IN, Fold, Reader
+from signoff.core import policy
+from signoff.define.inputs import check_names
+from signoff.define.person import Person
+from signoff.errors import SignoffError, TemporalUnavailable
+from signoff.store import Db
+from signoff.store.db.tables import RequestRow, RunRow, TurnRow
+from signoff.store.people import agents
+from signoff.store.people.access import may, reads_all
+from signoff.store.record import request_views, search, stories, waiting
+from signoff.store.runs import runs, sessions, turns
+from signoff.turn.failover import Attempt
+
+InboxOrder = waiting.Order
+
+_AGES = [hours * 3600 for hours in (1, 4, 24, 72)]
+_DOUBTS_SHOWN = 20
+_ATTEMPTS = {"streaming": "running", "replied": "replied", "interrupted": "interrupted"}
+
+
+async def inbox(
+    caller: Caller, words: str, kind: str | None, tool: str | None, order: InboxOrder, limit: int
+) -> shapes.Inbox:
+    def read(db: Db, person: Person) -> shapes.Inbox:
+        found = waiting.search(db, person, words, kind, tool, order, limit)
+        return shapes.Inbox(**vars(found), cards=_cards(db, person, found.rows))
+
+    check_names(tool=tool)
+    first = await caller.read(read)
+    shown = {card.run for card in first.cards}
+    with suppress(TemporalUnavailable):
+        if shown - await alive(caller.services, shown):  # Each that was terminated is now ended.
+            return await caller.read(read)
+    return first
+
+
+def chat(
+    db: Db, person: Person, name: str, limit: int, sent: str, served: Collection[str]
+) -> shapes.Chat:
+    """`sent` is the key of a message whose sender has had no reply."""
+    has_it = conversations.sent_under(db, person, name, sent)  # First, so the chat shows it too.
+    session = access.session(db, person, name)
+    if session.last_run is None:
+        raise access.missing("session", name)
+    last = runs.get(db, session.last_run)
+    found = stories.leading_to(db, last, limit + 1)
+    folds = _folded(db, person, found[-limit:])
+    is_own, error = may(db, person, "steer", session), folds[-1].transcript.error
+    may_write = is_own and last.agent in served
+    cards = (card for call in folds[-1].calls.values() for card in call.cards)
+    return shapes.Chat(
+        title=sessions.titles(db, [last])[0],
+        agent=last.agent,
+        runs=[fold.transcript for fold in folds],
+        more=len(found) > limit,
+        is_own=is_own,
+        may_write=may_write,
+        may_continue=may_write and error is not None and error.code not in runs.FINAL_ERRORS,
+        question=next((c for c in cards if c.kind == "question" and c.may_decide), None),
+        arrived=sent if has_it else None,
+    )
+
+
+def request(db: Db, person: Person, id: str, limit: int, queue: str) -> shapes.RequestScreen:
+    """Its conversation ends with its own run: an approver has no claim on the later ones."""
+    row = access.request(db, person, id)
+    run = runs.get(db, row.run)
+    found = stories.leading_to(db, run, limit + 1)
+    shown = [each for each in found[-limit:] if access.led_to(each, run)]
+    folds = _folded(db, person, shown, f"views/requests/{quote(id, safe='')}/runs")
+    _offer_undo(db, person, run, folds[-1], queue)
+    call = folds[-1].calls[row.call]
+    is_staff = Reader(person).is_staff
+    opened = request_views.of(db, [row], person, warnings=is_staff and row.is_open)[0].opened
+    return shapes.RequestScreen(
+        card=next(card for card in call.cards if card.request == id),
+        path=opened.path,
+        stand_in=opened.model == STAND_IN,
+        open_to=policy.open_to(opened) if is_staff else "",
+        warning=opened.warning,
+        since=[said for seq, said in folds[-1].said.items() if seq > opened.seq],
+        call=call,
+        runs=[fold.transcript for fold in folds],
+        more=len(found) > limit,
+    )
+
+
+def timeline(db: Db, person: Person, id: str, queue: str, url: str | None) -> shapes.Timeline:
+    run = access.run(db, person, id)
+    [fold], reader = _folded(db, person, [run]), Reader(person)
+    _offer_undo(db, person, run, fold, queue)
+    steps = [step for call in fold.calls.values() for step in call.steps]
+    steps += [step for turn in turns.of_run(db, id) for step in _attempts(run, turn, fold, reader)]
+    [summary] = status.summaries(db, [run])
+    return shapes.Timeline(
+        **dict(summary),
+        error=fold.transcript.error,
+        steps=sorted(steps, key=lambda step: step.start),
+        writes=fold.transcript.writes,
+        # Temporal's UI shows every run, and sends signals in any name.
+        temporal=url if reads_all(person) else None,
+    )
+
+
+def overview(db: Db, person: Person, days: int, utc_offset: int) -> shapes.Overview:
+    if not reads_all(person):
+        raise SignoffError("not_allowed", "The overview is for auditors.")
+    tenant, now = person.tenant or "", datetime.now(timezone(timedelta(minutes=utc_offset)))
+    first = now.replace(hour=0, minute=0, second=0, microsecond=0) - timedelta(days - 1)
+
+    by_day = [shapes.Day(day=first.date() + timedelta(number)) for number in range(days)]
+    for number, count, cost, unpriced in search.runs_by_day(db, tenant, first.timestamp()):
+        day = by_day[min(int(number), days - 1)]  # A worker's clock may be ahead.
+        day.runs, day.unpriced = day.runs + count, day.unpriced + unpriced
+        day.cost += cost or 0
+    tools: dict[str, shapes.ToolDecisions] = {}
+    for tool, decision, count in search.approvals_by_tool(db, tenant, first.timestamp()):
+        setattr(tools.setdefault(tool, shapes.ToolDecisions(tool=tool)), decision, count)
+    by_age = waiting.by_age(db, tenant, now.timestamp(), _AGES)
+    oldest = min((at for _, at in by_age.values() if at), default=None)
+    doubts = waiting.search(db, person, "", "outcome", None, "oldest", _DOUBTS_SHOWN)
+    return shapes.Overview(
+        waiting=doubts.total,
+        oldest=datetime.fromtimestamp(oldest, UTC) if oldest else None,
+        ages=[by_age[index][0] if index in by_age else 0 for index in range(len(_AGES) + 1)],
+        in_doubt=doubts.matching,
+        doubts=_cards(db, person, doubts.rows),
+        tools=sorted(tools.values(), key=lambda each: (-each.approved - each.denied, each.tool)),
+        days=by_day,
+    )
+
+
+def _attempts(run: RunRow, turn: TurnRow, fold: Fold, reader: Reader) -> Iterator[shapes.Step]:
+    attempts = [Attempt.load(each) for each in turn.attempts]
+    parent = fold.calls.get(turn.parent)
+    path = [*parent.steps[0].path, parent.tool] if parent and parent.steps else [run.agent]
+    for attempt, following in zip_longest(attempts, attempts[1:]):
+        state, end = _ATTEMPTS.get(attempt.state, "failed"), attempt.at + attempt.seconds
+        if state in ("running", "interrupted"):  # Nobody saw it end, so take what came next.
+            end = following.at if following else run.finished_at
+        yield shapes.Step(
+            kind="model",
+            name=attempt.model,
+            path=path,
+            status="interrupted" if state == "running" and end else state,
+            start=datetime.fromtimestamp(attempt.at, UTC),
+            end=datetime.fromtimestamp(end, UTC) if end else None,
+            detail=reader.detail(attempt.reason),
+        )
+
+
+def _folded(db: Db, person: Person, shown: Sequence[RunRow], files_at: str = "runs") -> list[Fold]:
+    read = stories.read(db, shown)
+    asked = [row for story in read for row in story.requests.values()]
+    reader = Reader(person, request_views.of(db, asked, person))
+    continued = {run.continues for run in shown}
+    folds: dict[str | None, Fold] = {}
+    for story in read:
+        fold = folds[story.run.id] = Fold(story, reader, files_at, story.run.id in continued)
+        if before := folds.get(story.run.continues):  # Or its end could say that nothing changed.
+            fold.transcript.writes[:0] = [call.model_copy() for call in before.transcript.writes]
+    return list(folds.values())
+
+
+def _offer_undo(db: Db, person: Person, run: RunRow, fold: Fold, queue: str) -> None:
+    if run.kind == "undo" or not fold.transcript.writes or not may(db, person, "undo", run):
+        return
+    hosted = agents.find(db, queue, run.agent)
+    undoable = {name for tool in hosted.tools for name in tool.undoable} if hosted else ()
+    for call in fold.transcript.writes:
+        is_free = call.undo is None or call.undo.status not in ("ok", "waiting", "unknown")
+        call.may_undo = call.status == "ok" and call.tool in undoable and is_free
+
+
+def _cards(db: Db, person: Person, rows: Sequence[RequestRow]) -> list[shapes.Card]:
+    reader = Reader(person, request_views.of(db, rows, person))
+    return [reader.card(row.id) for row in rows]

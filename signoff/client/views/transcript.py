@@ -1,0 +1,268 @@
+"""A run's events, folded into the conversation that a person reads."""
+
+import json
+from collections.abc import Sequence
+from datetime import datetime
+from typing import Any
+from urllib.parse import quote
+
+from signoff import events
+from signoff.client.views import markdown
+from signoff.client.views.shapes import Call, Card, FileLink, Reply, Said, Step, Transcript
+from signoff.core import notes, policy
+from signoff.core.request_view import RequestView
+from signoff.define.inputs import as_messages
+from signoff.define.person import Person
+from signoff.store.record.stories import Story
+from signoff.text import text_of, to_json
+
+CallEvent = (
+    events.ToolStarted
+    | events.ToolPending
+    | events.ToolReconciled
+    | events.ToolFinished
+    | events.RequestOpened
+)
+
+STAND_IN = "stand-in"
+_OF_A_TURN = ("text_delta", "reasoning_delta", "model_retry", "message", "run_finished")
+# These messages are written for the user. Any other may name hosts, settings and exceptions.
+_FOR_USERS = ("blocked",)
+
+
+class Reader:
+    """Who is looking. A customer is shown no details, since those are written for staff."""
+
+    def __init__(self, person: Person, views: Sequence[RequestView] = ()) -> None:
+        self.name, self.is_staff = person.name, person.approver or person.auditor
+        self.views = {view.opened.request: view for view in views}
+
+    def detail(self, text: str) -> str:
+        return text if self.is_staff else ""
+
+    def error(self, code: str, message: str) -> events.RunError:
+        shown = message if code in _FOR_USERS else self.detail(message)
+        return events.RunError(code=code, message=shown)
+
+    def card(self, request: str) -> Card:
+        view = self.views[request]
+        summary = view.without_advice
+        opened, latest = view.opened, [each for each in view.sent if each.by == self.name][-1:]
+        fields = {
+            "kind": view.kind,
+            "summary": self.detail(summary) if view.kind == "outcome" else summary,
+            "user": opened.undo_by or opened.user,
+            "waits_for": opened.waits_for if self.is_staff else None,
+            "escalated": bool(opened.escalation and opened.escalation.reached),
+            "refused": next((each for each in latest if each.error), None),
+            "closed": view.closed,
+            "may_decide": view.may_decide,
+            "may_edit": view.may_edit,
+            "edit_needs_another": policy.an_edit_needs_another(opened),
+        }
+        return Card.model_validate(dict(opened) | fields)
+
+
+class CallLog:
+    """Fills in a call from its events: where it stands, and each attempt and request on the way."""
+
+    def __init__(self, call: Call, reader: Reader, path: list[str]) -> None:
+        self.call, self._reader, self._path = call, reader, path
+
+    def apply(self, event: CallEvent) -> None:
+        call = self.call
+        match event:
+            case events.ToolStarted():
+                call.arguments = event.arguments
+                self._attempt("running", event.at, to_json(event.arguments))
+            case events.ToolPending():
+                self._end("pending", event.at)
+                self._attempt("pending", event.at)
+            case events.ToolReconciled():
+                self._end("in_doubt", event.at, f"{event.reason}\nreconcile: {event.finding}")
+            case events.RequestOpened():
+                self._request(event)
+            case events.ToolFinished():
+                self._finish(event)
+
+    def repeat(self, at: datetime, reason: str) -> None:
+        self._end("interrupted", at, reason)
+        self._attempt("running", at)
+
+    def _request(self, opened: events.RequestOpened) -> None:
+        call, card = self.call, self._reader.card(opened.request)
+        in_doubt, closed = opened.kind == "outcome", card.closed
+        self._end("in_doubt" if in_doubt else "paused", opened.at, card.summary if in_doubt else "")
+        call.cards.append(card)
+        call.arguments = opened.arguments
+        call.status = "proposed" if closed else "in_doubt" if in_doubt else "waiting"
+        said = [card.summary, *((closed.text, closed.comment) if closed else ())]
+        by = [closed.by] if closed and closed.by and closed.decision != "approved" else card.signers
+        step = Step(
+            kind="person",
+            name=card.kind,
+            path=self._path,
+            status=closed.decision if closed else "waiting",
+            start=opened.at,
+            end=closed.at if closed else None,
+            by=by,
+            detail="\n".join(filter(None, said)),
+            request=opened.request,
+        )
+        call.steps.append(step)
+
+    def _finish(self, event: events.ToolFinished) -> None:
+        call, ok = self.call, event.status == "ok"
+        status: str = event.status
+        result = event.result
+        if any(card.closed and card.closed.arguments is not None for card in call.cards):
+            result = _field(result, "result")  # It is wrapped in a note about the edit.
+        if not ok:
+            kind, result = _field(result, "kind"), _field(result, "message")
+            status = kind if kind in ("expired", "cancelled") else status
+        if not any(step.end is None or step.kind == "person" for step in call.steps):
+            self._attempt(status, event.at)  # It never started, or `reconcile=` has settled it.
+        self._end(status, event.at, result)
+        call.status, call.result = status, result if ok else self._reader.detail(result)
+
+    def _attempt(self, status: str, at: datetime, detail: str = "") -> None:
+        self.call.status = status
+        name, path = self.call.tool, self._path
+        self.call.steps.append(
+            Step(kind="tool", name=name, path=path, status=status, start=at, detail=detail)
+        )
+
+    def _end(self, status: str, at: datetime, detail: str = "") -> None:
+        for step in self.call.steps:
+            if step.kind == "tool" and step.end is None:
+                step.status, step.end = status, at
+                said = [step.detail, detail if status == "ok" else self._reader.detail(detail)]
+                step.detail = "\n".join(filter(None, said))
+
+
+class Fold:
+    """One run, for one reader.
+
+    Args:
+        files_at: The path under which the reader may fetch `RUN/files/ID`.
+        continued: A later run goes on from this one, and says its unfinished words again.
+    """
+
+    def __init__(self, story: Story, reader: Reader, files_at: str, continued: bool) -> None:
+        self._story, self._reader, self._files_at = story, reader, files_at
+        self._entries: list[Said | Reply] = []
+        self._logs: dict[str, CallLog] = {}
+        # By `parent`, since two sub-agents of one name may speak at once.
+        self._drafts: dict[str | None, list[events.TextDelta | events.ReasoningDelta]] = {}
+        self._turns: dict[str | None, int] = {}
+        self._answered = False
+        self._end: events.RunFinished | None = None
+        self.said: dict[Any, Said] = {}
+        """What the user wrote and the run took, by its place in the log."""
+
+        for entry in story.log:
+            self._apply(entry)
+        for deltas in list(self._drafts.values()) if not continued else ():
+            text = "".join(each.text for each in deltas if each.type == "text_delta")
+            self._reply(deltas[-1], text, deltas[-1].model).draft = not self._end
+        for row in story.unread:
+            files = self._links([events.FileInfo(**each) for each in row.files])
+            key = f"{row.run} unread {row.number}"
+            unread = Said(key=key, text=text_of(row.message), files=files, state="unread")
+            self._entries.append(self.said.setdefault(story.run.last_seq + row.number, unread))
+        self.calls: dict[str, Call] = {key: each.call for key, each in self._logs.items()}
+        self.transcript = self._transcript(continued)
+
+    def _transcript(self, continued: bool) -> Transcript:
+        story, end = self._story, self._end
+        waits = any(row.is_open for row in story.requests.values())
+        told = [each for each in story.log if not isinstance(each, notes.Note)]
+        last = next((e for e in reversed(told) if e.type in _OF_A_TURN), None)
+        error = end.error if end else None
+        return Transcript(
+            run=story.run.id,
+            status=end.status if end else "waiting" if waits else "running",
+            seq=told[-1].seq if told else 0,
+            entries=self._entries,
+            error=self._reader.error(error.code, error.message) if error else None,
+            stopping=story.run.cancelling and not end,
+            retrying=isinstance(last, events.ModelRetry),
+            continued=continued,
+            writes=[c for c in self.calls.values() if c.is_write and c.status in ("ok", "unknown")],
+        )
+
+    def _apply(self, event: notes.Entry) -> None:
+        match event:
+            case events.RunStarted(continues=None) if self._story.run.kind == "agent":
+                mine = [each for each in as_messages(event.input) if each.get("role") == "user"]
+                self._say(event, "\n\n".join(map(text_of, mine)))
+            case events.UserMessage():
+                self._say(event, event.text)
+            case events.TextDelta() | events.ReasoningDelta():
+                self._drafts.setdefault(event.parent, []).append(event)
+            case events.DraftDiscarded():
+                self._drafts.pop(event.parent, None)
+            case events.Message():
+                reply = self._reply(event, event.text, event.model)
+                reply.calls = [self._log(event, **dict(each)).call for each in event.tool_calls]
+                if not event.parent:
+                    self._answered = not event.tool_calls
+            case events.RunFinished():
+                self._end, output = event, event.output
+                # A tool that returns directly gives the output, and no message says it.
+                if output is not None and not self._answered and self._story.run.kind == "agent":
+                    self._reply(event, output if isinstance(output, str) else to_json(output))
+            case notes.ToolRepeated() if event.key in self._logs:
+                self._logs[event.key].repeat(event.at, event.reason)
+            case notes.MessageRefused() if self._reader.name == self._story.run.user:
+                reason = self._reader.error(event.code, event.reason).message
+                said = Said(key=str(event.at), text=event.text, state="refused", reason=reason)
+                self._entries.append(said)
+            case _ if isinstance(event, CallEvent):
+                self._apply_to_call(event)
+
+    def _apply_to_call(self, event: CallEvent) -> None:
+        if event.key not in self._logs:  # A direct call, which no model's message proposed.
+            log = self._log(event, event.key, event.tool, {})
+            self._reply(event, "").calls = [log.call]
+        log = self._logs[event.key]
+        log.apply(event)
+        if isinstance(event, events.ToolFinished):
+            log.call.files = self._links(event.files)
+
+    def _say(self, event: events.RunStarted | events.UserMessage, text: str) -> None:
+        said = Said(key=f"{event.run} {event.seq}", text=text, files=self._links(event.files))
+        self._entries.append(self.said.setdefault(event.seq, said))
+
+    def _reply(self, event: events.Event, text: str, model: str | None = None) -> Reply:
+        """A draft and the message that it becomes have one key, so the page keeps its element."""
+        parent = event.parent
+        self._turns[parent] = self._turns.get(parent, 0) + 1
+        deltas = self._drafts.pop(parent, [])
+        reply = Reply(
+            key=f"reply {self._turns[parent]}",
+            agent=event.agent,
+            stand_in=model == STAND_IN,
+            words=markdown.render(text),
+            reasoning="".join(each.text for each in deltas if each.type == "reasoning_delta"),
+        )
+        (self._logs[parent].call.replies if parent else self._entries).append(reply)
+        return reply
+
+    def _log(self, event: events.Event, key: str, tool: str, arguments: Any) -> CallLog:
+        is_write, undo = key in self._story.writes, self._story.reversals.get(key)
+        call = Call(key=key, tool=tool, arguments=arguments, is_write=is_write, undo=undo)
+        self._logs[key] = CallLog(call, self._reader, event.path)
+        return self._logs[key]
+
+    def _links(self, files: Sequence[events.FileInfo]) -> list[FileLink]:
+        at = f"{self._files_at}/{quote(self._story.run.id, safe='')}/files"
+        return [FileLink(name=f.name, media_type=f.media_type, url=f"{at}/{f.id}") for f in files]
+
+
+def _field(result: str, name: str) -> str:
+    """One part of what the model was told, or all of it if it was rewritten or cut short."""
+    try:
+        return str(json.loads(result)[name])
+    except (ValueError, KeyError, TypeError):
+        return result

@@ -1,0 +1,74 @@
+"""Completing requests for a reader, with what is in no event or may have changed since."""
+
+from collections.abc import Sequence
+from typing import Literal
+
+from signoff.core import policy
+from signoff.core.request_view import RequestView
+from signoff.core.results import HOLDER_STATES
+from signoff.define.person import Person
+from signoff.events import RequestOpened
+from signoff.store.calls import calls, claims, requests
+from signoff.store.db.tables import ClaimRow, RequestRow, RunRow
+from signoff.store.db.transaction import Db
+from signoff.store.people.access import decidable, may
+from signoff.store.record import receipts
+from signoff.store.runs import mcp_calls
+from signoff.text import call_text, preview
+
+Reader = Person | Literal["operator", "anyone"]
+"""The last is anyone who may read the run's events, such as its user."""
+
+_MOST_HOLDERS = 5
+
+
+def of(
+    db: Db, rows: Sequence[RequestRow], reader: Reader, *, warnings: bool = False
+) -> list[RequestView]:
+    """Views of requests that the reader is known to have access to.
+
+    Args:
+        warnings: Say why nobody can approve one. It costs a read of every group that they name.
+    """
+    person = reader if isinstance(reader, Person) else None
+    theirs = {row.id for row in decidable(db, person, rows)} if person else ()
+    sent = receipts.of_requests(db, rows)
+    found = [_with_holders(db, row.opened, reader) for row in rows]
+    if warnings:
+        found = requests.with_warnings(db, found)
+    if warnings and reader == "operator":
+        found = mcp_calls.with_warnings(db, found)
+    views = []
+    for row, opened in zip(rows, found, strict=True):
+        if queued := [each for each in sent[row.id] if each.status == "queued"]:
+            opened = opened.model_copy(update={"queued": queued})
+        shown = [s for s in sent[row.id] if person and (person.auditor or s.by == person.name)]
+        views.append(RequestView(opened, row.closed, row.id in theirs, shown))
+    return views
+
+
+def _with_holders(db: Db, opened: RequestOpened, reader: Reader) -> RequestOpened:
+    """The calls whose names are nearly this one's go below its summary.
+
+    They are in no event, since a run's user reads those and a holder may be another user's.
+    """
+    call = calls.brief(db, opened.key) if opened.near_name and reader != "anyone" else None
+    if call is None or (isinstance(reader, Person) and policy.is_requester(opened, reader.name)):
+        return opened
+    rivals = claims.rivals(db, call)
+    lines = [_line(db, claim, reader) for claim in rivals[:_MOST_HOLDERS]]
+    lines += [f"And {len(rivals) - _MOST_HOLDERS} more."] if rivals[_MOST_HOLDERS:] else []
+    if not (rivals or call.effect or call.status):  # It was freed, or an edit changed this one.
+        lines = ["No such name is held now."]
+    return opened.model_copy(update={"summary": "\n".join([opened.summary, *lines])})
+
+
+def _line(db: Db, claim: ClaimRow, reader: Reader) -> str:
+    holder, run = calls.brief(db, claim.holder), db.find(RunRow, {RunRow.id: claim.holder_run})
+    name = preview(holder.once) if holder and holder.once else "That name"
+    stands = HOLDER_STATES[calls.holder_state(db, claim)]
+    line = f"{name} belongs to call {claim.holder}, which {stands}."
+    may_read = run and (not isinstance(reader, Person) or may(db, reader, "read", run))
+    if holder and holder.arguments and may_read:
+        return f"{line} It is {preview(call_text(holder.tool, holder.arguments))}."
+    return line

@@ -1,0 +1,75 @@
+"""The routes under /api/views, which only the page uses."""
+
+from typing import Annotated
+
+from fastapi import Depends, Header, Query, Request, Response
+
+from signoff.client import access
+from signoff.client.views import changes, screens, shapes
+from signoff.events import RequestKind
+from signoff.web import stream
+from signoff.web.routing import Id, TheCaller, TheGateway, download, guarded_router
+
+router = guarded_router("/api/views")
+router.include_in_schema = False
+
+Limit = Annotated[int, Query(ge=1, le=1000)]
+
+
+@router.get("/changes", response_model=None)
+async def watch(
+    gateway: TheGateway,
+    caller: TheCaller,
+    asked: Request,
+    watched: Annotated[changes.Watched, Depends()],
+    accept: Annotated[str, Header()] = "",
+) -> Response | changes.Changes:
+    """As a stream, or just once for a tab that has no connection to spare."""
+    if accept != stream.MEDIA_TYPE:
+        return await changes.now(caller, watched)
+    marks = changes.follow(caller, watched)
+    return stream.respond(gateway, asked, None, marks, lambda m: stream.frame(m.model_dump_json()))
+
+
+@router.get("/inbox")
+async def show_inbox(
+    caller: TheCaller,
+    search: Annotated[str, Query(max_length=500)] = "",
+    kind: RequestKind | None = None,
+    tool: str | None = None,
+    order: screens.InboxOrder = "oldest",
+    limit: Limit = 30,
+) -> shapes.Inbox:
+    return await screens.inbox(caller, search, kind, tool, order, limit)
+
+
+@router.get("/chats/{session}")
+async def show_chat(
+    gateway: TheGateway, caller: TheCaller, session: Id, limit: Limit = 10, sent: str = ""
+) -> shapes.Chat:
+    return await caller.read(screens.chat, session, limit, sent, await gateway.served())
+
+
+@router.get("/requests/{request}")
+async def show_request(caller: TheCaller, request: Id, limit: Limit = 10) -> shapes.RequestScreen:
+    return await caller.read(screens.request, request, limit, caller.services.task_queue)
+
+
+@router.get("/requests/{request}/runs/{run}/files/{file}", response_class=Response)
+async def download_for_request(caller: TheCaller, request: Id, run: Id, file: Id) -> Response:
+    return download(await caller.read(access.file, run, file, request))
+
+
+@router.get("/runs/{run}")
+async def show_timeline(caller: TheCaller, run: Id) -> shapes.Timeline:
+    url = (await caller.run(run)).url
+    return await caller.read(screens.timeline, run, caller.services.task_queue, url)
+
+
+@router.get("/overview")
+async def show_overview(
+    caller: TheCaller,
+    days: Annotated[int, Query(ge=1, le=92)] = 14,
+    utc_offset: Annotated[int, Query(ge=-840, le=840, description="In minutes.")] = 0,
+) -> shapes.Overview:
+    return await caller.read(screens.overview, days, utc_offset)
