@@ -485,7 +485,10 @@ async def test_a_lost_reply_and_an_outage_mend_themselves(kit, web, tab):
     await expect(ann.locator(".bubble")).to_have_text(["Pay me", "Hello?"])
 
 
-async def test_decisions_with_no_worker_show_to_all_and_each_sender_learns_the_verdict(kit, tab):
+async def test_decisions_with_no_worker_show_to_all_and_each_sender_learns_the_verdict(
+    kit, tab, monkeypatch
+):
+    monkeypatch.setattr("signoff.client.signals.VERDICT_SECONDS", 0.1)
     await host(kit, call("pay", amount=700), "All done.")
     run = await kit.client.start("a", "Pay me", user="ann")
     bob, cy = await tab("bob", approver=True), await tab("cy", approver=True)
