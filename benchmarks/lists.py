@@ -15,9 +15,7 @@ from benchmarks.stage import Stage
 from signoff import Person
 from signoff.client import status
 from signoff.store import Db, Store
-from signoff.store.calls import requests
-from signoff.store.people import access
-from signoff.store.record import marks, receipts, search, waiting
+from signoff.store.record import marks, search, waiting
 from signoff.store.record.search import Search
 from signoff.store.runs import sessions
 from tests.support.postgres import Postgres
@@ -145,8 +143,7 @@ def _sessions(db: Db, user: str | None) -> Sized:
 
 def _requests(db: Db, name: str | None) -> Sized:
     person = _approver(name) if name else None
-    rows = requests.page_of_open(db, None, _PAGE, None, TENANT, person)
-    return receipts.with_queued(db, access.decidable(db, person, rows) if person else rows)
+    return waiting.page(db, person, None, TENANT, None, _PAGE)[0]
 
 
 def _inbox(db: Db, person: Person, words: str, order: waiting.Order) -> Sized:

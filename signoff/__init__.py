@@ -4,9 +4,8 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from signoff.client import Client, connect
+    from signoff.client import Client, call_sync, connect
     from signoff.client.run import Run
-    from signoff.client.sync import call_sync
     from signoff.define.agent import Agent, Recovery
     from signoff.define.approval import REQUESTER, AllOf, Approval, Escalate, Group
     from signoff.define.context import ToolContext
@@ -50,9 +49,8 @@ __all__ = [
 _MODULES = {
     "define.agent": ("Agent", "Recovery"),
     "define.approval": ("REQUESTER", "AllOf", "Approval", "Escalate", "Group"),
-    "client": ("Client", "connect"),
+    "client": ("Client", "call_sync", "connect"),
     "client.run": ("Run",),
-    "client.sync": ("call_sync",),
     "define.context": ("ToolContext",),
     "errors": ("Blocked", "RequestRefused", "RunFailed", "SignoffError", "ToolError"),
     "define.files": ("File",),

@@ -8,6 +8,7 @@ from pydantic_core import from_json
 from signoff.core import results
 from signoff.core.clearance import Around, Ask, CallFacts
 from signoff.core.policy import Policy
+from signoff.core.request_view import outcome_advice
 from signoff.core.state import Declaration
 from signoff.define.approval import needs_of
 from signoff.define.context import ToolContext
@@ -155,10 +156,6 @@ def outcome_request(record: CallRecord, reason: str) -> NewRequest:
     call, approval = record.call, record.stored.approval
     if server := mcp_calls.server_of(record.run):
         reason += f"\nServer: {server}"
-    summary = (
-        f"{call.tool} may or may not have happened. {reason}\n"
-        f"Check for key {call.key}. Approve runs it once more under that key, "
-        "deny leaves it unknown, and answer supplies its result."
-    )
+    summary = f"{call.tool} may or may not have happened. {reason}{outcome_advice(call.key)}"
     policy = Policy.of(approval.opened).for_an_outcome() if approval else Policy()
     return NewRequest("outcome", call.arguments or {}, summary, None, policy)

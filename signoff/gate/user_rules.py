@@ -11,6 +11,7 @@ from typing import Any
 
 from signoff.core import results
 from signoff.core.policy import Policy
+from signoff.core.request_view import default_summary
 from signoff.core.state import Crashed, Declined, Deferred, Finding, Returned
 from signoff.define import guard_verdicts, templates
 from signoff.define.approval import Approval, needs_of, seconds_of
@@ -25,7 +26,7 @@ from signoff.step import crashes
 from signoff.step.crashes import KeepsCrashing
 from signoff.step.timing import deadline, now
 from signoff.store.calls.requests import NewRequest
-from signoff.text import call_text, clean, cut, fill, to_json
+from signoff.text import clean, fill, to_json
 from signoff.withheld import is_ours, withheld
 
 
@@ -143,7 +144,7 @@ class Rules:
         except (RuleFailed, Blocked) as error:
             if policy.fresh:
                 raise Blocked(str(error)) from None
-        return cut(call_text(self._tool.name, shown), 500)
+        return default_summary(self._tool.name, shown)
 
     async def request(self) -> NewRequest:
         shown = self._arguments.shown

@@ -14,6 +14,7 @@ from mcp import types
 from signoff.client import Client, hosted
 from signoff.client.run import Run
 from signoff.client.status import RunStatus
+from signoff.core.request_view import RequestView
 from signoff.define.files import File
 from signoff.mcp import arguments
 from signoff.store import Db
@@ -124,7 +125,8 @@ def standing(status: RunStatus) -> str:
     """Why a call has no result yet. How to approve it is left out: a model may have a shell."""
     if status.requests:
         opened = status.requests[0]
-        return f"{_REQUEST_WORDS[opened.kind]} (request {opened.request}): {opened.summary}"
+        headline = RequestView(opened).headline
+        return f"{_REQUEST_WORDS[opened.kind]} (request {opened.request}): {headline}"
     if status.needs_worker:
         return "It waits for a worker, since none that can take it is running."
     return "It is in progress."

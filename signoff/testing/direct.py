@@ -13,7 +13,7 @@ from temporalio.testing import ActivityEnvironment
 
 from signoff.activities.decide import Decisions
 from signoff.activities.run_tool import ToolCalls
-from signoff.client.calls import outcome_of
+from signoff.client.signals import outcome_of
 from signoff.define import inputs
 from signoff.define.agent import Agent
 from signoff.define.person import Person

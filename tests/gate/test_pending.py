@@ -9,7 +9,7 @@ import pytest
 from temporalio.api.sdk.v1 import WorkflowMetadata
 
 from signoff import Agent, Pending, SignoffError, ToolContext, ToolError, tool
-from signoff.client.calls import outcome_of
+from signoff.client.signals import outcome_of
 from signoff.middleware import Middleware
 from signoff.store.calls import call_ends
 from signoff.testing import call, call_tool

@@ -13,7 +13,7 @@ from signoff import events, pytest_plugin
 from signoff.cli.app import app
 from signoff.client import search, status
 from signoff.define import tools
-from signoff.web import api, decisions, exposed
+from signoff.web import api, exposed
 from signoff.web.ag_ui import route as ag_ui
 from signoff.web.app import public
 from signoff.workflows import AgentWorkflow
@@ -92,7 +92,6 @@ def _commands():
 def _routes():
     for route in [
         *api.router.routes,
-        *decisions.router.routes,
         *ag_ui.router.routes,
         *exposed.router.routes,
         *public.routes,

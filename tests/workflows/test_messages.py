@@ -347,7 +347,7 @@ async def test_a_repeat_that_cannot_reach_temporal_does_not_take_the_message_bac
     monkeypatch.setattr("signoff.client.signals.VERDICT_SECONDS", 0)
     run = await kit.client.start("a", "Hi")
     assert await run.send("Stop", id="m1") == "queued"
-    monkeypatch.setattr("signoff.client.send._wake", unreachable)
+    monkeypatch.setattr("signoff.client.signals._signal", unreachable)
     assert await run.send("Stop", id="m1") == "queued"
     with pytest.raises(TemporalUnavailable):
         await run.send("Stop now", id="m2")

@@ -2,7 +2,6 @@
 
 import base64
 import hashlib
-import json
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -13,7 +12,7 @@ import sqlalchemy as sql
 
 from signoff.core import policy
 from signoff.core.policy import Policy
-from signoff.define.person import Person
+from signoff.core.request_view import RequestView
 from signoff.errors import Blocked
 from signoff.events import (
     Decision,
@@ -27,7 +26,7 @@ from signoff.events import (
 from signoff.payloads import Announcement, Nudge, Paused, Turn
 from signoff.store import log
 from signoff.store.calls import calls, inbox
-from signoff.store.db.tables import CallRow, RequestRow, RunRow, TurnRow
+from signoff.store.db.tables import CallRow, RequestRow, TurnRow
 from signoff.store.db.transaction import Db, Values
 from signoff.store.log import RunTx, require_wanted
 from signoff.store.people import people
@@ -134,15 +133,15 @@ def with_warnings(db: Db, found: Sequence[RequestOpened]) -> list[RequestOpened]
 
 def paused(opened: RequestOpened) -> Paused:
     expires_at = opened.expires_at.timestamp() if opened.expires_at else None
-    but = f" but {opened.user}" if opened.approvers is None and opened.user else ""
+    view = RequestView(opened)
     return Paused(
         opened.request,
         opened.kind,
-        preview(opened.summary, 300),
+        preview(view.headline, 300),
         expires_at,
         nudge=next_nudge(opened),
-        arguments=cut(json.dumps(opened.arguments, ensure_ascii=False, indent=1), 1000),
-        open_to=preview(opened.waits_for or policy.open_to(opened) + but, 300),
+        arguments=cut(view.arguments_as_json(1), 1000),
+        open_to=preview(view.wanted, 300),
     )
 
 
@@ -244,26 +243,3 @@ def announced_event(db: Db, announcement: Announcement) -> Event | None:
 def cancelled_and_announced(db: Db, run: str) -> list[str]:
     rows = db.all(RequestRow, {RequestRow.run: run, RequestRow.announced: True})
     return [row.id for row in rows if row.closed and row.closed.decision == "cancelled"]
-
-
-def page_of_open(
-    db: Db, after: str | None, limit: int, user: str | None, tenant: str | None, by: Person | None
-) -> list[RequestRow]:
-    """Open requests, oldest first, that were opened after the request `after`.
-
-    Args:
-        by: Only those in this person's inbox.
-    """
-    query = RequestRow.table.select()
-    if by:  # Alone, or the planner may walk every open request of the tenant.
-        query = query.where(inbox.holds(by, tenant))
-    else:
-        query = query.where(RequestRow.is_open == sql.true())
-        query = query if tenant is None else query.where(RequestRow.tenant == tenant)
-    if after is not None:
-        start = sql.select(RequestRow.serial).where(RequestRow.id == after).correlate(None)
-        query = query.where(RequestRow.serial > sql.func.coalesce(start.scalar_subquery(), 0))
-    if user is not None:
-        owned = sql.select(RunRow.id).where(RunRow.user == user)
-        query = query.where(RequestRow.run.in_(owned))
-    return db.rows(RequestRow, query.order_by(RequestRow.serial).limit(limit))
