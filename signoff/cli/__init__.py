@@ -1,4 +1,4 @@
-"""The `signoff` command line. `usage/` declares its commands."""
+"""The `signoff` command line. `app.py` lists its commands, which are in `commands/`."""
 
 import atexit
 import gc

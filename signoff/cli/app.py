@@ -1,12 +1,33 @@
-"""The program: its own flags, and the groups of commands in the order that `--help` lists them."""
+"""The program: its own flags, and its commands in the order that `--help` lists them."""
 
-from typing import Annotated
+from collections.abc import Callable
+from functools import wraps
+from inspect import iscoroutinefunction
+from typing import Annotated, Any
 
 import typer
 from typer import Option
 
+from signoff.cli.commands import chat, demo, doctor, people, records, requests, runs, serve, upkeep
+from signoff.cli.commands.worker import worker
+from signoff.cli.lazy import lazy_imports
 from signoff.cli.terminal import say
-from signoff.cli.usage import people, records, requests, runs, serving, upkeep
+
+with lazy_imports():
+    import asyncio
+    from importlib import metadata
+
+    from signoff.temporal.connect import silence_the_sdk
+
+COMMANDS: list[list[Callable[..., Any]]] = [
+    [worker, serve.serve, serve.mcp, demo.demo],
+    [runs.run, runs.call, runs.undo, chat.chat, runs.watch, runs.send, runs.cancel, runs.continue_],
+    [requests.pending, requests.approve, requests.deny, requests.answer],
+    [requests.complete, requests.release],
+    [records.runs, records.decisions, records.audit],
+    [people.person, people.people, people.token, people.tokens, people.revoke],
+    [upkeep.agents, doctor.doctor, upkeep.replay, upkeep.erase, upkeep.prune, upkeep.down],
+]
 
 app = typer.Typer(
     add_completion=False,
@@ -15,15 +36,11 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
-for group in (serving, runs, requests, records, people, upkeep):
-    app.add_typer(group.app)
 
 
 def _show_version(wanted: bool) -> None:
     if wanted:
-        from importlib.metadata import version
-
-        say(f"signoff {version('signoff')}")
+        say(f"signoff {metadata.version('signoff')}")
         raise typer.Exit
 
 
@@ -37,3 +54,18 @@ def signoff(
 
     New here? Try: signoff demo
     """
+
+
+def _add(command: Callable[..., Any]) -> None:
+    @wraps(command)
+    def in_a_loop(**flags: Any) -> None:
+        silence_the_sdk()
+        asyncio.run(command(**flags))
+
+    name = command.__name__.removesuffix("_")
+    app.command(name)(in_a_loop if iscoroutinefunction(command) else command)
+
+
+for group in COMMANDS:
+    for each in group:
+        _add(each)

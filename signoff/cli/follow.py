@@ -1,64 +1,186 @@
 """Following a run to its end: its events, its prompts, and a word when no worker takes it."""
 
 import asyncio
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import aclosing, suppress
 from typing import TypeVar
 
 from signoff import settings
-from signoff.cli.terminal import emit
+from signoff.cli.flags import DESK
+from signoff.cli.terminal import note, say
 from signoff.cli.view import View
+from signoff.client import operator
 from signoff.client.run import Run
 from signoff.client.status import untaken
+from signoff.define.files import File
 from signoff.errors import SignoffError
 from signoff.events import Event, RequestOpened
-from signoff.store.record import holders
 
 T = TypeVar("T")
-Prompt = Callable[[RequestOpened], Awaitable[object]]
+Prompt = Callable[[RequestOpened], Awaitable[str | None]]
+"""Has a person decide. In a chat they may write a message instead, which it returns."""
 
 _CHECK_SECONDS = 1
 
 
-class JsonView(View):
-    def show(self, event: Event) -> None:
-        emit(event.model_dump(mode="json"))
-
-    def show_status(self) -> None:
-        pass
-
-
-async def follow(
-    run: Run,
-    view: View,
-    *,
-    after: int = 0,
-    prompt: Prompt | None = None,
-    check: Callable[[], Awaitable[None]] | None = None,
-    see: Callable[[Event], None] = lambda event: None,
-) -> bool:
-    """Whether the run completed.
+class Follower:
+    """Prints a run's events in the background, and keeps track of what the run waits for.
 
     Args:
-        prompt: Called for each open request in turn, and cancelled if that one closes first.
         check: Runs alongside, and ends it all by raising. By default it looks out for a worker.
-        see: Told of each event, after the view.
+        stored_up_to: The last event of the past, which says nothing of what waits now.
     """
-    prompts = _Prompts(run, view, prompt)
 
-    async def read() -> None:
-        async for event in _events(run, after):
-            view.show(event)
-            prompts.see(event)
-            see(event)
+    def __init__(
+        self,
+        run: Run,
+        view: View,
+        *,
+        after: int = 0,
+        check: Callable[[], Awaitable[None]] | None = None,
+        stored_up_to: int = 0,
+    ) -> None:
+        self.run, self.view = run, view
+        self._requests: dict[str, RequestOpened] = {}  # Open, and not decided or left waiting here.
+        self._parked: set[str] = set()
+        self._busy = True  # The agent has yet to reply, or is replying.
+        self._messages = 0
+        self._seq, self._stored_up_to = after, stored_up_to
+        self._changed = asyncio.Event()
+        self._task = asyncio.create_task(self._follow(check or self._look_out_for_a_worker))
+        self._task.add_done_callback(lambda _: self._changed.set())
 
+    @property
+    def is_open(self) -> bool:
+        return not self._task.done()
+
+    def waits(self) -> bool:
+        """Whether the agent has had its say, and a call waits for a person or a job."""
+        return bool(self._parked) and not self._busy and self._seq >= self._stored_up_to
+
+    def next_request(self) -> RequestOpened | None:
+        return next(iter(self._requests.values()), None)
+
+    async def to_the_end(self, prompt: Prompt | None) -> bool:
+        """Prompt for each open request in turn. Returns whether the run completed."""
+        try:
+            while prompt and self.is_open:
+                await self.until(self.next_request)
+                await self.ask(prompt, self.next_request)
+            await self.ended()
+        finally:
+            await self.stop()
+        return (await self.run.status()).status == "completed"
+
+    async def ask(self, prompt: Prompt, due: Callable[[], RequestOpened | None]) -> str | None:
+        """Prompt for the request that is `due`, for as long as it is."""
+        if not (self.is_open and (request := due())):
+            return None
+
+        async def settle(shown: RequestOpened) -> str | None:
+            if (written := await prompt(shown)) is None:
+                self._requests.pop(shown.request, None)
+            return written
+
+        written = None
+        if not (shown := await operator.if_still_open(self.run, request)):
+            self._requests.pop(request.request, None)  # In a replay, its end is still to come.
+        elif due() is request:
+            with self.view.prompting(shown):
+                written = await first_of(settle(shown), self.until(lambda: due() is not request))
+            if self.is_open:
+                self.view.show_status()
+        return written
+
+    async def send(self, text: str, files: Sequence[File]) -> None:
+        before = self._messages
+        await self.run.send(text, files=files)
+        self._busy |= self._messages == before  # Its event has yet to get here.
+
+    async def until(self, condition: Callable[[], object]) -> None:
+        """Or until the run has ended."""
+        while self.is_open and not condition():
+            self._changed.clear()
+            await self._changed.wait()
+
+    async def ended(self) -> None:
+        """Not `await` of the task: Ctrl-C would cancel it, and the run would seem to have ended."""
+        await asyncio.wait([self._task])
+        self._task.result()
+
+    async def stop(self) -> bool:
+        """Stop following. Returns whether the run was still open."""
+        was_open = self._task.cancel()
+        await asyncio.wait([self._task])
+        self.view.clear()
+        return was_open
+
+    async def _follow(self, check: Callable[[], Awaitable[None]]) -> None:
+        try:
+            self.view.show_status()
+            await first_of(self._read(), check())
+        finally:
+            self.view.clear()
+
+    async def _read(self) -> None:
+        """A run that was started straight in Temporal has no events until a worker takes it."""
+        while True:
+            try:
+                async with aclosing(self.run.events(self._seq)) as events:
+                    async for event in events:
+                        self.view.show(event)
+                        self._see(event)
+                return
+            except SignoffError as error:
+                if error.code != "no_worker":
+                    raise
+            await asyncio.sleep(_CHECK_SECONDS)
+
+    def _see(self, event: Event) -> None:
+        self._seq = event.seq
+        match event.type:
+            case "user_message":
+                self._busy, self._messages = True, self._messages + 1
+            case "text_delta" if not event.parent:
+                self._busy = True
+            case "message" if not event.parent:
+                self._busy = bool(event.tool_calls) or not event.interim
+            case "request_opened":
+                self._requests[event.request], self._busy = event, False
+                self._parked.add(event.request)
+            case "tool_pending":
+                self._busy = False
+                self._parked.add(event.key)
+            case "request_closed":
+                self._requests.pop(event.request, None)
+                self._parked.discard(event.request)
+            case "tool_finished":
+                self._parked.discard(event.key)
+        self._changed.set()
+
+    async def _look_out_for_a_worker(self) -> None:
+        warned = None
+        while True:
+            await asyncio.sleep(_CHECK_SECONDS)
+            with suppress(SignoffError):  # The reader of events deals with outages.
+                if (advice := await why_stalled(self.run)) and not warned:
+                    self.view.warn(advice)
+                warned = advice
+
+
+async def why_stalled(run: Run) -> str | None:
     try:
-        view.show_status()
-        checking = check() if check else _look_out_for_a_worker(run, view)
-        await first_of(read(), prompts.serve(), checking)
-    finally:
-        view.clear()
-    return (await run.status()).status == "completed"
+        status = await run.status()
+    except SignoffError as error:
+        if error.code != "no_worker":
+            raise
+        return untaken(settings.task_queue())  # It has no status until a worker has stored it.
+    hint = "\nThe bundled desk needs only: signoff worker" if status.agent == DESK else ""
+    return status.stalled and status.stalled + hint
+
+
+def announce(run: Run, *, on_stderr: bool = False) -> None:
+    (note if on_stderr else say)((f"run {run.id}  {run.url or ''}".rstrip(), "dim"))
 
 
 async def first_of(*jobs: Awaitable[T]) -> T:
@@ -72,87 +194,3 @@ async def first_of(*jobs: Awaitable[T]) -> T:
         for task in tasks:
             task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)
-
-
-class _Prompts:
-    def __init__(self, run: Run, view: View, prompt: Prompt | None) -> None:
-        self._run = run
-        self._view = view
-        self._prompt = prompt
-        self._waiting = asyncio.Queue[RequestOpened]()
-        self._open: set[str] = set()
-        self._asking: dict[str, asyncio.Future[object]] = {}
-
-    def see(self, event: Event) -> None:
-        if event.type == "request_opened":
-            self._open.add(event.request)
-            self._waiting.put_nowait(event)
-        elif event.type == "request_closed":
-            self._open.discard(event.request)
-            if asking := self._asking.get(event.request):
-                asking.cancel()
-
-    async def serve(self) -> None:
-        while True:
-            request = await self._waiting.get()
-            if self._prompt and await self._is_open(request):
-                if request.near_name:  # Its event doesn't say who holds the other names.
-                    request = await self._run._store.read(holders.shown_in, request, None)
-                with self._view.prompting(request):
-                    await self._ask(self._prompt, request)
-                self._view.show_status()
-
-    async def _is_open(self, request: RequestOpened) -> bool:
-        # In a replay, the event that closed it may be still to come.
-        stored = {each.request for each in (await self._run.status()).requests}
-        return request.request in stored & self._open
-
-    async def _ask(self, prompt: Prompt, request: RequestOpened) -> None:
-        asking = asyncio.ensure_future(prompt(request))
-        self._asking = {request.request: asking}
-        try:
-            await asking
-        except asyncio.CancelledError:
-            if (this := asyncio.current_task()) and this.cancelling():
-                raise
-
-
-async def _events(run: Run, after: int) -> AsyncIterator[Event]:
-    """A run that was started straight in Temporal has no events until a worker takes it."""
-    while True:
-        try:
-            async with aclosing(run.events(after)) as events:
-                async for event in events:
-                    yield event
-            return
-        except SignoffError as error:
-            if error.code != "no_worker":
-                raise
-        await asyncio.sleep(_CHECK_SECONDS)
-
-
-async def _look_out_for_a_worker(run: Run, view: View) -> None:
-    warned = False
-    while True:
-        await asyncio.sleep(_CHECK_SECONDS)
-        with suppress(SignoffError):  # The reader of events deals with outages.
-            missing = await needs_worker(run)
-            if missing and not warned:
-                view.warn(await _advice(run))
-            warned = missing
-
-
-async def _advice(run: Run) -> str:
-    with suppress(SignoffError):  # It has no status until a worker has stored it.
-        if stalled := (await run.status()).stalled:
-            return stalled
-    return untaken(settings.task_queue())
-
-
-async def needs_worker(run: Run) -> bool:
-    try:
-        return (await run.status()).needs_worker
-    except SignoffError as error:
-        if error.code != "no_worker":
-            raise
-        return True

@@ -16,6 +16,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
+import signoff.hosting.worker  # noqa: F401  Before the user's files can shadow what it imports.
 from signoff.define.agent import Agent
 from signoff.errors import SignoffError
 from signoff.text import describe

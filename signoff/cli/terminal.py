@@ -3,20 +3,24 @@
 import json
 import shlex
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
 from typing import Any
 
-from rich.cells import cell_len, set_cell_size
 from rich.console import Console, RenderableType
 from rich.text import Text
 
+from signoff.cli.lazy import lazy_imports
 from signoff.text import inert
+
+with lazy_imports():
+    from pydantic_core import to_jsonable_python
 
 STAND_IN_NOTICE = "No SIGNOFF_MODEL is set, so a scripted stand-in plays the model."
 
 Part = str | tuple[str, str]
 """Words, or words and their style."""
+Row = Mapping[str, Part | None]
 
 
 class _Console(Console):
@@ -55,13 +59,32 @@ def draw(figure: RenderableType) -> None:
     out.print(figure, soft_wrap=False)
 
 
-def table(rows: Sequence[Mapping[str, str | None]]) -> None:
-    """Rows under their keys, never cut. A column with nothing in it is left out."""
+def table(rows: Sequence[Row], *, cut_last: bool = False) -> None:
+    """Rows under their keys, but for empty columns. A Rich table would cut or fold a long id."""
     header = [name for name in rows[0] if any(row[name] for row in rows)]
-    lines = [header, *([row[name] or "-" for name in header] for row in rows)]
-    widths = [max(map(cell_len, column)) + 2 for column in zip(*lines, strict=True)]
-    for line in lines:
-        say(("".join(map(set_cell_size, line, widths)).rstrip(), "bold" if line is header else ""))
+    lines = [[text((name, "bold")) for name in header]]
+    lines += [[text(row[name] or "-") for name in header] for row in rows]
+    widths = [max(cell.cell_len for cell in column) + 2 for column in zip(*lines, strict=True)][:-1]
+    for *cells, last in lines:
+        for cell, width in zip(cells, widths, strict=True):
+            cell.align("left", width)
+        if cut_last:
+            room = max(out.width - sum(widths), 10) if out.is_terminal else 200
+            last.truncate(room, overflow="ellipsis")
+        out.print(Text.assemble(*cells, last))
+
+
+def listing(
+    found: Sequence[object], json: bool, rows: Iterable[Row], empty: str, *, cut_last: bool = False
+) -> None:
+    """What was `found` as lines of JSON, or else its `rows` as a table."""
+    if json:
+        for each in found:
+            emit(each)
+    elif found:
+        table(list(rows), cut_last=cut_last)
+    else:
+        say(empty)
 
 
 def note(*parts: Part) -> None:
@@ -75,7 +98,7 @@ def complain(message: str) -> None:
 
 def emit(value: Any) -> None:
     """One line of JSON, in UTF-8 whatever the locale."""
-    line = inert(json.dumps(value, ensure_ascii=False))
+    line = inert(literal(to_jsonable_python(value)))
     sys.stdout.buffer.write(f"{line}\n".encode())
     sys.stdout.buffer.flush()
 

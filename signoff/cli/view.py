@@ -13,8 +13,10 @@ from signoff.cli.panels import show_request
 from signoff.cli.terminal import (
     Part,
     complain,
+    emit,
     err,
     glimpse,
+    interactive,
     literal,
     moment,
     note,
@@ -45,7 +47,7 @@ class View:
     """Prints events in order, above a status line that says what the run is doing now."""
 
     def __init__(self) -> None:
-        self.typed: list[str] = []  # Messages that are on the screen already.
+        self._typed: list[str] = []
         self._user = "user"
         self._streaming: str | None = None
         self._streamed = False
@@ -64,6 +66,10 @@ class View:
         self._print(event)
         if event.type != "run_finished":
             self.show_status()
+
+    def typed(self, message: str) -> None:
+        """At a terminal it is on the screen already, so its event is not shown."""
+        self._typed += [message] if interactive() else []
 
     def warn(self, message: str) -> None:
         if self._held is None:
@@ -152,12 +158,10 @@ class View:
                 self._open.add(event.request)
                 self._panel(event)
             case events.RequestSigned() | events.RequestReminded() | events.RequestEscalated():
-                which = "" if self._open == {event.request} else f"  {event.request}"
-                self._line(*_progress(event), (which, "dim"))
+                self._about(event.request, _progress(event))
             case events.RequestClosed():
-                which = "" if self._open == {event.request} else f"  {event.request}"
+                self._about(event.request, _closing(event))
                 self._open.discard(event.request)
-                self._line(*_closing(event), (which, "dim"))
             case events.RunFinished():
                 self._finish(event)
 
@@ -165,8 +169,8 @@ class View:
         return event.key not in self._running and event.result.startswith('{"withdrawn": [')
 
     def _said(self, words: str, files: list[events.FileInfo]) -> None:
-        if words in self.typed:
-            self.typed.remove(words)
+        if words in self._typed:
+            self._typed.remove(words)
         else:
             self._line((f"{self._user}: ", "bold blue"), words)
             self._files(files)
@@ -178,6 +182,9 @@ class View:
     def _line(self, *parts: Part) -> None:
         self.clear()
         say(*parts)
+
+    def _about(self, request: str, parts: list[Part]) -> None:
+        self._line(*parts, ("" if self._open == {request} else f"  {request}", "dim"))
 
     def _panel(self, request: events.RequestOpened) -> None:
         self.clear()
@@ -213,11 +220,8 @@ class View:
             by = f"(from {event.by}) " if event.by else ""
             glimpse(mark, f" {event.tool} {by}", (preview(event.result), "dim"))
         else:
-            say(
-                mark,
-                f" {event.tool} {event.status}: ",
-                (preview(_reason(event.result), 400), "dim"),
-            )
+            reason = preview(_reason(event.result), 400)
+            say(mark, f" {event.tool} {event.status}: ", (reason, "dim"))
 
     def _finish(self, event: events.RunFinished) -> None:
         self.clear()
@@ -226,6 +230,14 @@ class View:
         elif not _spells(self._last_words, event.output):
             output = event.output if isinstance(event.output, str) else literal(event.output)
             say(("output: ", "bold green"), output)
+
+
+class JsonView(View):
+    def show(self, event: events.Event) -> None:
+        emit(event)
+
+    def show_status(self) -> None:
+        pass
 
 
 def _spells(words: str | None, output: object) -> bool:

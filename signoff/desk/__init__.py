@@ -1,15 +1,14 @@
 """A service desk built on signoff's public API alone. Start reading at `tools.py`."""
 
 from importlib import import_module
-from typing import TYPE_CHECKING, Final
+from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from signoff.desk.app import desk, ledger, lifespan, open_desk
 
 __all__ = ["desk", "ledger", "lifespan", "open_desk"]
 
-SAMPLE_USER: Final = "zhangsan"
-SAMPLE_VALUES: Final = {"user_name": "张三"}
+SAMPLE_USER = "zhangsan"
 
 if not TYPE_CHECKING:
     # Loaded on first use: a command that only starts a run needs no database and no tools.

@@ -1,13 +1,14 @@
 """The agent, and what a worker opens before it can host it."""
 
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, closing
 from dataclasses import replace
 
 from signoff import Agent, ask_user, settings
-from signoff.desk import refunds, stand_in, tools
-from signoff.desk.database import open_database
+from signoff.desk import refunds, shop, stand_in, tools
+from signoff.desk.database import Database
 from signoff.desk.search import KnowledgeBase, knowledge_folder
+from signoff.middleware import RunContext
 from signoff.testing import ScriptedModel
 
 INSTRUCTION = """\
@@ -23,10 +24,28 @@ You are a shop's service desk, and you are helping {user_name}. Reply briefly, i
   call. If the user changes or cancels it, withdraw it first. Report its result when that comes.
 """
 
-desk = Agent(
+
+def instruction(ctx: RunContext) -> str:
+    """The name comes from the verified user. A caller could put any in the run's `values`."""
+    return INSTRUCTION.format(user_name=shop.NAMES.get(ctx.user or "", ctx.user) or "a customer")
+
+
+class _Desk(Agent):
+    """Leave this out of your own copy: it has a gateway serve the agent without being told to."""
+
+    @property
+    def _is_sample(self) -> bool:
+        return (self.name, self.description, self.tools) == (
+            desk.name,
+            desk.description,
+            desk.tools,
+        )
+
+
+desk = _Desk(
     name="desk",
     description="Answers questions on a shop's policies, handles tickets and refunds orders.",
-    instruction=INSTRUCTION,
+    instruction=instruction,
     tools=[
         tools.search_knowledge,
         tools.list_my_tickets,
@@ -42,7 +61,7 @@ desk = Agent(
 @asynccontextmanager
 async def lifespan() -> AsyncIterator[tools.Deps]:
     """Open what the desk's tools find in `ctx.deps`."""
-    with open_database() as database, KnowledgeBase(knowledge_folder()) as knowledge:
+    with closing(Database()) as database, closing(KnowledgeBase(knowledge_folder())) as knowledge:
         yield tools.Deps(database, knowledge)
 
 
@@ -59,5 +78,5 @@ async def open_desk() -> AsyncIterator[tuple[Agent, tools.Deps]]:
 
 def ledger() -> list[refunds.Refund]:
     """Every refund that was paid, and every reversal, oldest first."""
-    with open_database() as database, database.read() as db:
+    with closing(Database()) as database, database.read() as db:
         return refunds.all_paid(db)

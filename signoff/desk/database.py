@@ -79,11 +79,22 @@ _TAKE_WRITE_LOCK = {
 
 
 class Database:
-    def __init__(self, engine: sa.Engine) -> None:
-        self._engine = engine
+    """Opens it, and makes its tables if they are missing."""
 
-    def read(self) -> sa.Connection:
-        return self._engine.connect()
+    def __init__(self) -> None:
+        self._engine = _engine()
+        self.read, self.close = self._engine.connect, self._engine.dispose
+        try:
+            with self.write() as db:
+                TABLES.create_all(db)
+                if not db.execute(TICKETS.select().limit(1)).first():
+                    db.execute(TICKETS.insert().values(SAMPLE_TICKETS))
+        except exc.DBAPIError as error:
+            self.close()
+            url, cause = self._engine.url.set(query={}), str(error.orig).partition("\n")[0]
+            remedy = "Check SIGNOFF_DATABASE_URL and SIGNOFF_HOME."
+            message = f"The desk cannot open {url}: {cause}. {remedy}"
+            raise SignoffError("desk_database", message) from None
 
     @contextmanager
     def write(self) -> Iterator[sa.Connection]:
@@ -91,31 +102,6 @@ class Database:
         with self._engine.begin() as db:
             db.exec_driver_sql(_TAKE_WRITE_LOCK[db.dialect.name])
             yield db
-
-
-@contextmanager
-def open_database() -> Iterator[Database]:
-    engine = _engine()
-    try:
-        _set_up(database := Database(engine), engine.url)
-        yield database
-    finally:
-        engine.dispose()
-
-
-def _set_up(database: Database, url: sa.URL) -> None:
-    try:
-        with database.write() as db:
-            TABLES.create_all(db)
-            if not db.execute(TICKETS.select().limit(1)).first():
-                db.execute(TICKETS.insert().values(SAMPLE_TICKETS))
-    except exc.DBAPIError as error:
-        cause = str(error.orig).partition("\n")[0]
-        raise SignoffError(
-            "desk_database",
-            f"The desk cannot open {url.set(query={})}: {cause}. "
-            "Check SIGNOFF_DATABASE_URL and SIGNOFF_HOME.",
-        ) from None
 
 
 def _engine() -> sa.Engine:

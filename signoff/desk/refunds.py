@@ -1,6 +1,6 @@
 """The refund rules, and the ledger of refunds that were paid and reversed."""
 
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 
@@ -59,43 +59,19 @@ def pay(db: Connection, ctx: ToolContext, order_id: str, amount: Decimal, reason
     order = shop.own_order(ctx.user, order_id)
     check(db, order, amount)
     if ctx.approved_by:
-        _check_approver(ctx.approved_by, order.customer)
         _release_allowance(db, ctx.key)
     elif not claim_allowance(db, ctx.key, order_id, amount):
         raise Blocked("This refund needs approval, and has none.")
-    refund = Refund(
-        key=ctx.key,
-        run=ctx.run,
-        order_id=order_id,
-        customer=order.customer,
-        amount=round(amount, 2),
-        reason=reason,
-        approved_by=ctx.approved_by,
-        paid_at=_stamp(datetime.now(UTC)),
-    )
-    db.execute(LEDGER.insert().values(asdict(refund)))
-    return refund
+    return _enter(db, ctx, ctx.key, order, round(amount, 2), reason)
 
 
 def reverse(db: Connection, ctx: ToolContext, key: str) -> Refund:
     """Take back the refund that was paid under `key`. Safe to repeat."""
     if (paid := find(db, key)) is None:
         raise Blocked(f"The ledger has no refund under {key}.")
-    if done := _reversal_of(db, paid):
-        return done
-    if ctx.approved_by:
-        _check_approver(ctx.approved_by, paid.customer)
-    reversal = replace(
-        paid,
-        key=f"undo:{key}",
-        run=ctx.run,
-        amount=-paid.amount,
-        approved_by=ctx.approved_by,
-        paid_at=_stamp(datetime.now(UTC)),
-    )
-    db.execute(LEDGER.insert().values(asdict(reversal)))
     _release_allowance(db, key)
-    return reversal
+    undo_key = f"undo:{key}"
+    return find(db, undo_key) or _enter(db, ctx, undo_key, paid, -paid.amount, paid.reason)
 
 
 def repeated(db: Connection, key: str, order_id: str, amount: Decimal) -> Refund | None:
@@ -106,7 +82,7 @@ def repeated(db: Connection, key: str, order_id: str, amount: Decimal) -> Refund
     query = LEDGER.select().filter_by(order_id=order_id, amount=amount)
     query = query.where(recent, LEDGER.c.key != key).order_by(LEDGER.c.paid_at.desc())
     found = [Refund(*row) for row in db.execute(query)]
-    return next((refund for refund in found if not _reversal_of(db, refund)), None)
+    return next((refund for refund in found if not find(db, f"undo:{refund.key}")), None)
 
 
 def find(db: Connection, key: str) -> Refund | None:
@@ -122,14 +98,16 @@ def refunded(db: Connection, order: shop.Order) -> Decimal:
     return _total(db, LEDGER, order.order_id)
 
 
-def _reversal_of(db: Connection, refund: Refund) -> Refund | None:
-    return find(db, f"undo:{refund.key}")
-
-
-def _check_approver(approver: str, customer: str) -> None:
+def _enter(
+    db: Connection, ctx: ToolContext, key: str, of: shop.Order | Refund, amount: Decimal, why: str
+) -> Refund:
     # signoff bars the run's own user, but cannot know that 张三 and zhangsan are one person.
-    if shop.customer(approver) == customer:
+    if ctx.approved_by and shop.customer(ctx.approved_by) == of.customer:
         raise Blocked("Customers cannot approve their own refunds.")
+    now = _stamp(datetime.now(UTC))
+    row = Refund(key, ctx.run, of.order_id, of.customer, amount, why, ctx.approved_by, now)
+    db.execute(LEDGER.insert().values(asdict(row)))
+    return row
 
 
 def _stamp(moment: datetime) -> str:

@@ -3,17 +3,18 @@
 import re
 import sqlite3
 import threading
+import tomllib
 import unicodedata
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
-from typing import Self
+from typing import Any
 
+import yaml
 from markdown_it import MarkdownIt
 
 from signoff import SignoffError, settings
-from signoff.desk import front_matter
 
 RESULTS = 3
 PASSAGE_CHARACTERS = 1500
@@ -30,6 +31,14 @@ _PIECE = re.compile(
     "|".join(rf".{{1,{PASSAGE_CHARACTERS}}}{end}" for end in (r"\Z", r"\n\n", r"(?<=[。.\n])", "")),
     re.DOTALL,
 )
+# A rule across the page is also "---", so the first line that is no comment must be a setting.
+_YAML = re.compile(
+    r"\s*---[ \t]*\n((?:[ \t]*(?:#.*)?\n)*+[ \t]*[\w\"'-]+ *:(?s:.*?))"
+    r"\n(?:---|\.\.\.)[ \t]*(?:\n|\Z)"
+)
+_TOML = re.compile(r"\s*\+\+\+[ \t]*\n(.*?)\n\+\+\+[ \t]*(?:\n|\Z)", re.DOTALL)
+_LINE = re.compile(r"^(\w+):(.*)", re.MULTILINE)
+_LABELS = ("title", "description", "summary", "tags", "keywords", "aliases", "categories")
 
 
 @dataclass(frozen=True)
@@ -59,13 +68,9 @@ class KnowledgeBase:
         self._lock = threading.Lock()
         self._index = sqlite3.connect(":memory:", check_same_thread=False)
         self._index.execute("CREATE VIRTUAL TABLE terms USING fts5(title, text, tokenize=porter)")
-        self._index.executemany(
-            "INSERT INTO terms (rowid, title, text) VALUES (?, ?, ?)",
-            (
-                (n, _indexed(f"{passage.title} {labels}"), _indexed(passage.text))
-                for n, (passage, labels) in enumerate(found)
-            ),
-        )
+        for n, (passage, labels) in enumerate(found):
+            row = (n, _indexed(f"{passage.title} {labels}"), _indexed(passage.text))
+            self._index.execute("INSERT INTO terms (rowid, title, text) VALUES (?, ?, ?)", row)
 
     def search(self, query: str) -> list[Passage]:
         # Each term is quoted, because FTS5 has a query language of its own.
@@ -78,10 +83,7 @@ class KnowledgeBase:
             )
             return [self._passages[n] for (n,) in rows]
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exc_info: object) -> None:
+    def close(self) -> None:
         with self._lock:
             self._index.close()
 
@@ -115,13 +117,36 @@ def _read(folder: Path, path: Path) -> Iterator[tuple[Passage, str]]:
         raise SignoffError("desk_knowledge", f"{path} is not UTF-8. Save it as UTF-8.") from None
     except OSError as error:
         raise SignoffError("desk_knowledge", f"Cannot read {path}: {error.strerror}.") from None
-    front, body = front_matter.split(article, path)
+    front, body = _front_matter(article, path)
+    labels = " ".join(front.get(name, "") for name in _LABELS)
     name = path.parent.name if path.stem.lower() in ("index", "_index") else path.stem
-    for headings, section in _sections(body if body.strip() else front.description):
-        titles = [*([] if "h1" in headings else [front.title]), *headings.values()]
+    for headings, section in _sections(body if body.strip() else front.get("description", "")):
+        titles = [*([] if "h1" in headings else [front.get("title")]), *headings.values()]
         title = " / ".join(filter(None, titles)) or name
         for piece in _PIECE.findall(section):
-            yield Passage(path.relative_to(folder).as_posix(), title, piece.strip()), front.labels
+            yield Passage(path.relative_to(folder).as_posix(), title, piece.strip()), labels
+
+
+def _front_matter(article: str, path: Path) -> tuple[dict[str, str], str]:
+    """The settings above an article, in YAML or TOML, and the rest of it."""
+    if found := _YAML.match(article):
+        try:
+            fields = yaml.load(found[1], yaml.BaseLoader)  # To which "No" and "1.10" are text.
+        except yaml.YAMLError:  # Often a title with a colon in it, and no quotes.
+            fields = dict(_LINE.findall(found[1]))
+    elif found := _TOML.match(article):
+        try:
+            fields = tomllib.loads(found[1])
+        except tomllib.TOMLDecodeError as error:
+            message = f"The front matter of {path} is not TOML: {error}. Correct it."
+            raise SignoffError("desk_knowledge", message) from None
+    if not found or not isinstance(fields, dict):
+        return {}, article
+    return {name.lower(): _words(value) for name, value in fields.items()}, article[found.end() :]
+
+
+def _words(value: Any) -> str:
+    return " ".join(map(_words, value) if isinstance(value, list) else str(value).split())
 
 
 def _sections(article: str) -> Iterator[tuple[dict[str, str], str]]:

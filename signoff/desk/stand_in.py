@@ -5,9 +5,9 @@ import re
 from decimal import Decimal
 from typing import Any
 
+from signoff.desk import reading
 from signoff.desk.phrases import PHRASES, in_chinese
-from signoff.desk.reading import amount_in, has, orders_in, plain, ticket_in
-from signoff.desk.topics import LATE_RESULT, Made, Topic, from_json, text_in, with_news
+from signoff.desk.reading import Made, Topic, amount_in, from_json, has, orders_in, plain
 from signoff.testing import call
 
 REFUND = r"refund|money back|退(?!出|货)"
@@ -38,7 +38,7 @@ OTHER_SUBJECT = rf"{TICKET}|policy|ship|deliver|政策|规则|发货|配送|物�
 
 def reply(request: dict[str, Any]) -> Any:
     """The next line. It keeps no state: each request plays a topic again from its start."""
-    topics = with_news(request["messages"], lambda topic: not isinstance(_play(topic), str))
+    topics = reading.with_news(request["messages"], lambda topic: not isinstance(_play(topic), str))
     lines = [_play(topic) for topic in topics or [Topic("", [], [])]]
     calls = [line for line in lines if not isinstance(line, str)]
     return calls[0] if calls else "\n\n".join(filter(None, lines)) or Turn(topics[-1]).say("noted")
@@ -62,9 +62,7 @@ class Turn:
 
     def __init__(self, topic: Topic) -> None:
         self.message, self.waiting = topic.message, topic.waiting
-        said = [text_in(m) for m in topic.earlier if m["role"] == "user"] + [self.message]
-        worded = [s for s in said if re.search(r"[^\W\d]", s) and not s.startswith(LATE_RESULT)]
-        self.chinese = has("[\u4e00-\u9fff]", "".join(worded[-1:]))
+        self.chinese = reading.is_in_chinese(topic)
         self.edited = False
         self._results = [made.result for made in topic.made]
         earlier_calls = [made for m in topic.earlier for made in m.get("tool_calls") or ()]
@@ -142,7 +140,7 @@ def _serve(turn: Turn) -> str:
     orders = orders_in(message)
     if has(NEW_TICKET, message) and not has(ENQUIRY, _around_ticket(message)[0]):
         return _open_ticket(turn)
-    if ticket_id := ticket_in(message):
+    if ticket_id := reading.ticket_in(message):
         return turn.say("ticket", **turn.use("get_ticket", ticket_id=ticket_id))
     if has(TICKET, message) and has(r"\b(my|list|show|i have)\b|我的|我有|列|查|所有", message):
         lines = [turn.say("ticket", **ticket) for ticket in turn.use("list_my_tickets")]

@@ -3,15 +3,16 @@
 from dataclasses import asdict, dataclass
 from datetime import datetime
 from decimal import Decimal
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import StringConstraints
+from sqlalchemy import func, select
 
 from signoff import REQUESTER, Approval, Blocked, ToolContext, ToolError, tool
-from signoff.desk import refunds, shop, tickets
-from signoff.desk.database import Database
-from signoff.desk.ids import OrderId, TicketId
+from signoff.desk import refunds, shop
+from signoff.desk.database import TICKETS, Database
 from signoff.desk.search import KnowledgeBase, Passage
+from signoff.desk.shop import OrderId, TicketId
 
 Line = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=200)]
 Paragraphs = Annotated[str, StringConstraints(strip_whitespace=True, max_length=10_000)]
@@ -119,19 +120,27 @@ def refund(ctx: ToolContext, order_id: OrderId, amount: Decimal, reason: Line) -
 
 
 @tool(read_only=True, guard=lambda ctx: shop.customer(ctx.user))
-def list_my_tickets(ctx: ToolContext) -> list[tickets.Ticket]:
+def list_my_tickets(ctx: ToolContext) -> list[dict[str, str]]:
     """List the user's support tickets, newest first."""
-    with deps(ctx).database.read() as db:
-        return tickets.owned_by(db, shop.customer(ctx.user))
+    return own_tickets(ctx)
 
 
-def own_ticket(ctx: ToolContext, ticket_id: str) -> tickets.Ticket:
+def own_tickets(ctx: ToolContext, **where: object) -> list[dict[str, str]]:
+    query = TICKETS.select().filter_by(customer=shop.customer(ctx.user), **where)
+    shown = ("title", "description", "priority", "state")
     with deps(ctx).database.read() as db:
-        return tickets.get(db, shop.customer(ctx.user), ticket_id)
+        rows = db.execute(query.order_by(TICKETS.c.number.desc())).mappings().all()
+    return [{"ticket_id": f"T-{row['number']}"} | {n: row[n] for n in shown} for row in rows]
+
+
+def own_ticket(ctx: ToolContext, ticket_id: str) -> dict[str, str]:
+    if found := own_tickets(ctx, number=int(ticket_id.removeprefix("T-"))):
+        return found[0]
+    raise Blocked(f"This account has no ticket {ticket_id}.")
 
 
 @tool(read_only=True, guard=own_ticket)
-def get_ticket(ctx: ToolContext, ticket_id: TicketId) -> tickets.Ticket:
+def get_ticket(ctx: ToolContext, ticket_id: TicketId) -> dict[str, str]:
     """Look up one of the user's support tickets, by an id such as T-1001."""
     return own_ticket(ctx, ticket_id)
 
@@ -150,8 +159,12 @@ def create_ticket(
     ctx: ToolContext,
     title: Line,
     description: Paragraphs = "",
-    priority: tickets.Priority = "normal",
-) -> tickets.Ticket:
+    priority: Literal["low", "normal", "high", "urgent"] = "normal",
+) -> dict[str, str]:
     """Open a support ticket. The user is asked to confirm it, so don't ask them yourself."""
+    number = select(func.max(TICKETS.c.number) + 1).scalar_subquery()
+    row = (number, ctx.key, shop.customer(ctx.user), title, description, priority, "open")
     with deps(ctx).database.write() as db:
-        return tickets.create(db, ctx.key, shop.customer(ctx.user), title, description, priority)
+        if not db.execute(TICKETS.select().filter_by(key=ctx.key)).first():  # Or this is a retry.
+            db.execute(TICKETS.insert().values(row))
+    return own_tickets(ctx, key=ctx.key)[0]

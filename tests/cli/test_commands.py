@@ -77,7 +77,7 @@ def test_help_and_version_import_nothing_heavy():
     for flag, expected in [("--help", "approve"), ("--version", f"signoff {version('signoff')}")]:
         done = subprocess.run([*command, flag], capture_output=True, text=True, check=True)
         assert expected in done.stdout
-        assert not re.findall(r"\| +(temporalio|sqlalchemy|openai|pydantic)\b", done.stderr)
+        assert not re.findall(r"\| +(temporalio|sqlalchemy|openai|pydantic|asyncio)\b", done.stderr)
 
 
 async def test_a_command_that_only_reads_loads_no_part_of_a_worker_or_a_gateway(site, clerk):

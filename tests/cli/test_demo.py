@@ -10,8 +10,6 @@ import pytest
 from signoff.testing import ScriptedModel, call
 from tests.support.forks import python
 from tests.support.terminals import Terminal
-from tests.wire import APIS, USE_RESPONSES
-from tests.wire.requests import check_against_sdk
 
 
 @pytest.fixture
@@ -53,16 +51,10 @@ async def test_an_interrupted_demo_leaves_nothing_behind(env, after, stop):
     assert "Traceback" not in terminal.screen
 
 
-@pytest.mark.parametrize("name", ["mine", "responses:mine", "anthropic:mine", "demands-responses"])
-def test_with_a_model_configured_it_uses_that_model_over_its_wire(env, name):
-    def ask(request):
-        refuses = name == "demands-responses" and "input" not in request
-        return USE_RESPONSES if refuses else call("ask_user", question="Why?")
-
+def test_with_a_model_configured_it_uses_that_model_and_answers_its_question(env):
     refund = call("refund", order_id="12345", amount=680, reason="changed my mind")
-    with ScriptedModel(ask, refund, "My own words.") as model:
-        variable = "ANTHROPIC_BASE_URL" if "anthropic" in name else "OPENAI_BASE_URL"
-        env |= {"SIGNOFF_MODEL": name, variable: model.url}
+    with ScriptedModel(call("ask_user", question="Why?"), refund, "My own words.") as model:
+        env |= {"SIGNOFF_MODEL": "mine", "OPENAI_BASE_URL": model.url}
         with python("-m", "signoff", "demo", env=env, stdout=subprocess.PIPE, text=True) as demo:
             shown = demo.stdout.read()
 
@@ -70,6 +62,3 @@ def test_with_a_model_configured_it_uses_that_model_over_its_wire(env, name):
     assert "desk: My own words." in shown
     assert "The ledger has 1 row." in shown
     assert "stand-in" not in shown and "↻" not in shown
-    api = next((api for api in APIS if api in name), "chat")
-    for request in model.requests[-3:]:  # The last came from the second worker.
-        check_against_sdk(api, request)

@@ -5,11 +5,10 @@ import re
 import pytest
 
 from signoff import Agent, Worker
-from signoff.cli import findings
-from signoff.cli.findings import Polling
+from signoff.cli.commands.doctor import missing, out_of_touch
+from signoff.client.operator import StoreFacts
 from signoff.store.db.tables import WorkerRow
 from signoff.store.people import workers
-from signoff.store.people.workers import Sighting
 from signoff.temporal import rpc
 from signoff.testing import ScriptedModel
 from tests.support import until
@@ -39,6 +38,7 @@ async def test_all_is_well_until_the_worker_stops(
             await until(lambda: rpc.pollers(temporal, site.task_queue, 0))
             marks, said = await doctor(site)
         assert (marks, len(model.requests)) == ("✓ ✓ ✓ ✓ ✓", 1), said
+        assert re.search(r"1 running, on signoff \S+, with desk", said)
 
     await site.client.start("desk", "hi")
     marks, said = await doctor(site)
@@ -81,22 +81,20 @@ def row(**changes):
     return WorkerRow(**place | changes, version="1", agents={"desk": "v"})
 
 
-WELL = Polling("n", ["own"], ["1@a"])
-
-
 @pytest.mark.parametrize(
-    ("changes", "ago", "polling", "well", "words"),
+    ("live", "polls", "faults"),
     [
-        ({}, 0, WELL, True, "1 running, on signoff 1, with desk"),
-        ({}, 0, None, True, "1 running"),
-        ({}, 30, WELL, False, "None is running"),
-        ({"task_queue": "hr"}, 0, WELL, False, "one that has workers: hr"),
-        ({"namespace": "other"}, 0, WELL, False, "another Temporal"),
-        ({"seen_at": 10}, 0, Polling("n", [], []), False, "does not reach Temporal"),
-        ({}, 0, Polling("n", [], []), True, "1 running"),  # It has only just started.
+        ([row()], True, []),
+        ([], True, ["None is running"]),
+        ([row(task_queue="hr")], True, ["one that has workers: hr"]),
+        ([row(namespace="other")], True, ["another Temporal"]),
+        ([row(seen_at=10)], False, ["does not reach Temporal"]),
+        ([row()], False, []),  # It has only just started.
     ],
 )
-def test_what_is_said_of_a_worker(changes, ago, polling, well, words):
-    [found] = findings.of_workers("q", [Sighting(row(**changes), ago)], {}, polling)
+def test_what_is_said_of_a_worker(live, polls, faults):
+    stored = StoreFacts("here", live, {"1@a"}, {}, 0, [])
+    pollers = dict.fromkeys(["q", "own"], ["1@a"] * polls)
+    found = [*missing("q", stored), *out_of_touch("q", stored, "n", pollers)]
 
-    assert (found.well, words in found.words) == (well, True), found
+    assert all(words in fault for words, fault in zip(faults, found, strict=True))

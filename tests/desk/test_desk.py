@@ -11,11 +11,13 @@ from decimal import Decimal
 import pytest
 
 from signoff import RequestRefused, SignoffError
-from signoff.desk import SAMPLE_USER, SAMPLE_VALUES, desk, ledger, lifespan, tools
+from signoff.desk import SAMPLE_USER, desk, ledger, lifespan, tools
 from signoff.testing import ScriptedModel, call, call_tool
 from tests.support import events_of, last_result, on_both_stores, statuses, until
 from tests.support.forks import python
 from tests.support.postgres import free_port
+from tests.wire import APIS, USE_RESPONSES
+from tests.wire.requests import check_against_sdk
 
 
 @pytest.fixture
@@ -172,14 +174,15 @@ async def test_racing_runs_never_get_more_than_was_paid(kit, deps):
 
 RACER = """
 import sys
+from contextlib import closing
 from decimal import Decimal
 from signoff import ToolContext, ToolError
 from signoff.desk import tools
-from signoff.desk.database import open_database
+from signoff.desk.database import Database
 
 print(flush=True)
 sys.stdin.read()
-with open_database() as database:
+with closing(Database()) as database:
     for n in range(10):
         who = dict(run="run", user="zhangsan", approved_by="lisi", deps=tools.Deps(database, None))
         ctx = ToolContext(key=f"{sys.argv[1]}-{n}", **who)
@@ -341,10 +344,33 @@ async def test_a_worker_hosts_the_desk_by_name_on_a_configured_model(site):
     with ScriptedModel(refund(300), "Done.") as model:
         site.use(model)
         worker = site.spawn("worker", "signoff.desk:desk", "--lifespan", "signoff.desk:lifespan")
-        run = await site.client.start("desk", "Refund", user=SAMPLE_USER, values=SAMPLE_VALUES)
+        run = await site.client.start("desk", "Refund", user=SAMPLE_USER)
         await until(lambda: model.requests or worker.poll())
         assert worker.poll() is None, worker.log.read_text()
         assert await statuses(run) == ["ok"]
 
     assert "张三" in model.requests[0]["messages"][0]["content"]
     assert paid() == [("12345", 300, None)]
+
+
+@pytest.mark.parametrize("name", ["mine", "responses:mine", "anthropic:mine", "demands-responses"])
+async def test_a_refund_goes_over_each_wire_and_a_change_of_worker(kit, deps, monkeypatch, name):
+    def ask(request):
+        refuses = name == "demands-responses" and "input" not in request
+        return USE_RESPONSES if refuses else call("ask_user", question="Why?")
+
+    with ScriptedModel(ask, refund(680), "My own words.") as model:
+        variable = "ANTHROPIC_BASE_URL" if "anthropic" in name else "OPENAI_BASE_URL"
+        monkeypatch.setenv(variable, model.url)
+        monkeypatch.setenv("SIGNOFF_MODEL", name)
+        run = await kit.start(desk, "Refund", user=SAMPLE_USER, deps=deps)
+        await kit.client.answer((await kit.request(run)).request, "Broken.", by=SAMPLE_USER)
+        approval = await kit.request(run)
+        await kit.host(desk, deps=deps)
+        await kit.client.approve(approval.request, by="lisi")
+        assert await run.result() == "My own words."
+
+    assert (paid(), await events_of(run, "model_retry")) == ([("12345", 680, "lisi")], [])
+    api = next((api for api in APIS if api in name), "chat")
+    for request in model.requests[-3:]:  # The last came from the second worker.
+        check_against_sdk(api, request)

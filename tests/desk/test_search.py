@@ -1,3 +1,5 @@
+from contextlib import closing
+
 import pytest
 
 from signoff import SignoffError
@@ -7,12 +9,12 @@ from signoff.desk.search import PASSAGE_CHARACTERS, KnowledgeBase, Passage, know
 @pytest.fixture
 def bundled(monkeypatch):
     monkeypatch.delenv("SIGNOFF_KNOWLEDGE", raising=False)
-    with KnowledgeBase(knowledge_folder()) as knowledge:
+    with closing(KnowledgeBase(knowledge_folder())) as knowledge:
         yield knowledge
 
 
 def search(folder, query):
-    with KnowledgeBase(folder) as knowledge:
+    with closing(KnowledgeBase(folder)) as knowledge:
         return knowledge.search(query)
 
 

@@ -1,1 +1,1 @@
-"""The bodies of the commands that `app.py` declares."""
+"""A command is a function, plain or async: its parameters are its flags, its docstring its help."""

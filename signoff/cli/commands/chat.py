@@ -1,108 +1,125 @@
 """`chat`: one session. A line goes to the run that is open, or else starts the next."""
 
-import asyncio
-import secrets
+from __future__ import annotations
+
 import shlex
-from collections.abc import Sequence
+import sys
+import threading
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
-from dataclasses import replace
+from functools import partial
 
-from signoff.cli.commands.runs import announce
-from signoff.cli.connection import connected
-from signoff.cli.keyboard import Keyboard, Pipe, Shown
-from signoff.cli.sample_user import with_sample_user
-from signoff.cli.shared_flags import Caller
-from signoff.cli.stored import stored_tenant
+from signoff.cli import flags
+from signoff.cli.flags import AgentName, By, Session, Tenant, User, Values
+from signoff.cli.lazy import lazy_imports
 from signoff.cli.terminal import complain, interactive, note, say
-from signoff.cli.view import View
-from signoff.client import Client
-from signoff.client.run import Run
-from signoff.define.files import File, attachments
 from signoff.errors import SignoffError
-from signoff.store.runs.runs import SessionBusy
+from signoff.text import parse_values
+
+with lazy_imports():
+    import asyncio
+    import secrets
+    from concurrent import futures
+
+    from prompt_toolkit.history import InMemoryHistory
+    from prompt_toolkit.input import create_input
+
+    from signoff.cli import prompts
+    from signoff.cli.follow import Follower, announce, first_of
+    from signoff.cli.view import View
+    from signoff.client import Client, connect, operator
+    from signoff.client.run import Run
+    from signoff.define.files import File, attachments
+    from signoff.events import RequestOpened
+
+_READ_AHEAD = 1000
 
 
-@connected
-async def chat(client: Client, caller: Caller, session: str | None, by: str | None) -> None:
-    caller = await with_sample_user(client._services, caller)
-    client = Client(replace(client._services, tenant=stored_tenant(caller.tenant)))
+async def chat(
+    agent: AgentName = flags.DESK,
+    session: Session = None,
+    user: User = None,
+    tenant: Tenant = None,
+    value: Values = None,
+    by: By = None,
+) -> None:
+    """Talk to an agent, deciding its requests in line."""
+    values = parse_values(value or ())
     session = f"chat-{secrets.token_hex(4)}" if session is None else session
-    source = Keyboard(client, caller.user, by) if interactive() else Pipe()
-    talk, way_back = _Chat(client, caller, session), _way_back(caller, session)
+    async with connect() as client:
+        client, user = operator.within(client, tenant), await flags.acting_user(client, agent, user)
+        talk = _Chat(
+            client, partial(client.start, agent, session=session, user=user, values=values)
+        )
+        source = _Keyboard(client, user, by) if interactive() else _Pipe()
+        given = {"--agent": agent, "--session": session, "--tenant": tenant, "--user": user}
+        words = [word for flag, text in given.items() if text for word in (flag, text)]
+        way_back = (shlex.join(["signoff", "chat", *words]), "cyan")
 
-    latest = await client.runs(session=session, limit=1)
-    say(
-        f"Chatting with {caller.agent} in session {session}.",
-        (" /file PATH attaches. Ctrl-D leaves.\n", "dim"),
-    )
-    try:
-        if latest and latest[0].user == caller.user:
-            await talk.join(latest[0].run)
-        files: Sequence[File] = ()
-        with suppress(EOFError):
-            while True:
-                line = await source.line(talk.shown)
-                if (path := line.removeprefix("/file ")) != line:
-                    files = _with_one_more(files, path.strip().strip("'\""))
-                elif line:
-                    await talk.deliver(line, files)
-                    files = ()
-    except asyncio.CancelledError:
-        if await talk.leave():
-            note("\nThe run goes on without you. Come back with: ", (way_back, "cyan"))
-        raise
-    finally:
-        still_open = await talk.leave()
-    say("The run goes on without you. " * still_open, "Come back with: ", (way_back, "cyan"))
+        latest = await client.runs(session=session, limit=1)
+        hint = " /file PATH attaches. Ctrl-D leaves.\n"
+        say(f"Chatting with {agent} in session {session}.", (hint, "dim"))
+        try:
+            if latest and latest[0].user == user:
+                await talk.join(latest[0].run)
+            with suppress(EOFError):
+                while True:
+                    await talk.take(await source.line(talk.shown))
+        except asyncio.CancelledError:
+            if await talk.leave():
+                note("\nThe run goes on without you. Come back with: ", way_back)
+            raise
+        finally:
+            still_open = await talk.leave()
+    say("The run goes on without you. " * still_open, "Come back with: ", way_back)
 
 
 class _Chat:
-    def __init__(self, client: Client, caller: Caller, session: str) -> None:
-        self.shown: Shown | None = None
-        self._client, self._caller, self._session = client, caller, session
+    def __init__(self, client: Client, start: Callable[..., Awaitable[Run]]) -> None:
+        self.shown: Follower | None = None
+        self._client, self._start = client, start
+        self._files: Sequence[File] = ()
 
     async def join(self, id: str) -> None:
         run = self._client.run(id)
-        self._show(run, View(), (await run.status()).positions.store_committed)
+        self._show(run, (await run.status()).positions.store_committed)
 
-    async def deliver(self, line: str, files: Sequence[File]) -> None:
-        caller, view = self._caller, View()
-        while not (self.shown and await self._send(self.shown, line, files)):
+    async def take(self, line: str) -> None:
+        if (path := line.removeprefix("/file ")) != line:
             try:
-                run = await self._client.start(
-                    caller.agent,
-                    line,
-                    session=self._session,
-                    files=files,
-                    user=caller.user,
-                    values=caller.values,
-                )
-            except SessionBusy as busy:  # The user has written from somewhere else.
-                await self.join(busy.run)
-            else:
-                view.typed += [line] if interactive() else []
-                return self._show(run, view)
+                self._files = attachments([*self._files, path.strip().strip("'\"")])
+                say((f"{self._files[-1].name} goes with your next message.", "dim"))
+            except SignoffError as error:
+                say((error.message, "red"))
+        elif line:
+            await self._deliver(line)
+            self._files = ()
 
     async def leave(self) -> bool:
         """Stop following the run. Returns whether it was still open."""
         shown, self.shown = self.shown, None
-        if not (shown and shown.following.cancel()):
-            return False
-        await asyncio.wait([shown.following])
-        return True
+        return shown is not None and await shown.stop()
 
-    def _show(self, run: Run, view: View, stored_up_to: int = 0) -> None:
+    def _show(self, run: Run, stored_up_to: int = 0) -> View:
         if self.shown and not interactive():
             say()
         announce(run)
-        self.shown = Shown(run, view, stored_up_to)
+        self.shown = Follower(run, View(), stored_up_to=stored_up_to)
+        return self.shown.view
 
-    async def _send(self, shown: Shown, line: str, files: Sequence[File]) -> bool:
-        """False if the run has ended."""
-        if not shown.following.done():
-            shown.view.typed += [line] if interactive() else []
+    async def _deliver(self, line: str) -> None:
+        while not (self.shown and await self._send(self.shown, line)):
             try:
-                await shown.send(line, files)
+                return self._show(await self._start(line, files=self._files)).typed(line)
+            except operator.SessionBusy as busy:  # The user has written from somewhere else.
+                await self.join(busy.run)
+
+    async def _send(self, shown: Follower, line: str) -> bool:
+        """False if the run has ended."""
+        if shown.is_open:
+            shown.view.typed(line)
+            try:
+                await shown.send(line, self._files)
                 return True
             except SignoffError as error:
                 if error.code != "run_ended":
@@ -113,16 +130,61 @@ class _Chat:
         return False
 
 
-def _with_one_more(files: Sequence[File], path: str) -> Sequence[File]:
-    try:
-        files = attachments([*files, path])
-        say((f"{files[-1].name} goes with your next message.", "dim"))
-    except SignoffError as error:
-        say((error.message, "red"))
-    return files
+class _Pipe:
+    """A line that comes while the agent works is sent at once. One that was there before, as in a
+    script, waits until the agent has dealt with the line before it."""
+
+    def __init__(self) -> None:
+        self._lines = asyncio.Queue[bytes](_READ_AHEAD)
+        # Not `to_thread`, for which the program would wait at its exit.
+        threading.Thread(target=self._read, args=[asyncio.get_running_loop()], daemon=True).start()
+
+    async def line(self, shown: Follower | None) -> str:
+        if shown and not self._lines.empty():
+            await shown.until(shown.waits)
+        if line := await self._lines.get():
+            return line.decode("utf-8-sig", "replace").strip()
+        if shown:
+            await shown.ended()
+        raise EOFError
+
+    def _read(self, loop: asyncio.AbstractEventLoop) -> None:
+        def put(line: bytes) -> None:
+            asyncio.run_coroutine_threadsafe(self._lines.put(line), loop).result()
+
+        # Not `sys.stdin`: Python aborts at its exit if a thread is still reading that.
+        with suppress(RuntimeError, futures.CancelledError):  # The chat has ended.
+            with suppress(OSError), open(sys.stdin.fileno(), "rb", closefd=False) as lines:
+                for line in lines:
+                    put(line)
+            put(b"")
 
 
-def _way_back(caller: Caller, session: str) -> str:
-    words = ["signoff", "chat", "--agent", caller.agent, "--session", session]
-    words += ["--tenant", caller.tenant] if caller.tenant else []
-    return shlex.join([*words, "--user", caller.user] if caller.user else words)
+class _Keyboard:
+    """While a run is open, the prompt appears at the first key, and holds the run's output back."""
+
+    def __init__(self, client: Client, user: str | None, by: str | None) -> None:
+        self._settle = partial(prompts.settle, client, by, chatting=True)
+        self._read = partial(prompts.read_line, f"{user or 'you'}> ", history=InMemoryHistory())
+
+    async def line(self, shown: Follower | None) -> str:
+        def due() -> RequestOpened | None:
+            return shown.next_request() if shown and shown.waits() else None
+
+        while shown and shown.is_open:
+            if line := await (shown.ask(self._settle, due) if due() else self._typed(shown, due)):
+                return line
+        if shown:
+            await shown.ended()
+            say()
+        return await self._read()
+
+    async def _typed(self, shown: Follower, due: Callable[[], object]) -> str | None:
+        keys, pressed = create_input(), asyncio.Event()
+        with keys.raw_mode():
+            with keys.attach(pressed.set):  # The key stays unread, for the prompt.
+                await first_of(pressed.wait(), shown.until(due))
+            if not pressed.is_set():
+                return None
+            with shown.view.prompting():
+                return await self._read()

@@ -1,123 +1,207 @@
 """`demo`: a refund waits for approval, its worker is killed, and it is paid once."""
 
-import asyncio
+from __future__ import annotations
+
+import os
 import shlex
+import signal
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from functools import partial
+from pathlib import Path
+from typing import Annotated
 
-import typer
-from rich import box
-from rich.table import Column, Table
+from typer import Exit, Option
 
-from signoff import desk, settings
-from signoff.cli import prompts
-from signoff.cli.commands.decide import Answer, Approve, Decision
-from signoff.cli.commands.runs import announce
-from signoff.cli.demo_stage import Stage, open_stage
-from signoff.cli.follow import follow
+from signoff import settings
+from signoff.cli.flags import DESK
+from signoff.cli.lazy import lazy_imports
 from signoff.cli.terminal import STAND_IN_NOTICE, complain, count, draw, interactive, say, text
-from signoff.cli.view import View
-from signoff.client import Client, connect
-from signoff.errors import RequestRefused
-from signoff.events import RequestOpened
-from signoff.temporal import embedded
-from signoff.temporal.connect import silence_the_sdk
+from signoff.errors import RequestRefused, SignoffError
+
+with lazy_imports():
+    import asyncio
+    import subprocess
+    from tempfile import TemporaryDirectory
+
+    from rich import box
+    from rich.table import Column, Table
+
+    from signoff import desk
+    from signoff.cli import prompts
+    from signoff.cli.follow import Follower, announce
+    from signoff.cli.view import View
+    from signoff.client import Client, connect, operator
+    from signoff.define.person import Person
+    from signoff.events import RequestOpened
+    from signoff.temporal import embedded
+    from signoff.temporal.connect import open_services, silence_the_sdk
+    from signoff.web.gateway import Gateway
+    from signoff.web.server import serving
 
 _MESSAGE = "我想退款订单 #12345，金额 680 元"
 _MEANING = "I'd like a refund of 680 yuan for order #12345"
 _DETAILS = "订单 12345，680 元，商品与描述不符。请退款。"
 _APPROVER = "lisi"
+_STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
-def tell_the_story() -> None:
-    if models := settings.model_names():
-        say((f"The model is {models[0]}.", "dim"))
-    else:
+def demo(
+    web: Annotated[bool, Option("--web", help="Try the desk in a browser instead.")] = False,
+) -> None:
+    """See a refund survive a crash and be paid once."""
+    if not (models := settings.model_names()):
         say((STAND_IN_NOTICE, "dim"))
-    with open_stage() as stage:
+    elif not web:
+        say((f"The model is {models[0]}.", "dim"))
+    if web:
+        with suppress(KeyboardInterrupt), _open_stage() as stage:
+            embedded.ensure(stage.home)
+            stage.start_worker()
+            asyncio.run(_serve(stage))
+        return say("\nStopped, and removed the demo's data.")
+    with _open_stage() as stage:
         embedded.binary()
         story = _Story(stage)
         embedded.ensure(stage.home)
         silence_the_sdk()
-        completed = asyncio.run(story.tell())
-    if not completed:
-        raise typer.Exit(1)
+        if not asyncio.run(story.tell()):
+            raise Exit(1)
+
+
+class _Stage:
+    """What the demo plays on: a throwaway home, its own Temporal server, and a real worker."""
+
+    def __init__(self, home: Path) -> None:
+        self.home, self._log = home, home / "worker.log"
+        self._worker: subprocess.Popen[bytes] | None = None
+
+    def start_worker(self) -> int:
+        command = [sys.executable, "-m", "signoff", "worker"]
+        with self._log.open("wb") as log:
+            self._worker = subprocess.Popen(
+                command, cwd=self.home, stdin=subprocess.DEVNULL, stdout=log, stderr=log
+            )
+        return self._worker.pid
+
+    def kill_worker(self) -> None:
+        if self._worker:
+            self._worker.kill()
+            self._worker.wait()
+            self._worker = None
+
+    async def check(self) -> None:
+        """Raise as soon as the worker ends without having been killed."""
+        while not self._worker or self._worker.poll() is None:  # noqa: ASYNC110
+            await asyncio.sleep(0.2)
+        words = self._log.read_text(errors="replace").strip().rpartition("\n")[2]
+        raise SignoffError("demo_failed", f"The demo's worker stopped: {words}")
+
+
+@contextmanager
+def _open_stage() -> Iterator[_Stage]:
+    """Point this process and its children at a new home, and leave nothing of it behind."""
+    for name in list(os.environ):
+        if name.startswith(("SIGNOFF_", "TEMPORAL_")) and name != "SIGNOFF_MODEL":
+            del os.environ[name]
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    for number in _STOP_SIGNALS[1:]:
+        signal.signal(number, lambda *_: signal.raise_signal(signal.SIGINT))
+    with TemporaryDirectory(prefix="signoff-demo-") as folder:
+        # The user's Temporal profile may name a real server.
+        os.environ.update(SIGNOFF_HOME=folder, TEMPORAL_CONFIG_FILE=os.devnull)
+        stage = _Stage(Path(folder))
+        try:
+            yield stage
+        finally:
+            for number in _STOP_SIGNALS:
+                signal.signal(number, signal.SIG_IGN)  # A second Ctrl-C must not cut this short.
+            stage.kill_worker()
+            embedded.stop(stage.home)
+
+
+async def _serve(stage: _Stage) -> None:
+    people = {"Customer": Person(desk.SAMPLE_USER), "Approver": Person(_APPROVER, approver=True)}
+    async with (
+        open_services(None, None, None) as services,
+        serving(Gateway(services, agents=frozenset({DESK})), "127.0.0.1", 0) as url,
+    ):
+        say("\nOpen each link in a tab of its own.\n")
+        for role, person in people.items():
+            token = await operator.create_token(person)
+            say((f"  {role}  ", "bold"), (f"{url}/#token={token}", "cyan"))
+        say(("  Temporal  ", "bold"), str(services.ui))
+        say("\nAs the customer, ask for a refund of 680 yuan for order 12345. Ctrl-C stops.")
+        await stage.check()
 
 
 class _Story:
-    def __init__(self, stage: Stage) -> None:
-        self._stage = stage
-        self._steps = 0
-        self._crashed = False
-        self._worker = stage.start("worker")
-        self._step(f"Start Temporal and a worker (pid {self._worker.pid}).")
+    def __init__(self, stage: _Stage) -> None:
+        self._stage, self._steps, self._crashed = stage, 0, False
+        self._pid = stage.start_worker()
+        self._step(f"Start Temporal and a worker (pid {self._pid}).")
 
     async def tell(self) -> bool:
         async with connect() as client:
             self._step(f'张三 writes to the service desk: "{_MEANING}".')
-            run = await client.start(
-                "desk", _MESSAGE, user=desk.SAMPLE_USER, values=desk.SAMPLE_VALUES
-            )
-            announce(run)
-            completed = await follow(
-                run, View(), prompt=partial(self._settle, client), check=self._stage.check
-            )
+            announce(run := await client.start(DESK, _MESSAGE, user=desk.SAMPLE_USER))
+            follower = Follower(run, View(), check=self._stage.check)
+            completed = await follower.to_the_end(partial(self._settle, client))
         self._show_ledger()
         return completed
 
     async def _settle(self, client: Client, request: RequestOpened) -> None:
         name = desk.SAMPLE_USER if request.for_user else _APPROVER
-        if request.for_user or self._crashed:
-            if interactive():
-                await prompts.settle(client, name, request)
-            else:
-                await _scripted(request, name).send(client, request.request, name)
-            return
+        if not (request.for_user or self._crashed):
+            await self._decide_during_a_crash(client, request, name)
+        elif interactive():
+            await prompts.settle(client, name, request)
+        else:
+            await prompts.send(client, request, _scripted(request, name), name)
 
+    async def _decide_during_a_crash(self, client: Client, request: RequestOpened, by: str) -> None:
         self._crashed = True
-        self._step(f"The run is parked. Kill its worker: SIGKILL to pid {self._worker.pid}.")
-        self._stage.kill(self._worker)
+        self._step(f"The run is parked. Kill its worker: SIGKILL to pid {self._pid}.")
+        self._stage.kill_worker()
 
         self._step("李四 decides, with no worker running.")
-        decision = (
-            await prompts.choose(request, name) if interactive() else _scripted(request, name)
-        )
+        decision = await prompts.choose(request, by) if interactive() else _scripted(request, by)
 
-        self._worker = self._stage.start("worker")
-        self._step(f"Start a new worker (pid {self._worker.pid}). It picks the run up.")
-        if decision is None:
+        self._step(f"Start a new worker (pid {self._stage.start_worker()}). It picks the run up.")
+        if not isinstance(decision, dict):
             export = f"export SIGNOFF_HOME={shlex.quote(str(self._stage.home))}"
             say("Left waiting. Decide in another terminal, after: ", (export, "cyan"))
         elif refusal := await _refusal(client, request, decision):
             complain(refusal)
-            await prompts.settle(client, name, request)
+            await prompts.settle(client, by, request)
 
     def _show_ledger(self) -> None:
         paid = desk.ledger()
         self._step(f"The ledger has {count(len(paid), 'row')}.")
-        if not paid:
-            return
         names = ("order", "customer", "amount", "approved by", "idempotency key")
         table = Table(*(Column(name, overflow="fold") for name in names), box=box.ROUNDED)
         for row in paid:
             cells = (row.order_id, row.customer, f"¥{row.amount}", row.approved_by or "-", row.key)
             table.add_row(*map(text, cells))
-        draw(table)
+        if paid:
+            draw(table)
 
     def _step(self, words: str) -> None:
         self._steps += 1
         say((f"\n{self._steps}. {words}", "bold"))
 
 
-def _scripted(request: RequestOpened, name: str) -> Decision:
+def _scripted(request: RequestOpened, name: str) -> prompts.Decision:
     verb = "answer" if request.kind == "question" else "approve"
     say(f"This is not a terminal, so the demo sends the {verb} signal itself, as {name}.")
-    return Answer(_DETAILS) if request.kind == "question" else Approve()
+    return {"decision": verb, "text": _DETAILS} if verb == "answer" else {"decision": verb}
 
 
-async def _refusal(client: Client, request: RequestOpened, decision: Decision) -> str | None:
+async def _refusal(client: Client, request: RequestOpened, sent: prompts.Decision) -> str | None:
     """Send the decision, and wait for the new worker's verdict, however slowly that starts."""
     try:
-        await decision.send(client, request.request, _APPROVER)
+        await prompts.send(client, request, sent, _APPROVER)
     except RequestRefused as refusal:
         return refusal.message
     while True:

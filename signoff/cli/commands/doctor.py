@@ -1,149 +1,166 @@
 """`doctor`. Each part is checked on its own, so that one that is down hides no other."""
 
-import asyncio
+from __future__ import annotations
+
 import time
-from collections.abc import Awaitable, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import aclosing, suppress
-from dataclasses import dataclass
-from typing import TypeVar
+from datetime import timedelta
+from typing import Annotated
 
-from temporalio.client import Client
+from typer import Argument, Exit
 
-from signoff import notify, settings
-from signoff.cli import findings
-from signoff.cli.findings import Finding, Polling
-from signoff.cli.loading import load_agent
-from signoff.cli.terminal import say
-from signoff.define.agent import models_of
-from signoff.define.model import Model, ModelRequest, model_named
+from signoff import settings
+from signoff.cli.lazy import lazy_imports
+from signoff.cli.terminal import count, say
 from signoff.errors import SignoffError
-from signoff.notify import words
-from signoff.step.host import with_sub_agents
-from signoff.store import Db, Store
-from signoff.store.people import people, workers
-from signoff.store.people.workers import Sighting
-from signoff.store.runs import runs
-from signoff.temporal import rpc
-from signoff.temporal.clock import Clock
-from signoff.temporal.connect import connect_to_temporal, silence_the_sdk
-from signoff.wire import Endpoints, ModelFault
-from signoff.wire.address import address
 
-T = TypeVar("T")
+with lazy_imports():
+    import asyncio
+
+    from signoff import notify, wire
+    from signoff.cli.loading import load_agent
+    from signoff.client.operator import StoreFacts, store_facts
+    from signoff.define.agent import models_of
+    from signoff.define.model import Model, ModelRequest, model_named
+    from signoff.notify.words import how_to_add_an_approver
+    from signoff.step.host import with_sub_agents
+    from signoff.temporal import rpc
+    from signoff.temporal.clock import Clock
+    from signoff.temporal.connect import connect_to_temporal, silence_the_sdk
+    from signoff.wire.address import address
+
+Finding = tuple[bool | None, str]
+"""Whether all is well, or None if that could not be checked, and what to say."""
+Pollers = Mapping[str, Collection[str]]
+"""Who has polled each task queue lately."""
 
 _MARKS = {True: ("✓", "green"), False: ("✗", "bold red"), None: ("-", "dim")}
 _MODEL_SECONDS = 30
 _POLL_SECONDS = 90  # An idle worker begins a new poll each minute.
+_FIRST_POLL_SECONDS = 5
+_CLOCK_TOLERANCE_SECONDS = 5
 
 
-@dataclass(frozen=True)
-class _Temporal:
-    client: Client
-    namespace: str
-    now: float
-    ahead: float
-
-
-@dataclass(frozen=True)
-class _Stored:
-    location: str
-    seen: list[Sighting]
-    open_runs: dict[str, int]
-    ahead: float
-    with_no_approver: list[str]
-
-
-def examine(targets: list[str]) -> bool:
-    """Whether all is well."""
-    agents = with_sub_agents([load_agent(target) for target in targets])
-    given = [model for agent in agents if agent.instruction for model in models_of(agent)]
-    models = given if targets else [model_named(name) for name in settings.model_names()]
+def doctor(
+    agents: Annotated[
+        list[str] | None,
+        Argument(metavar="[MODULE:AGENT]...", help="Try their models, and not SIGNOFF_MODEL."),
+    ] = None,
+) -> None:
+    """Check Temporal, the store, the workers, their clocks and the model."""
+    loaded = with_sub_agents([load_agent(target) for target in agents or ()])
+    given = [model for agent in loaded if agent.instruction for model in models_of(agent)]
+    models = given if agents else [model_named(name) for name in settings.model_names()]
     silence_the_sdk()
     report = asyncio.run(_report(models))
-    for part, found in report.items():
-        for finding in found:
-            say(_MARKS[finding.well], (f" {part:<9}", "bold"), finding.words)
-    return all(finding.well is not False for found in report.values() for finding in found)
+    for part, findings in report.items():
+        for well, words in findings:
+            say(_MARKS[well], (f" {part:<9}", "bold"), words)
+    if any(well is False for findings in report.values() for well, _ in findings):
+        raise Exit(1)
 
 
 async def _report(models: Sequence[Model]) -> dict[str, list[Finding]]:
-    temporal, stored = await asyncio.gather(_or_error(_temporal()), _or_error(_store()))
     report, clocks = dict[str, list[Finding]](), dict[str, float]()
-    if isinstance(temporal, SignoffError):
-        report["Temporal"] = [Finding(False, temporal.message)]
-    else:
-        host, namespace = temporal.client.service_client.config, temporal.client.namespace
-        report["Temporal"] = [Finding(True, f"{host.target_host}, namespace {namespace!r}.")]
-        clocks["Temporal"] = temporal.ahead
-    if isinstance(stored, SignoffError):
-        report["Store"] = [Finding(False, stored.message)]
-        report["Workers"] = [Finding(None, "Not checked, since the store lists them.")]
-    else:
-        report["Store"] = [Finding(True, f"{stored.location} takes writes.")]
-        report["Workers"] = await _workers(temporal, stored)
-        report["People"] = [*map(_no_approver, stored.with_no_approver)]
-        clocks["the store"] = stored.ahead
-        for row in (each.worker for each in stored.seen if each.is_live):
-            clocks[f"worker {row.identity}"] = stored.ahead + row.clock - row.seen_at
-    unchecked = [Finding(None, "Not checked, since there is none to compare with.")]
-    report["Clocks"] = findings.of_clocks(clocks | {"this machine": 0}) if clocks else unchecked
-    return report | {"Model": await _models(models)}
-
-
-async def _or_error(check: Awaitable[T]) -> T | SignoffError:
     try:
-        return await check
+        temporal, _ = await connect_to_temporal()
+        namespace = (await rpc.describe_namespace(temporal)).namespace_info.id
+        clocks["Temporal"] = (await Clock(temporal).read()).timestamp() - time.time()
+        host = temporal.service_client.config.target_host
+        report["Temporal"] = [(True, f"{host}, namespace {temporal.namespace!r}.")]
     except SignoffError as error:
-        return error
+        report["Temporal"] = [(False, error.message)]
+    try:
+        stored = await store_facts(addresses := notify.addresses())
+    except SignoffError as error:
+        report["Store"] = [(False, error.message)]
+        report["Workers"] = [(None, "Not checked, since the store lists them.")]
+    else:
+        report["Store"] = [(True, f"{stored.location} takes writes.")]
+        task_queue, faults = settings.task_queue(), list[str]()
+        if "Temporal" in clocks:
+            since = time.time() + clocks["Temporal"] - _POLL_SECONDS
+            queues = [task_queue, *(worker.queue for worker in stored.live)]
+            with suppress(SignoffError):  # Not every key may describe a task queue.
+                who = await asyncio.gather(*(rpc.pollers(temporal, each, since) for each in queues))
+                pollers = dict(zip(queues, who, strict=True))
+                faults += out_of_touch(task_queue, stored, namespace, pollers)
+        faults[:0] = missing(task_queue, stored)
+        report["Workers"] = [(False, words) for words in faults] or [(True, _running(stored))]
+        unsent = "Requests wait for an approver, and none has an address."
+        remedies = [how_to_add_an_approver(each, addresses) for each in stored.with_no_approver]
+        report["People"] = [(False, f"{unsent} {remedy}") for remedy in remedies]
+        clocks["the store"] = stored.ahead
+        for worker in stored.live:
+            clocks[f"worker {worker.identity}"] = stored.ahead + worker.clock - worker.seen_at
+    return report | {"Clocks": _clocks(clocks), "Model": await _models(models)}
 
 
-async def _temporal() -> _Temporal:
-    client, _ = await connect_to_temporal()
-    namespace = await rpc.describe_namespace(client)
-    now = (await Clock(client).read()).timestamp()
-    return _Temporal(client, namespace.namespace_info.id, now, now - time.time())
+def _running(stored: StoreFacts) -> str:
+    agents = _listed({name for worker in stored.live for name in worker.agents})
+    versions = _listed({worker.version for worker in stored.live})
+    return f"{len(stored.live)} running, on signoff {versions}, with {agents}."
 
 
-async def _store() -> _Stored:
-    def look(db: Db) -> _Stored:
-        workers.forget_long_gone(db)  # A write, which a standby refuses.
-        seen, ahead = workers.seen(db, None, workers.KEPT_SECONDS), workers.now(db) - time.time()
-        addresses = notify.addresses()
-        tenants = people.tenants_with_no_approver(db, addresses) if addresses else []
-        return _Stored(store.location, seen, runs.open_by_agent(db), ahead, tenants)
+def missing(task_queue: str, stored: StoreFacts) -> Iterator[str]:
+    queues = {worker.task_queue for worker in stored.live}
+    if task_queue not in queues:
+        others = f" Or set SIGNOFF_TASK_QUEUE to one that has workers: {_listed(queues)}."
+        yield (
+            f"None is running on task queue {task_queue!r}. Start one with: signoff worker "
+            f"MODULE:AGENT.{others if queues else ''}"
+        )
+    hosted = {name for worker in stored.live for name in worker.agents}
+    for agent in sorted(stored.open_runs.keys() - hosted):
+        yield (
+            f"None hosts agent {agent!r}, which has {count(stored.open_runs[agent], 'open run')}. "
+            "Start one that does, or find them with `signoff runs` and cancel them."
+        )
 
-    async with Store.open(settings.database_url()) as store:
-        return await store.transact(look)
 
-
-def _no_approver(tenant: str) -> Finding:
-    remedy = words.how_to_add_an_approver(tenant, notify.addresses())
-    return Finding(False, f"Requests wait for an approver, and none has an address. {remedy}")
-
-
-async def _workers(temporal: _Temporal | SignoffError, stored: _Stored) -> list[Finding]:
-    task_queue, polling = settings.task_queue(), None
-    if isinstance(temporal, _Temporal):
-        own = [each.worker.queue for each in stored.seen if each.is_live]
-        since = temporal.now - _POLL_SECONDS
-        with suppress(SignoffError):  # Not every key may describe a task queue.
-            shared, *others = await asyncio.gather(
-                *(rpc.pollers(temporal.client, queue, since) for queue in (task_queue, *own))
+def out_of_touch(queue: str, stored: StoreFacts, namespace: str, pollers: Pollers) -> Iterator[str]:
+    for worker in stored.live:
+        if worker.namespace != namespace:
+            yield (
+                f"{worker.identity} uses this store with another Temporal server or namespace. "
+                "Give it and this command the same TEMPORAL_ADDRESS and TEMPORAL_NAMESPACE."
             )
-            polled = [queue for queue, who in zip(own, others, strict=True) if who]
-            polling = Polling(temporal.namespace, polled, shared)
-    return findings.of_workers(task_queue, stored.seen, stored.open_runs, polling)
+        elif worker.seen_at - worker.started_at > _FIRST_POLL_SECONDS and not pollers[worker.queue]:
+            yield f"{worker.identity} is running, but does not reach Temporal. See its log."
+    if strangers := set(pollers[queue]) - stored.identities:
+        yield (
+            f"Task queue {queue!r} is polled by {_listed(strangers)}, which this store has "
+            "not heard from. Give all its workers the same SIGNOFF_DATABASE_URL, and stop any "
+            "of signoff 0.1.0."
+        )
+
+
+def _clocks(ahead: dict[str, float]) -> list[Finding]:
+    """`ahead` has each clock's lead on this machine's. The others are held to the first."""
+    if not ahead:
+        return [(None, "Not checked, since there is none to compare with.")]
+    (first, its_lead), *others = *ahead.items(), ("this machine", 0.0)
+    faults = [
+        f"The clock of {name} is {timedelta(seconds=round(abs(lead - its_lead)))} "
+        f"{'ahead of' if lead > its_lead else 'behind'} that of {first}, so times on events will "
+        "mislead. Turn on NTP on whichever is wrong."
+        for name, lead in others
+        if abs(lead - its_lead) > _CLOCK_TOLERANCE_SECONDS
+    ]
+    agreement = f"All {len(ahead) + 1} are within {_CLOCK_TOLERANCE_SECONDS} s of that of {first}."
+    return [(False, words) for words in faults] or [(True, agreement)]
 
 
 async def _models(models: Sequence[Model]) -> list[Finding]:
     if not models:
-        return [Finding(None, "Not checked. Set SIGNOFF_MODEL, or add MODULE:AGENT for its own.")]
+        return [(None, "Not checked. Set SIGNOFF_MODEL, or add MODULE:AGENT for its own.")]
     distinct = [model for number, model in enumerate(models) if model not in models[:number]]
-    async with aclosing(Endpoints()) as endpoints:
+    async with aclosing(wire.Endpoints()) as endpoints:
         return await asyncio.gather(*(_model(endpoints, model) for model in distinct))
 
 
-async def _model(endpoints: Endpoints, model: Model) -> Finding:
+async def _model(endpoints: wire.Endpoints, model: Model) -> Finding:
     """Only a real request tries the key, the model's name and the account's credit."""
     request, without = ModelRequest([{"role": "user", "content": "Say OK."}]), set[str]()
     while True:
@@ -151,14 +168,18 @@ async def _model(endpoints: Endpoints, model: Model) -> Finding:
             host = address(model).url.netloc.decode()
             async with asyncio.timeout(_MODEL_SECONDS):
                 await endpoints.complete(model, request, lambda *_: None, without)
-            return Finding(True, f"{model.name} answers at {host}.")
+            return True, f"{model.name} answers at {host}."
         except TimeoutError:
             reason = f"It gave no answer in {_MODEL_SECONDS} s. Check the base URL and the server."
         except SignoffError as error:
             reason = error.message
-        except ModelFault as fault:
+        except wire.ModelFault as fault:
             if fault.drop and fault.drop not in without:
                 without.add(fault.drop)
                 continue
             reason = fault.reason
-        return Finding(False, f"{model.name}: {reason}")
+        return False, f"{model.name}: {reason}"
+
+
+def _listed(names: Collection[str]) -> str:
+    return ", ".join(sorted(names))

@@ -1,50 +1,100 @@
-"""`person` and `people`."""
+"""Commands for people and their tokens. They need the store, and not Temporal."""
 
-from signoff.cli.stored import in_the_store, stored_tenant
-from signoff.cli.terminal import emit, say, table
-from signoff.define.person import Person
+from datetime import UTC, datetime
+from typing import Annotated
+
+from typer import Argument, Option
+
+from signoff.cli.flags import Json, Tenant
+from signoff.cli.lazy import lazy_imports
+from signoff.cli.terminal import Row, count, listing, moment, note, say, table
 from signoff.errors import SignoffError
-from signoff.store.people import people
+
+with lazy_imports():
+    from signoff.client import operator
+    from signoff.define.person import Person
 
 
-def change(
-    name: str,
-    tenant: str | None,
-    groups: list[str],
-    approver: bool,
-    email: str | None,
-    slack: str | None,
-    remove: bool,
+async def person(
+    name: Annotated[str, Argument(metavar="NAME", help="As their token or their --by has it.")],
+    tenant: Tenant = None,
+    group: Annotated[list[str] | None, Option(metavar="NAME", help="May be repeated.")] = None,
+    approver: Annotated[
+        bool, Option("--approver", help="Is sent the requests that name no approvers.")
+    ] = False,
+    email: Annotated[str | None, Option(metavar="ADDRESS", help="For notifications.")] = None,
+    slack: Annotated[str | None, Option(metavar="ID", help="Their Slack member id.")] = None,
+    remove: Annotated[bool, Option("--remove", help="Forget them and their groups.")] = False,
 ) -> None:
-    person = Person(name, tenant=tenant, groups=groups, approver=approver, email=email, slack=slack)
+    """Set a person's groups, role and addresses. What you leave out is cleared."""
+    who = Person(
+        name, tenant=tenant, groups=group or (), approver=approver, email=email, slack=slack
+    )
     if not remove:
-        in_the_store(lambda db: people.put(db, person))
-        table([_columns(person)])
-    elif groups or approver or email or slack:
+        await operator.set_person(who)
+        table([_row(who)])
+    elif group or approver or email or slack:
         message = "--remove forgets the whole person. To change a part, set them again without it."
         raise SignoffError("invalid_input", message)
-    elif in_the_store(lambda db: people.remove(db, tenant or "", person.name)):
-        say(f"Removed {person.name}. Any tokens of theirs work until: signoff revoke NAME")
+    elif await operator.remove_person(who):
+        say(f"Removed {who.name}. Any tokens of theirs work until: signoff revoke NAME")
     else:
         hint = f" in tenant {tenant}." if tenant else ". If they have a tenant, give --tenant."
-        message = f"There is no person {person.name!r}{hint} List them with: signoff people"
+        message = f"There is no person {who.name!r}{hint} List them with: signoff people"
         raise SignoffError("unknown_person", message)
 
 
-def show(tenant: str | None, json: bool) -> None:
-    wanted = stored_tenant(tenant) or None
-    found = in_the_store(lambda db: people.listed(db, wanted))
-    if json:
-        for person in found:
-            fields = ("name", "tenant", "groups", "approver", "email", "slack")
-            emit({field: getattr(person, field) for field in fields})
-    elif found:
-        table([_columns(person) for person in found])
-    else:
-        say("No people. Add one with: signoff person NAME --group GROUP")
+async def people(tenant: Tenant = None, json: Json = False) -> None:
+    """List people and their groups."""
+    found = await operator.list_people(tenant)
+    fields = ("name", "tenant", "groups", "approver", "email", "slack")
+    objects = [{field: getattr(each, field) for field in fields} for each in found]
+    empty = "No people. Add one with: signoff person NAME --group GROUP"
+    listing(objects, json, map(_row, found), empty)
 
 
-def _columns(person: Person) -> dict[str, str | None]:
+async def token(
+    name: Annotated[str, Argument(metavar="NAME", help="Their runs' user, their decisions' by.")],
+    tenant: Tenant = None,
+    approver: Annotated[bool, Option("--approver", help="May decide others' requests.")] = False,
+    auditor: Annotated[bool, Option("--auditor", help="Reads all, and decides nothing.")] = False,
+    service: Annotated[bool, Option("--service", help="May complete pending calls.")] = False,
+) -> None:
+    """Print a new token for the gateway."""
+    who = Person(name, tenant=tenant, approver=approver, auditor=auditor, service=service)
+    if approver and auditor:
+        note(("An auditor decides nothing, so --approver has no effect on this token.", "yellow"))
+    say(await operator.create_token(who))
+
+
+async def tokens(tenant: Tenant = None, json: Json = False) -> None:
+    """List the gateway's valid tokens."""
+    objects, rows = [], []
+    for id, who in (await operator.list_tokens(tenant)).items():
+        created_at = datetime.fromtimestamp(who.created_at, UTC)
+        roles = {"approver": who.approver, "auditor": who.auditor, "service": who.service}
+        named = {"id": id, "name": who.name, "tenant": who.tenant or None}
+        objects.append({**named, **roles, "created_at": created_at.isoformat()})
+        role, at = ",".join(filter(roles.get, roles)) or "user", moment(created_at)
+        rows.append({"ID": id, "CREATED": at, "ROLE": role, "TENANT": who.tenant, "NAME": who.name})
+    listing(objects, json, rows, "No tokens.")
+
+
+async def revoke(
+    which: Annotated[str, Argument(metavar="ID|NAME", help="One token, or all of a person's.")],
+    tenant: Tenant = None,
+) -> None:
+    """Make a token stop working."""
+    if not (owners := await operator.revoke_tokens(which.strip(), tenant)):
+        raise SignoffError(
+            "unknown_token",
+            f"No valid token has the id or name {which!r}. If theirs has a tenant, give that "
+            "--tenant. List them with: signoff tokens",
+        )
+    say(f"Revoked {count(len(owners), 'token')} of {owners[0]}.")
+
+
+def _row(person: Person) -> Row:
     return {
         "NAME": person.name,
         "TENANT": person.tenant,

@@ -1,165 +1,171 @@
-"""`run`, `call`, `undo`, `continue`, `watch`, `send` and `cancel`."""
+"""Commands that start a run, follow it or steer it."""
 
-import asyncio
-from collections.abc import Awaitable, Callable, Iterator
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from contextlib import suppress
 from datetime import UTC, datetime
 from functools import partial
-from typing import Any
+from typing import Annotated
 
-import typer
+from typer import Argument, Exit, Option
 
-from signoff.cli.connection import connected
-from signoff.cli.follow import JsonView, Prompt, follow, needs_worker
-from signoff.cli.sample_user import with_sample_user
-from signoff.cli.shared_flags import Caller
+from signoff.cli import flags
+from signoff.cli.flags import AgentName, By, Files, Json, RunId, Session, Tenant, User, Values
+from signoff.cli.lazy import lazy_imports
 from signoff.cli.terminal import command, emit, interactive, note, say
-from signoff.cli.view import View
-from signoff.client import Client
-from signoff.client.run import Run
 from signoff.errors import RunFailed
+from signoff.text import parse_values
+
+with lazy_imports():
+    import asyncio
+
+    from signoff.cli import prompts
+    from signoff.cli.follow import Follower, announce, why_stalled
+    from signoff.cli.view import JsonView, View
+    from signoff.client import Client, connect
+    from signoff.client.run import Run
+
+NewId = Annotated[
+    str | None, Option("--id", metavar="RUN", help="Name the run. The same id again attaches.")
+]
+Detach = Annotated[bool, Option("--detach", help="Print only the run's id, and don't follow it.")]
 
 _CANCEL_SECONDS = 4
 
 
-@dataclass(frozen=True)
-class Following:
-    """What to do with a run once it has started."""
-
-    by: str | None
-    json: bool
-    detach: bool
-    decides: bool = True
-
-
-@connected
-async def start(
-    client: Client,
-    caller: Caller,
-    text: str,
-    files: list[str],
-    id: str | None,
-    session: str | None,
-    how: Following,
+async def run(
+    text: Annotated[str, Argument(metavar="TEXT", help="What the agent should do.")],
+    agent: AgentName = flags.DESK,
+    id: NewId = None,
+    session: Session = None,
+    user: User = None,
+    tenant: Tenant = None,
+    value: Values = None,
+    file: Files = None,
+    by: By = None,
+    detach: Detach = False,
+    json: Json = False,
 ) -> None:
-    await _start(
-        client, caller, partial(client.start, input=text, session=session, files=files), id, how
-    )
+    """Start a run and follow it."""
+    values, files = parse_values(value or ()), file or ()
+    async with connect() as client:
+        user, asked_at = await flags.acting_user(client, agent, user), datetime.now(UTC)
+        run = await client.start(
+            agent,
+            text,
+            id=id,
+            session=session,
+            user=user,
+            tenant=tenant,
+            values=values,
+            files=files,
+        )
+        await _say_if_attached(run, id, asked_at)
+        await _attend(run, json, detach, client, by)
 
 
-@connected
 async def call(
-    client: Client,
-    caller: Caller,
-    tool: str,
-    arguments: dict[str, Any],
-    id: str | None,
-    how: Following,
+    agent: Annotated[str, Argument(metavar="AGENT", help="An agent that a worker hosts.")],
+    tool: Annotated[str, Argument(metavar="TOOL", help="One of that agent's own tools.")],
+    arguments: Annotated[str, Option(metavar="JSON", help="The arguments, as one object.")] = "{}",
+    id: NewId = None,
+    user: User = None,
+    tenant: Tenant = None,
+    value: Values = None,
+    by: By = None,
+    detach: Detach = False,
+    json: Json = False,
 ) -> None:
-    await _start(client, caller, partial(client.call, tool=tool, arguments=arguments), id, how)
+    """Make one call through the gate, with no model, and follow it."""
+    values, given = parse_values(value or ()), flags.json_object(arguments)
+    async with connect() as client:
+        user, asked_at = await flags.acting_user(client, agent, user), datetime.now(UTC)
+        run = await client.call(agent, tool, given, id=id, user=user, tenant=tenant, values=values)
+        await _say_if_attached(run, id, asked_at)
+        await _attend(run, json, detach, client, by)
 
 
-@connected
-async def undo(client: Client, key_or_run: str, by: str, json: bool, detach: bool) -> None:
-    run = await client.undo(key_or_run, by=by)
-    await _attend(client, run, Following(by, json, detach, decides=False))
-    if not detach and not await run.result():
-        note("Nothing was left to undo.")
+async def undo(
+    key_or_run: Annotated[str, Argument(metavar="KEY|RUN", help="One call, or a finished run.")],
+    by: Annotated[
+        str | None,
+        Option(metavar="NAME", help="Who asks, and so cannot approve. Default: your login."),
+    ] = None,
+    detach: Detach = False,
+    json: Json = False,
+) -> None:
+    """Reverse a call, or a run's calls newest first, and follow that."""
+    async with connect() as client:
+        run = await client.undo(key_or_run, by=flags.decider(by))
+        await _attend(run, json, detach)
+        if not detach and not await run.result():
+            note("Nothing was left to undo.")
 
 
-@connected
-async def continue_run(client: Client, id: str, how: Following) -> None:
-    await _attend(client, await client.continue_run(id), how)
+async def watch(
+    run: RunId,
+    after: Annotated[int, Option(metavar="SEQ", min=0, help="Skip events up to this one.")] = 0,
+    json: Json = False,
+) -> None:
+    """Replay a run's events and follow it to its end."""
+    async with connect() as client:
+        await why_stalled(client.run(run))  # It raises if there is no such run to link to.
+        await _attend(client.run(run), json, after=after)
 
 
-@connected
-async def watch(client: Client, id: str, after: int, json: bool) -> None:
-    run = client.run(id)
-    await needs_worker(run)  # It raises if there is no such run, and then there is no link.
-    announce(run, on_stderr=json)
-    await _follow(run, json, after=after)
+async def send(
+    run: RunId,
+    text: Annotated[str, Argument(metavar="TEXT", help="What its user says.")],
+    file: Files = None,
+) -> None:
+    """Write to a run while it works or waits."""
+    async with connect() as client:
+        if await client.run(run).send(text, files=file or ()) == "accepted":
+            say("Sent. See the reply with: ", (command("watch", run), "cyan"))
+        else:
+            say("The message is queued for a worker. Until it has its reply, no write starts.")
 
 
-@connected
-async def send(client: Client, id: str, text: str, files: list[str]) -> None:
-    if await client.run(id).send(text, files=files) == "accepted":
-        say("Sent. See the reply with: ", (command("watch", id), "cyan"))
+async def cancel(run: RunId) -> None:
+    """Stop a run. A write that has started finishes first."""
+    async with connect() as client:
+        await client.run(run).cancel()
+        with suppress(TimeoutError, RunFailed):
+            await asyncio.wait_for(client.run(run).result(), _CANCEL_SECONDS)
+        status = (await client.run(run).status()).status
+    if status == "cancelled":
+        say(f"Run {run} is cancelled.")
+    elif status in ("running", "waiting"):
+        say(f"The cancel of {run} is queued: a worker ends the run, after any started write.")
     else:
-        say("The message is queued for a worker. Until it has its reply, no write starts.")
+        say(f"Run {run} had already ended: {status}.")
 
 
-@connected
-async def cancel(client: Client, id: str) -> None:
-    run = client.run(id)
-    await run.cancel()
-    with suppress(TimeoutError, RunFailed):
-        await asyncio.wait_for(run.result(), _CANCEL_SECONDS)
-    match (await run.status()).status:
-        case "cancelled":
-            say(f"Run {id} is cancelled.")
-        case "running" | "waiting":
-            say(f"The cancel of {id} is queued: a worker ends the run, after any started write.")
-        case ended:
-            say(f"Run {id} had already ended: {ended}.")
+async def continue_(run: RunId, by: By = None, detach: Detach = False, json: Json = False) -> None:
+    """Pick up where a failed or cancelled run ended."""
+    async with connect() as client:
+        await _attend(await client.continue_run(run), json, detach, client, by)
 
 
-def announce(run: Run, *, on_stderr: bool = False) -> None:
-    (note if on_stderr else say)((f"run {run.id}  {run.url or ''}".rstrip(), "dim"))
-
-
-def prompt_at_a_terminal(client: Client, by: str | None) -> Prompt | None:
-    if not interactive():
-        return None
-    from signoff.cli import prompts
-
-    return partial(prompts.settle, client, by)
-
-
-@contextmanager
-def leaving_the_run_going(way_back: str) -> Iterator[None]:
-    """On Ctrl-C, say how to come back."""
-    try:
-        yield
-    except asyncio.CancelledError:
-        note("\nThe run goes on without you. Come back with: ", (way_back, "cyan"))
-        raise
-
-
-async def _start(
-    client: Client,
-    caller: Caller,
-    start: Callable[..., Awaitable[Run]],
-    id: str | None,
-    how: Following,
-) -> None:
-    caller = await with_sample_user(client._services, caller)
-    asked_at = datetime.now(UTC)
-    run = await start(
-        caller.agent, id=id, user=caller.user, tenant=caller.tenant, values=caller.values
-    )
+async def _say_if_attached(run: Run, id: str | None, asked_at: datetime) -> None:
     if id and (await run.status()).started_at < asked_at:
         note((f"Run {id} exists already, so this attaches to it and sends no message.", "yellow"))
-    await _attend(client, run, how)
 
 
-async def _attend(client: Client, run: Run, how: Following) -> None:
-    announce(run, on_stderr=how.json or how.detach)
-    if not how.detach:
-        await _follow(
-            run,
-            how.json,
-            prompt=prompt_at_a_terminal(client, how.by) if how.decides and not how.json else None,
-        )
-    elif how.json:
-        emit({"run": run.id})
-    else:
-        say(run.id)
-
-
-async def _follow(run: Run, json: bool, after: int = 0, prompt: Prompt | None = None) -> None:
-    way_back = command("watch", run.id)
-    with leaving_the_run_going(way_back):
-        completed = await follow(run, JsonView() if json else View(), after=after, prompt=prompt)
-    if not completed:
-        raise typer.Exit(1)
+async def _attend(
+    run: Run,
+    json: bool,
+    detach: bool = False,
+    client: "Client | None" = None,
+    by: str | None = None,
+    after: int = 0,
+) -> None:
+    """Follow the run. Given a `client`, a person at a terminal is asked to decide its requests."""
+    announce(run, on_stderr=json or detach)
+    if detach:
+        return emit({"run": run.id}) if json else say(run.id)
+    prompt = partial(prompts.settle, client, by) if client and interactive() and not json else None
+    try:
+        if not await Follower(run, JsonView() if json else View(), after=after).to_the_end(prompt):
+            raise Exit(1)
+    except asyncio.CancelledError:
+        note("\nThe run goes on without you. Come back with: ", (command("watch", run.id), "cyan"))
+        raise

@@ -1,34 +1,50 @@
 """`worker`."""
 
-import asyncio
+from __future__ import annotations
+
 import gc
 import logging
 import signal
 from contextlib import AsyncExitStack, suppress
+from typing import Annotated
 
-import uvloop
-from temporalio import activity
-from temporalio.runtime import LogForwardingConfig, LoggingConfig, Runtime, TelemetryConfig
+from typer import Argument, Option
 
-from signoff import desk, settings
-from signoff.cli.loading import enter_lifespan, load_agent
+from signoff import settings
+from signoff.cli.lazy import lazy_imports
 from signoff.cli.terminal import STAND_IN_NOTICE
-from signoff.define.agent import Agent
 from signoff.errors import SignoffError
-from signoff.hosting.worker import Worker
 from signoff.text import inert
+
+with lazy_imports():
+    import asyncio
+
+    import uvloop
+    from temporalio import activity, runtime
+
+    from signoff import Agent, Worker, desk
+    from signoff.cli.loading import enter_lifespan, load_agent
 
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
 log = logging.getLogger("signoff.worker")
 
 
-def host(targets: list[str], lifespan: str | None) -> None:
-    if lifespan and not targets:
+def worker(
+    agents: Annotated[
+        list[str] | None,
+        Argument(metavar="[MODULE:AGENT]...", help="Importable from here. Default: the desk."),
+    ] = None,
+    lifespan: Annotated[
+        str | None, Option(metavar="MODULE:FUNCTION", help="Yields the tools' ctx.deps.")
+    ] = None,
+) -> None:
+    """Host agents, until Ctrl-C or SIGTERM."""
+    if lifespan and not agents:
         raise SignoffError("invalid_input", "--lifespan is for your own agents. Add MODULE:AGENT.")
-    agents = [load_agent(target) for target in targets]
+    loaded = [load_agent(target) for target in agents or ()]
     _log_to_stderr()
-    uvloop.run(_serve(agents, lifespan))
+    uvloop.run(_serve(loaded, lifespan))
 
 
 async def _serve(agents: list[Agent], lifespan: str | None) -> None:
@@ -98,7 +114,9 @@ def _log_to_stderr() -> None:
     log.setLevel(logging.INFO)
     core_log = logging.getLogger("temporalio.core")
     core_log.addFilter(_OneLineAnOutage())
-    forwarding = LogForwardingConfig(core_log)
-    core = LoggingConfig(LoggingConfig.default.filter, forwarding)
+    forwarding = runtime.LogForwardingConfig(core_log)
+    core = runtime.LoggingConfig(runtime.LoggingConfig.default.filter, forwarding)
     with suppress(RuntimeError):  # The user's module has set a runtime.
-        Runtime.set_default(Runtime(telemetry=TelemetryConfig(logging=core)))
+        runtime.Runtime.set_default(
+            runtime.Runtime(telemetry=runtime.TelemetryConfig(logging=core))
+        )

@@ -1,10 +1,10 @@
 """What workers say that they host, for the processes that cannot import an agent's code."""
 
 import hashlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from datetime import UTC, datetime
-from typing import Any
+from typing import Any, TypeVar
 
 import sqlalchemy as sql
 
@@ -13,6 +13,8 @@ from signoff.store.db.transaction import Db
 from signoff.store.people import workers
 from signoff.store.people.workers import Sighting
 from signoff.text import to_json
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -39,12 +41,13 @@ class HostedTool:
 
 @dataclass(frozen=True)
 class HostedAgent:
-    """`after_run` says whether any of its middleware has that hook."""
+    """`after_run` says whether any middleware has that hook. For `is_sample`, see `Agent`."""
 
     name: str
     description: str
     tools: Sequence[HostedTool]
     after_run: bool = False
+    is_sample: bool = False
 
     @property
     def version(self) -> str:
@@ -58,6 +61,10 @@ class Version:
     id: str
     agent: HostedAgent
     sightings: list[Sighting]
+
+    @property
+    def live(self) -> list[WorkerRow]:
+        return [each.worker for each in self.sightings if each.is_live]
 
 
 def record(db: Db, worker: WorkerRow, agents: Mapping[str, HostedAgent]) -> None:
@@ -78,25 +85,31 @@ def record(db: Db, worker: WorkerRow, agents: Mapping[str, HostedAgent]) -> None
     workers.refresh(db, worker)
 
 
-def versions(
-    db: Db, task_queue: str, name: str, seen: Sequence[Sighting] | None = None
-) -> list[Version]:
+def versions(db: Db, task_queue: str, name: str) -> list[Version]:
     """Those that were hosted lately, or else the last that was. The last to start is first."""
     hosts: dict[str, list[Sighting]] = {}
-    for each in workers.seen(db, task_queue) if seen is None else seen:
+    for each in workers.seen(db, task_queue):
         if version := each.worker.agents.get(name):
             hosts.setdefault(version, []).append(each)
     query = AgentRow.table.select().filter_by(task_queue=task_queue, name=name)
     query = query.where(AgentRow.version.in_(hosts)) if hosts else query.limit(1)
     return [
-        Version(row.version, _agent(row.agent), hosts.get(row.version, []))
+        Version(row.version, _read(HostedAgent, row.agent), hosts.get(row.version, []))
         for row in db.rows(AgentRow, query.order_by(AgentRow.started_at.desc()))
     ]
 
 
-def on_queue(db: Db, task_queue: str) -> dict[str, list[Version]]:
-    seen = workers.seen(db, task_queue)
-    return {name: versions(db, task_queue, name, seen) for name in names_on(db, task_queue)}
+def current(db: Db, task_queue: str, name: str) -> list[Version]:
+    """The `versions` that a worker hosts now, or else the last."""
+    found = versions(db, task_queue, name)
+    return [each for each in found if each.live] or found[:1]
+
+
+def samples(db: Db, task_queue: str) -> Iterator[str]:
+    """The names under which a run can reach nothing but a bundled sample."""
+    for name in names_on(db, task_queue):
+        if all(each.agent.is_sample for each in current(db, task_queue, name)):
+            yield name
 
 
 def find(db: Db, task_queue: str, name: str) -> HostedAgent | None:
@@ -113,16 +126,8 @@ def names_on(db: Db, task_queue: str) -> list[str]:
     return sorted(db.execute(query).scalars())
 
 
-def task_queues(db: Db) -> list[str]:
-    return sorted(db.execute(sql.select(AgentRow.task_queue).distinct()).scalars())
-
-
-def _agent(stored: dict[str, Any]) -> HostedAgent:
-    return replace(HostedAgent(**stored), tools=_tools(stored))
-
-
-def _tools(owner: dict[str, Any]) -> list[HostedTool]:
-    return [replace(HostedTool(**tool), tools=_tools(tool)) for tool in owner["tools"]]
+def _read(kind: Callable[..., T], stored: dict[str, Any]) -> T:
+    return kind(**stored | {"tools": [_read(HostedTool, tool) for tool in stored["tools"]]})
 
 
 @dataclass(frozen=True)
@@ -159,18 +164,20 @@ class ListedAgent:
     versions: list[AgentVersion] | None
 
 
-def listed(db: Db, task_queue: str, *, identities: bool = False) -> list[ListedAgent]:
+def listed(db: Db, task_queue: str | None, *, identities: bool = False) -> list[ListedAgent]:
+    """Those of one task queue, or of all."""
+    query = sql.select(AgentRow.task_queue, AgentRow.name).distinct()
+    query = query if task_queue is None else query.where(AgentRow.task_queue == task_queue)
     found = []
-    for name, versions in on_queue(db, task_queue).items():
-        shown = [_version(each, identities) for each in versions]
-        live = [each for each in shown if each.workers]
-        description = versions[0].agent.description
-        found.append(ListedAgent(name, description, task_queue, bool(live), live or shown[:1]))
+    for queue, name in sorted(db.execute(query)):
+        now = current(db, queue, name)
+        shown = [_version(each, identities) for each in now]
+        found.append(ListedAgent(name, now[0].agent.description, queue, bool(now[0].live), shown))
     return found
 
 
 def _version(version: Version, identities: bool) -> AgentVersion:
-    live = [_worker(each.worker, identities) for each in version.sightings if each.is_live]
+    live = [_worker(row, identities) for row in version.live]
     return AgentVersion(version.id, list(_names(version.agent.tools)), live)
 
 

@@ -1,0 +1,204 @@
+"""Commands that look back."""
+
+import sys
+from collections.abc import Iterator
+from datetime import datetime
+from typing import Annotated, Any
+
+from typer import Option
+
+from signoff.cli.flags import Json, RunId, Tenant
+from signoff.cli.lazy import lazy_imports
+from signoff.cli.terminal import Row, emit, listing, literal, moment, note, out, say, speaker
+from signoff.errors import SignoffError
+from signoff.text import call_text, inert, parse_values, preview, text_of
+
+with lazy_imports():
+    from signoff.cli import view
+    from signoff.client import connect, operator
+    from signoff.client.export import as_csv
+    from signoff.client.search import DecisionRecord
+    from signoff.client.status import RunSummary
+
+Since = Annotated[str | None, Option(metavar="DATE", help="Such as 2026-10-01, 2026-Q4 or 7d.")]
+Until = Annotated[str | None, Option(metavar="DATE", help="Up to the end of this.")]
+Matching = Annotated[
+    list[str] | None, Option(metavar="K=V", help="Only runs with this value. May be repeated.")
+]
+
+_STATUS_STYLES = {"running": "cyan", "waiting": "yellow", "completed": "green", "failed": "red"}
+_STYLES = {
+    **dict.fromkeys(["approved", "signed", "answered", "ok", "completed"], "green"),
+    **dict.fromkeys(["denied", "blocked", "refused", "dropped", "error", "failed"], "red"),
+    "withheld": "red",
+    **dict.fromkeys(["waiting", "expired", "cancelled", "unknown", "late", "retry"], "yellow"),
+}
+
+
+async def runs(
+    user: Annotated[str | None, Option(metavar="NAME", help="Only this user's.")] = None,
+    session: Annotated[str | None, Option(metavar="NAME", help="Only this session's.")] = None,
+    tenant: Tenant = None,
+    agent: Annotated[str | None, Option(metavar="NAME", help="Only this agent's.")] = None,
+    status: Annotated[
+        str | None, Option(metavar="WORD", help="Such as waiting, or failed.")
+    ] = None,
+    since: Since = None,
+    until: Until = None,
+    value: Matching = None,
+    before: Annotated[str | None, Option(metavar="RUN", help="Only those older than this.")] = None,
+    limit: Annotated[int, Option(metavar="N", min=1, max=10_000, help="How many.")] = 100,
+    json: Json = False,
+) -> None:
+    """List runs, newest first."""
+    filters: dict[str, Any] = {"user": user, "session": session, "tenant": tenant, "agent": agent}
+    filters |= {"status": status, "since": since, "until": until, "before": before}
+    async with connect() as client:
+        found = await client.runs(**filters, values=parse_values(value or ()), limit=limit)
+    listing(found, json, map(_row, found), "No runs.", cut_last=True)
+    if len(found) == limit:
+        note(("There may be more. For the next page, add: ", "dim"), f"--before {found[-1].run}")
+
+
+def _row(run: RunSummary) -> Row:
+    return {
+        "RUN": run.run,
+        "STATUS": (run.status, _STATUS_STYLES.get(run.status, "dim")),
+        "AGENT": run.agent,
+        "USER": run.user or "-",
+        "STARTED": moment(run.started_at)[5:16],
+        "TENANT": run.tenant,
+        "MESSAGE": (run.title, ""),
+    }
+
+
+async def decisions(
+    by: Annotated[str | None, Option(metavar="NAME", help="Only this person's.")] = None,
+    tool: Annotated[str | None, Option(metavar="NAME", help="Only about this tool.")] = None,
+    decision: Annotated[
+        str | None, Option(metavar="WORD", help="signed, approved, denied, answered or expired.")
+    ] = None,
+    user: Annotated[str | None, Option(metavar="NAME", help="Only on this user's runs.")] = None,
+    tenant: Tenant = None,
+    since: Since = None,
+    until: Until = None,
+    value: Matching = None,
+    json: Json = False,
+    csv: Annotated[bool, Option("--csv", help="Print a file for a spreadsheet.")] = False,
+) -> None:
+    """List each signature, denial, answer and expiry, newest first."""
+    if json and csv:
+        raise SignoffError("invalid_input", "Give either --json or --csv.")
+    values, record = parse_values(value or ()), None
+    async with connect() as client:
+        equal = {"by": by, "tool": tool, "decision": decision}
+        pages = operator.decisions(client, tenant, user, since, until, values, **equal)
+        if csv:
+            async for chunk in as_csv(pages):
+                if out.is_terminal:
+                    chunk = inert(chunk.decode().replace("\r\n", "\n")).encode()
+                sys.stdout.buffer.write(chunk)
+            return
+        async for page in pages:
+            for record in page:
+                emit(record) if json else _show_decision(record)
+    if record is None and not json:
+        say("No decisions.")
+
+
+def _show_decision(record: DecisionRecord) -> None:
+    what = record.decision + (f" by {record.by}" if record.by else "")
+    call = preview(call_text(record.tool, record.arguments or {}))
+    style = "red" if record.decision in ("denied", "expired") else "green"
+    say((f"{moment(record.at)}  ", "dim"), (what, style), f"  {call}  ", (record.request, "dim"))
+    if said := record.text or record.comment:
+        say(f"{'':21}{preview(said)}")
+
+
+async def audit(run: RunId, json: Json = False) -> None:
+    """Show who asked, what was proposed, who decided, and what ran."""
+    async with connect() as client:
+        entries = await client.run(run).audit()
+    for entry in entries:
+        if json:
+            emit(entry)
+            continue
+        for verb, words in _lines(entry):
+            words = words.replace("\n", "\\n")  # So that no text can pass for an entry of its own.
+            say((f"{_time(entry['at'])}  ", "dim"), (f"{verb:10} ", _STYLES.get(verb, "")), words)
+
+
+def _lines(entry: dict[str, Any]) -> Iterator[tuple[str, str]]:
+    match entry:
+        case {"type": type} if entry.get("erased"):
+            fields = ["tool", "request", "decision", "by", "signers", "status", "code"]
+            yield "(erased)", type + _details(entry, *fields)
+        case {"type": "run_started", "input": input, "user": user, "agent": agent}:
+            said = input if isinstance(input, str) else text_of(input[-1])
+            yield "asked", f"{entry.get('undo_by') or user or 'someone'} to {agent}: {said}"
+            for file in entry.get("files", ()):
+                yield "attached", f"{file['name']} ({file['size']:,} bytes)"
+        case {"type": "user_message", "text": text}:
+            yield "wrote", text
+        case {"type": "message_refused", "text": text, "reason": reason}:
+            yield "refused", f"the message {text!r}: {reason}"
+        case {"type": "message", "text": text, "tool_calls": calls}:
+            who = speaker(entry["path"], entry["model"])
+            if text.strip():
+                yield "said", f"{who}: {text}"
+            for call in calls:
+                yield "proposed", f"{who}: {call_text(call['tool'], call['arguments'])}"
+        case {"type": "model_retry", "model": model, "reason": reason}:
+            yield "retry", f"{model}: {reason}"
+        case {"type": "request_opened", "request": request, "kind": kind, "tool": tool}:
+            call = call_text(tool, entry["arguments"])
+            asked = f"{kind} {request}{_details(entry, 'replaces')}"
+            yield "waiting", f"{asked}: {entry['question'] or entry['summary']} [{call}]"
+        case {"type": "request_closed", "request": request, "decision": decision}:
+            several = ["signers"] if entry["signers"] != [entry["by"]] else []
+            fields = ["by", *several, "arguments", "text", "comment", "replaced_by"]
+            yield decision, request + _details(entry, *fields)
+        case {"type": "request_signed" | "request_reminded" | "request_escalated" as type}:
+            details = _details(entry, "by", "comment", "waits_for")
+            yield type.removeprefix("request_"), entry["request"] + details
+        case {"type": "signature_dropped", "request": request, "reason": reason}:
+            yield "dropped", f"{request}: {reason}"
+        case {"type": "signal_refused", "signal": signal, "reason": reason}:
+            yield "refused", f"{signal}{_details(entry, 'by', 'request', 'payload')}: {reason}"
+        case {"type": "tool_started", "tool": tool, "arguments": arguments}:
+            approval = " (needed no approval)" if entry["approval"] == "not_needed" else ""
+            yield "ran", call_text(tool, arguments) + _details(entry, "once") + approval
+        case {"type": "tool_pending", "tool": tool, "key": key, "expires_at": until}:
+            yield "pending", f"{tool}: awaits the result of {key} until {_time(until)}"
+        case {"type": "tool_reconciled", "tool": tool, "reason": reason, "finding": finding}:
+            yield "reconciled", f"{tool}: {reason} {view.FINDINGS[finding]}"
+        case {"type": "name_released", "key": key}:
+            yield "released", key + _details(entry, "once", "by", "comment")
+        case {"type": "tool_finished", "tool": tool, "status": status, "result": result}:
+            yield status, f"{tool}{_details(entry, 'by')}: {result}"
+        case {"type": "tool_repeated", "tool": tool, "reason": reason}:
+            yield "ran again", f"{tool}, because: {reason}"
+        case {"type": "withheld", "reference": reference, "source": source, "text": text}:
+            yield "withheld", f"{source} (reference {reference}): {text}"
+        case {"type": "late_result", "tool": tool, "result": result}:
+            yield "late", f"{tool}{_details(entry, 'by')}: {result}"
+        case {"type": "undo_requested", "tool": tool, "key": key, "by": by, "reversal": reversal}:
+            yield "undo", f"{by} asked to reverse {tool} {key}, as {reversal}"
+        case {"type": "undo_finished", "tool": tool, "key": key, "status": status}:
+            verb = {"ok": "undone", "unknown": "unknown"}.get(status, "not undone")
+            yield verb, f"{tool} {key}: its reversal {entry['reversal']} ended {status}"
+        case {"type": "run_finished", "status": status, "error": error}:
+            yield status, error["message"] if error else _used(entry["usage"])
+
+
+def _used(usage: dict[str, Any]) -> str:
+    tokens, cost = f"{usage['total_tokens']} tokens", usage.get("cost")
+    return tokens if cost is None else f"{tokens}, ${cost:.{2 if cost >= 1 else 6}f}"
+
+
+def _time(text: str) -> str:
+    return moment(datetime.fromisoformat(text))
+
+
+def _details(entry: dict[str, Any], *names: str) -> str:
+    return "".join(f" {name}={literal(entry[name])}" for name in names if entry.get(name))

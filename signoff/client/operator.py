@@ -1,0 +1,131 @@
+"""What only the command line needs. What takes no client opens the store, and needs no Temporal."""
+
+import time
+from collections.abc import AsyncIterator, Callable, Mapping
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, TypeVar
+
+from signoff import settings
+from signoff.client import Client
+from signoff.client.run import Run
+from signoff.client.search import DecisionRecord, decision_pages, search_for
+from signoff.client.signals import behind, queued_ahead
+from signoff.define.inputs import check_names
+from signoff.define.person import Person
+from signoff.events import RequestOpened
+from signoff.store import Db, Store
+from signoff.store.calls import requests
+from signoff.store.db.tables import TokenRow, WorkerRow
+from signoff.store.people import agents, people, tokens, workers
+from signoff.store.record import holders
+from signoff.store.runs import runs
+from signoff.store.runs.runs import SessionBusy as SessionBusy
+
+T = TypeVar("T")
+
+_QUEUED = "The decision is queued: no worker has confirmed it yet, and the next one will judge it."
+
+
+def within(client: Client, tenant: str | None) -> Client:
+    """A client that sees only this tenant, or only those who have none."""
+    return Client(replace(client._services, tenant=_checked(tenant)))
+
+
+async def last_hosted(client: Client, name: str) -> agents.HostedAgent | None:
+    found = await client._store.read(agents.current, client._services.task_queue, name)
+    return found[0].agent if found else None
+
+
+async def if_still_open(run: Run, request: RequestOpened) -> RequestOpened | None:
+    """With who holds the names near its own, which its event doesn't say."""
+    if request.request not in {each.request for each in (await run.status()).requests}:
+        return None
+    return await run._store.read(holders.shown_in, request, None)
+
+
+async def left_open(client: Client, request: str) -> RequestOpened | None:
+    """After a decision that counted: that request, or its edit, if it wants more signatures."""
+    return await client._store.read(requests.still_open, request)
+
+
+async def queued_notice(client: Client, request: str, by: str) -> str:
+    return _QUEUED + behind(await queued_ahead(client._store, "queued", request, by))
+
+
+def decisions(client: Client, *search: Any, **equal: Any) -> AsyncIterator[list[DecisionRecord]]:
+    """`Client.decisions` by pages, with the arguments of `search_for`."""
+    wanted = search_for(client._services, *search)
+    return decision_pages(client._services, wanted, None, None, **equal)
+
+
+async def set_person(person: Person) -> None:
+    await _transact(people.put, person)
+
+
+async def remove_person(person: Person) -> bool:
+    return await _transact(people.remove, person.tenant or "", person.name)
+
+
+async def list_people(tenant: str | None) -> list[Person]:
+    return await _transact(people.listed, _checked(tenant) or None)
+
+
+async def create_token(who: Person) -> str:
+    create = partial(
+        tokens.create, tenant=who.tenant or "", auditor=who.auditor, service=who.service
+    )
+    return await _transact(create, who.name, who.approver)
+
+
+async def list_tokens(tenant: str | None) -> dict[str, TokenRow]:
+    """The valid ones, by id."""
+    wanted, rows = _checked(tenant), await _transact(tokens.valid)
+    return {tokens.id_of(row): row for row in rows if wanted in ("", row.tenant)}
+
+
+async def revoke_tokens(name_or_id: str, tenant: str | None) -> list[str]:
+    """Returns whose each was."""
+    return [row.name for row in await _transact(tokens.revoke, name_or_id, _checked(tenant))]
+
+
+async def list_agents() -> list[agents.ListedAgent]:
+    return await _transact(lambda db: agents.listed(db, None, identities=True))
+
+
+@dataclass(frozen=True)
+class StoreFacts:
+    """`identities` are of all the workers it knows, and `ahead` is its clock's lead on ours."""
+
+    location: str
+    live: list[WorkerRow]
+    identities: set[str]
+    open_runs: Mapping[str, int]
+    ahead: float
+    with_no_approver: list[str]
+
+
+async def store_facts(addresses: list[str]) -> StoreFacts:
+    """`addresses` are the kinds by which an approver can be reached."""
+
+    def look(db: Db) -> StoreFacts:
+        workers.forget_long_gone(db)  # A write, which a standby refuses.
+        seen, ahead = workers.seen(db, None, workers.KEPT_SECONDS), workers.now(db) - time.time()
+        live = [each.worker for each in seen if each.is_live]
+        identities = {each.worker.identity for each in seen}
+        tenants = people.tenants_with_no_approver(db, addresses) if addresses else []
+        return StoreFacts(store.location, live, identities, runs.open_by_agent(db), ahead, tenants)
+
+    async with Store.open(settings.database_url()) as store:
+        return await store.transact(look)
+
+
+async def _transact(change: Callable[..., T], *arguments: Any) -> T:
+    async with Store.open(settings.database_url()) as store:
+        return await store.transact(change, *arguments)
+
+
+def _checked(tenant: str | None) -> str:
+    """An empty `--tenant "$T"` is a mistake, and must not reach those who have no tenant."""
+    check_names(tenant=tenant)
+    return tenant or ""
