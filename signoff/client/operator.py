@@ -3,7 +3,6 @@
 import time
 from collections.abc import AsyncIterator, Callable, Mapping
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any, TypeVar
 
 from signoff import settings
@@ -71,11 +70,8 @@ async def list_people(tenant: str | None) -> list[Person]:
     return await _transact(people.listed, _checked(tenant) or None)
 
 
-async def create_token(who: Person) -> str:
-    create = partial(
-        tokens.create, tenant=who.tenant or "", auditor=who.auditor, service=who.service
-    )
-    return await _transact(create, who.name, who.approver)
+async def create_token(person: Person) -> str:
+    return await _transact(tokens.create_for, person)
 
 
 async def list_tokens(tenant: str | None) -> dict[str, TokenRow]:

@@ -35,11 +35,8 @@ class _Desk(Agent):
 
     @property
     def _is_sample(self) -> bool:
-        return (self.name, self.description, self.tools) == (
-            desk.name,
-            desk.description,
-            desk.tools,
-        )
+        compared = ("name", "description", "tools")
+        return all(getattr(self, field) == getattr(desk, field) for field in compared)
 
 
 desk = _Desk(

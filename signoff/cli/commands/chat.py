@@ -47,10 +47,10 @@ async def chat(
     values = parse_values(value or ())
     session = f"chat-{secrets.token_hex(4)}" if session is None else session
     async with connect() as client:
-        client, user = operator.within(client, tenant), await flags.acting_user(client, agent, user)
-        talk = _Chat(
-            client, partial(client.start, agent, session=session, user=user, values=values)
-        )
+        client = operator.within(client, tenant)
+        user = await flags.acting_user(client, agent, user)
+        start = partial(client.start, agent, session=session, user=user, values=values)
+        talk = _Chat(client, start)
         source = _Keyboard(client, user, by) if interactive() else _Pipe()
         given = {"--agent": agent, "--session": session, "--tenant": tenant, "--user": user}
         words = [word for flag, text in given.items() if text for word in (flag, text)]

@@ -45,19 +45,11 @@ async def run(
     json: Json = False,
 ) -> None:
     """Start a run and follow it."""
-    values, files = parse_values(value or ()), file or ()
+    values = parse_values(value or ())
     async with connect() as client:
         user, asked_at = await flags.acting_user(client, agent, user), datetime.now(UTC)
-        run = await client.start(
-            agent,
-            text,
-            id=id,
-            session=session,
-            user=user,
-            tenant=tenant,
-            values=values,
-            files=files,
-        )
+        start = partial(client.start, agent, text, session=session, files=file or ())
+        run = await start(id=id, user=user, tenant=tenant, values=values)
         await _say_if_attached(run, id, asked_at)
         await _attend(run, json, detach, client, by)
 

@@ -3,6 +3,8 @@
 import hashlib
 import secrets
 import time
+from dataclasses import replace
+from functools import partial
 
 from signoff.define.person import Person
 from signoff.store.db.tables import TokenRow
@@ -38,18 +40,15 @@ def create(
     return token
 
 
+def create_for(db: Db, person: Person, expires_at: float | None = None) -> str:
+    token = partial(create, db, person.name, person.approver, tenant=person.tenant or "")
+    return token(auditor=person.auditor, service=person.service, expires_at=expires_at)
+
+
 def create_expiring(db: Db, person: Person, seconds: float) -> str:
     """A token for one login. Those that have expired go, or the table would grow for ever."""
-    now, tenant = time.time(), person.tenant or ""
-    db.execute(TokenRow.table.delete().where(TokenRow.expires_at < now))
-    return create(
-        db,
-        person.name,
-        person.approver,
-        tenant=tenant,
-        auditor=person.auditor,
-        expires_at=now + seconds,
-    )
+    db.execute(TokenRow.table.delete().where(TokenRow.expires_at < time.time()))
+    return create_for(db, replace(person, service=False), time.time() + seconds)
 
 
 def forget(db: Db, token: str) -> None:
