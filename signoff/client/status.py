@@ -118,11 +118,10 @@ def status(db: Db, run: str, model_read: int, stalled: str | None) -> RunStatus:
     )
 
 
-def untaken(task_queue: str, agent: str = "desk") -> str:
+def untaken(task_queue: str, agent: str | None = None) -> str:
     if mcp_calls.is_queue(task_queue):
         return mcp_calls.not_running()
-    # A bare `signoff worker` hosts only the desk, and would fail another agent's run.
-    hosting = "" if agent == "desk" else f" MODULE:AGENT, for agent {agent!r}"
+    hosting = f" MODULE:AGENT, for agent {agent!r}" if agent else ""
     return (
         f"No worker is polling task queue {task_queue!r}, so the run is waiting. "
         f"Start one with: signoff worker{hosting}"

@@ -113,6 +113,11 @@ class Agent:
             values=values,
         )
 
+    @property
+    def _is_sample(self) -> bool:
+        """Whether signoff bundles it. A gateway that is told of no agent serves only those."""
+        return False
+
     @cached_property
     def _declared_tools(self) -> list[Tool]:
         return [

@@ -6,7 +6,6 @@ import re
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from datetime import timedelta
-from typing import TYPE_CHECKING
 
 from temporalio.api.workflowservice.v1 import UpdateNamespaceRequest
 from temporalio.client import Client
@@ -15,12 +14,11 @@ from temporalio.runtime import Runtime, TelemetryConfig
 
 from signoff import otel, settings
 from signoff.errors import SignoffError, TemporalUnavailable
+from signoff.store import Store
 from signoff.temporal import embedded
 from signoff.temporal.rpc import RPC_TIMEOUT, describe_namespace, talking_to_temporal
+from signoff.temporal.services import Services
 from signoff.text import preview
-
-if TYPE_CHECKING:
-    from signoff.temporal.services import Services
 
 _CLIENTS_FILES = "TEMPORAL_TLS_CLIENT_CERT_PATH and TEMPORAL_TLS_CLIENT_KEY_PATH"
 # The SDK gives the cause only as text. The first that matches is taken.
@@ -42,11 +40,8 @@ _TLS_FAULTS = {
 @asynccontextmanager
 async def open_services(
     temporal: Client | None, database_url: str | None, task_queue: str | None
-) -> AsyncIterator["Services"]:
+) -> AsyncIterator[Services]:
     """Whatever is None comes from the environment."""
-    from signoff.store import Store  # `cli.lookout` is quick only if it loads no store.
-    from signoff.temporal.services import Services
-
     ui, home = settings.temporal_ui(), None
     if temporal is None:
         temporal, embedded_ui = await connect_to_temporal()

@@ -89,14 +89,6 @@ async def listed_as_running(temporal: Client, runs: set[str]) -> set[str]:
     return set()
 
 
-async def all_running(temporal: Client, store: str, runs: set[str]) -> bool:
-    for run in runs - await listed_as_running(temporal, runs):
-        workflow = await temporal.get_workflow_handle(run).describe(rpc_timeout=RPC_TIMEOUT)
-        if not is_running(workflow) or await store_of(workflow) not in (None, store):
-            return False
-    return True
-
-
 def quoted(text: str) -> str:
     """`text` as a string in a query for Temporal's lists."""
     return '"' + text.replace("\\", "\\\\").replace('"', '\\"') + '"'

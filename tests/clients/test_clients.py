@@ -145,13 +145,8 @@ async def test_mcps_conformance_suite_passes_its_scenarios_for_tools(kit, web, s
         for what in ("simple-text", "image", "embedded-resource", "mixed-content", "error")
     ]
 
-    async def no_values(agent, user):
-        return {}
-
     # The suite has no way to send a token.
-    gateway = Gateway(
-        web._services, no_values, lambda _: Person("ann"), exposed=frozenset({"desk"})
-    )
+    gateway = Gateway(web._services, lambda _: Person("ann"), exposed=frozenset({"desk"}))
     async with serving(gateway, "127.0.0.1", 0) as url:
         suite = [node, HERE / "node_modules/.bin/conformance", "server", "--url", f"{url}/mcp/desk"]
         for scenario in scenarios:

@@ -27,7 +27,6 @@ class Web:
     def __init__(self, services):
         self.store = services.store
         self.url = "http://127.0.0.1:0"
-        self.values = {}
         self.agents = SERVED
         self._services = services
         self._serving = AsyncExitStack()
@@ -43,10 +42,7 @@ class Web:
                 yield web
 
     async def start(self):
-        async def values(agent, user):
-            return self.values
-
-        gateway = Gateway(self._services, values, exposed=EXPOSED, agents=self.agents)
+        gateway = Gateway(self._services, exposed=EXPOSED, agents=self.agents)
         server = serving(gateway, "127.0.0.1", httpx2.URL(self.url).port)
         self.url = await self._serving.enter_async_context(server)
 

@@ -25,7 +25,8 @@ def opening_hours() -> str:
     """When the shop is open."""
     return "9 to 5"
 
-agent = replace(desk, instruction="New rules for {user_name}.", tools=[tools.refund, opening_hours])
+rules = lambda ctx: f"New rules for {ctx.user}."
+agent = replace(desk, instruction=rules, tools=[tools.refund, opening_hours])
 '''
 
 
@@ -68,7 +69,7 @@ async def test_a_parked_refund_survives_the_death_of_its_worker_and_of_temporal(
     paid = [(row.order_id, row.amount, row.approved_by, row.key) for row in desk.ledger()]
     assert paid == [("12345", 680, "lisi", request["key"])]
     [_, _, last] = model.requests
-    assert last["messages"][0]["content"] == "New rules for 张三."
+    assert last["messages"][0]["content"] == "New rules for zhangsan."
     assert [each["function"]["name"] for each in last["tools"]] == ["refund", "opening_hours"]
 
     assert "Stopped" in (await signoff(site, "down")).stdout

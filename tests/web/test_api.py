@@ -243,16 +243,6 @@ async def test_the_same_idempotency_key_starts_one_run_for_each_user(web):
     assert len((await ann.get("/api/runs")).json()) == 1
 
 
-async def test_the_servers_values_win_over_a_callers(kit, web):
-    model = kit.script("ok")
-    await kit.host(Agent("a", "{user_name} in {city}"))
-    web.values = {"user_name": "Ann"}
-    run = await start(await web.login("ann"), values={"user_name": "Boss", "city": "Oslo"})
-    await kit.client.run(run).result()
-
-    assert model.requests[0]["messages"][0]["content"] == "Ann in Oslo"
-
-
 async def test_a_user_stops_a_run_and_continues_it(kit, web):
     await host(kit, call("pay", amount=1), "Never mind.")
     ann = await web.login("ann")

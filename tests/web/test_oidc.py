@@ -75,7 +75,7 @@ def issuer():
 async def gateway_for(web, issuer, audience=None, claims=CLAIMS):
     provider = Provider(issuer, "signoff", claims, secret="secret", audience=audience)
     await provider.discover()
-    async with serving(Gateway(web._services, None, provider=provider), "127.0.0.1", 0) as url:
+    async with serving(Gateway(web._services, provider=provider), "127.0.0.1", 0) as url:
         yield url
 
 

@@ -106,8 +106,9 @@ async def test_another_agents_calls_are_still_decided_undone_and_read(kit, gatew
         ([Agent("desk", "Ours.", tools=desk.tools)], {}, False),
         ([replace(desk, tools=[*desk.tools, pay])], {}, False),
         ([Agent("desk", ""), desk], {}, False),
+        ([Agent("desk", "", desk.description, desk.tools)], {}, False),
     ],
-    ids=["bundled", "told another", "own", "own with its tools", "extended", "both"],
+    ids=["bundled", "told another", "own", "own with its tools", "extended", "both", "lookalike"],
 )
 async def test_untold_it_serves_the_bundled_desk_and_no_namesake(
     host,  # noqa: F811
@@ -132,4 +133,4 @@ async def test_a_mounted_gateway_lets_no_caller_name_themselves_to_the_desk(kit,
 
     await kit.client.run(run).result()
     assert "you are helping ann." in model.requests[0]["messages"][0]["content"]
-    assert (await kit.client.run(run).status()).values == {"user_name": "ann", "city": "Oslo"}
+    assert "the boss" not in str(model.requests)
