@@ -12,8 +12,9 @@ from prompt_toolkit.output import create_output
 from prompt_toolkit.output.vt100 import Vt100_Output
 
 from signoff.cli.flags import decider, json_object
-from signoff.cli.terminal import complain, literal, say
-from signoff.client import Client, operator
+from signoff.cli.terminal import QUEUED, complain, literal, say
+from signoff.client import Client
+from signoff.client.signals import Decided
 from signoff.errors import RequestRefused, SignoffError
 from signoff.events import RequestOpened
 from signoff.text import inert
@@ -58,8 +59,8 @@ async def settle(
         if isinstance(decision, str):
             return decision
         try:
-            if await send(client, request, decision, name) == "queued":
-                say((await operator.queued_notice(client, request.request, name), "yellow"))
+            if (sent := await send(client, request, decision, name)).status == "queued":
+                say((QUEUED + sent.behind, "yellow"))
             return None
         except RequestRefused as refusal:
             complain(refusal.message)
@@ -73,11 +74,11 @@ async def settle(
     return None
 
 
-async def send(client: Client, request: RequestOpened, decision: Decision, by: str) -> str:
+async def send(client: Client, request: RequestOpened, decision: Decision, by: str) -> Decided:
     [verdict] = await client.decide([{"request": request.request, **decision}], by=by)
     if verdict.error:
         raise verdict.error
-    return verdict.status
+    return verdict
 
 
 async def choose(

@@ -16,6 +16,7 @@ from signoff.text import inert
 with lazy_imports():
     from pydantic_core import to_jsonable_python
 
+QUEUED = "The decision is queued: no worker has confirmed it yet, and the next one will judge it."
 STAND_IN_NOTICE = "No SIGNOFF_MODEL is set, so a scripted stand-in plays the model."
 
 Part = str | tuple[str, str]

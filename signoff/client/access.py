@@ -34,6 +34,10 @@ async def hosted_names(services: Services) -> set[str]:
     return set(await services.store.read(agents.names_on, services.task_queue))
 
 
+async def sample_agents(services: Services) -> frozenset[str]:
+    return await services.store.read(lambda db: frozenset(agents.samples(db, services.task_queue)))
+
+
 def listed_agents(
     db: Db, person: Person, task_queue: str, served: Collection[str]
 ) -> list[agents.ListedAgent]:

@@ -8,8 +8,7 @@ from typing import Any, TypeVar
 from signoff import settings
 from signoff.client import Client
 from signoff.client.run import Run
-from signoff.client.search import DecisionRecord, decision_pages, search_for
-from signoff.client.signals import behind, queued_ahead
+from signoff.client.search import DecisionRecord, decision_pages
 from signoff.define.inputs import check_names
 from signoff.define.person import Person
 from signoff.events import RequestOpened
@@ -17,13 +16,11 @@ from signoff.store import Db, Store
 from signoff.store.calls import requests
 from signoff.store.db.tables import TokenRow, WorkerRow
 from signoff.store.people import agents, people, tokens, workers
-from signoff.store.record import holders
+from signoff.store.record import request_views
 from signoff.store.runs import runs
 from signoff.store.runs.runs import SessionBusy as SessionBusy
 
 T = TypeVar("T")
-
-_QUEUED = "The decision is queued: no worker has confirmed it yet, and the next one will judge it."
 
 
 def within(client: Client, tenant: str | None) -> Client:
@@ -40,7 +37,10 @@ async def if_still_open(run: Run, request: RequestOpened) -> RequestOpened | Non
     """With who holds the names near its own, which its event doesn't say."""
     if request.request not in {each.request for each in (await run.status()).requests}:
         return None
-    return await run._store.read(holders.shown_in, request, None)
+    views = await run._store.read(
+        lambda db: request_views.of(db, [requests.get(db, request.request)], "operator")
+    )
+    return views[0].opened
 
 
 async def left_open(client: Client, request: str) -> RequestOpened | None:
@@ -48,14 +48,9 @@ async def left_open(client: Client, request: str) -> RequestOpened | None:
     return await client._store.read(requests.still_open, request)
 
 
-async def queued_notice(client: Client, request: str, by: str) -> str:
-    return _QUEUED + behind(await queued_ahead(client._store, "queued", request, by))
-
-
-def decisions(client: Client, *search: Any, **equal: Any) -> AsyncIterator[list[DecisionRecord]]:
-    """`Client.decisions` by pages, with the arguments of `search_for`."""
-    wanted = search_for(client._services, *search)
-    return decision_pages(client._services, wanted, None, None, **equal)
+def decisions(client: Client, **filters: Any) -> AsyncIterator[list[DecisionRecord]]:
+    """`Client.decisions` by pages."""
+    return decision_pages(client._services, **filters)
 
 
 async def set_person(person: Person) -> None:

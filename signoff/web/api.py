@@ -75,9 +75,8 @@ async def start_run(
     if sent and not sent.began_it and sent.is_the_same(new.input, files):
         return shapes.RunRef(run=sent.run)
     id = await caller.read(conversations.idempotent_id, key)
-    values = (new.values or {}) | await gateway.default_values(new.agent, caller.person.name)
     input = new.model_dump()["input"]
-    run = await caller.start(new.agent, input, new.session, id=id, files=files, values=values)
+    run = await caller.start(new.agent, input, new.session, id=id, files=files, values=new.values)
     return shapes.RunRef(run=run.id)
 
 

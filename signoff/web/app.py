@@ -6,7 +6,6 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Collection
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from contextvars import Context
 from dataclasses import replace
-from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 from urllib.parse import quote, unquote
@@ -21,7 +20,6 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest
 
 from signoff import settings
-from signoff.client import hosted
 from signoff.client.views import metrics
 from signoff.temporal.connect import open_services
 from signoff.temporal.rpc import RPC_TIMEOUT, talking_to_temporal
@@ -110,8 +108,7 @@ def create_app(
     async def open_gateway() -> AsyncIterator[Gateway]:
         async with open_services(temporal, database_url, task_queue) as services:
             services = replace(services, runs_per_minute=runs_per_minute)
-            values = partial(hosted.desk_values, services)
-            yield Gateway(services, values, auth=auth, exposed=names, agents=served)
+            yield Gateway(services, auth=auth, exposed=names, agents=served)
 
     return build_app(_OnDemand(open_gateway))
 

@@ -42,8 +42,7 @@ async def make_call(
 
     await asyncio.to_thread(arguments.checked, agent, new.tool, new.arguments)
     id = await caller.read(conversations.idempotent_id, key)
-    values = (new.values or {}) | await gateway.default_values(new.agent, caller.person.name)
-    run = await caller.call(new.agent, new.tool, new.arguments, id=id, values=values)
+    run = await caller.call(new.agent, new.tool, new.arguments, id=id, values=new.values)
     return shapes.RunRef(run=run.id)
 
 
@@ -62,8 +61,7 @@ async def talk_in_mcp(
     from signoff.web.mcp_reply import McpReply
 
     user, check_access = caller.person.name, partial(identify, request)
-    values = await gateway.default_values(agent, user)
-    door = Door(caller.in_tenant, agent, user, values, wait, [gateway.stopping], check_access)
+    door = Door(caller.in_tenant, agent, user, {}, wait, [gateway.stopping], check_access)
     return McpReply(door, await request.body())
 
 

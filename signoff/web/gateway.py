@@ -4,14 +4,14 @@ import asyncio
 import inspect
 from collections.abc import Awaitable, Callable, Collection
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from fastapi import Request
 from fastapi.security.utils import get_authorization_scheme_param
 from starlette.concurrency import run_in_threadpool
 
 from signoff import settings
-from signoff.client import access, conversations, hosted, logins
+from signoff.client import access, conversations, logins
 from signoff.client.caller import Caller
 from signoff.client.logins import log
 from signoff.define.inputs import check_name
@@ -33,8 +33,6 @@ OUTER_SCOPE = "signoff.outer"
 @dataclass(frozen=True)
 class Gateway:
     services: Services
-    default_values: Callable[[str, str], Awaitable[dict[str, Any]]]
-    """From an agent's name and a user's to the `values` that the server vouches for. They win."""
     auth: Auth | None = None
     provider: "Provider | None" = None
     stopping: asyncio.Event = field(default_factory=asyncio.Event)
@@ -44,12 +42,7 @@ class Gateway:
     """The agents that callers may talk to."""
 
     async def served(self) -> frozenset[str]:
-        if told := self.agents | self.exposed:
-            return told
-        is_hosted = await self.services.store.read(
-            hosted.is_the_bundled_desk, self.services.task_queue
-        )
-        return frozenset([hosted.DESK] if is_hosted else [])
+        return self.agents | self.exposed or await access.sample_agents(self.services)
 
     async def require_served(self, agent: str, *, is_new: bool = False) -> None:
         """To the caller, an agent that is not served looks like one that doesn't exist.
@@ -58,8 +51,6 @@ class Gateway:
             is_new: It is for a new run, so a worker must also have hosted the agent. Until a first
                 worker has said what it hosts, any name may be right.
         """
-        if agent == hosted.DESK and not (self.agents or self.exposed):
-            await hosted.desks(self.services)  # Waits for a worker that is just starting.
         served, names = await self.served(), await access.hosted_names(self.services)
         usable = served & names if names and is_new else served
         if agent in usable:

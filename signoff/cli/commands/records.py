@@ -16,8 +16,7 @@ from signoff.text import call_text, inert, parse_values, preview, text_of
 with lazy_imports():
     from signoff.cli import view
     from signoff.client import connect, operator
-    from signoff.client.export import as_csv
-    from signoff.client.search import DecisionRecord
+    from signoff.client.search import DecisionRecord, as_csv
     from signoff.client.status import RunSummary
 
 Since = Annotated[str | None, Option(metavar="DATE", help="Such as 2026-10-01, 2026-Q4 or 7d.")]
@@ -92,7 +91,8 @@ async def decisions(
     values, record = parse_values(value or ()), None
     async with connect() as client:
         equal = {"by": by, "tool": tool, "decision": decision}
-        pages = operator.decisions(client, tenant, user, since, until, values, **equal)
+        shared = {"tenant": tenant, "user": user, "since": since, "until": until, "values": values}
+        pages = operator.decisions(client, **shared, **equal)
         if csv:
             async for chunk in as_csv(pages):
                 if out.is_terminal:

@@ -6,7 +6,7 @@ from typer import Argument, BadParameter, Option
 
 from signoff.cli.flags import By, Json, Tenant, decider, json_object
 from signoff.cli.lazy import lazy_imports
-from signoff.cli.terminal import emit, say
+from signoff.cli.terminal import QUEUED, emit, say
 from signoff.errors import SignoffError
 
 with lazy_imports():
@@ -109,7 +109,7 @@ async def _decide(verb: str, ids: list[str], by: str, **fields: Any) -> None:
             if verdict.error:
                 say(("✗ ", "red"), which, verdict.error.message)
             elif verdict.status == "queued":
-                say(("… ", "yellow"), which, await operator.queued_notice(client, id, by))
+                say(("… ", "yellow"), which, QUEUED + verdict.behind)
             else:
                 say(("✓ ", "green"), f"{_DONE[verb]} {id} as {by}: accepted.")
                 if left := await operator.left_open(client, id):

@@ -115,11 +115,10 @@ class _Thread:
 
     async def _deliver(self, said: ShownMessage, id: str, run: str) -> str:
         """Start that run with the message, or send it to the one that is open."""
-        values = await self._gateway.default_values(self._agent, self._caller.person.name)
         input = self._body.as_input(said)
         while True:
             try:
-                await self._caller.start(self._agent, input, self._session, id=run, values=values)
+                await self._caller.start(self._agent, input, self._session, id=run)
                 return run
             except SessionBusy as busy:
                 if await self._send(busy, said.text, id):
