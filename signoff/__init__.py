@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from signoff.client import Client as Client
+    from signoff.client import call_sync as call_sync
     from signoff.client import connect as connect
     from signoff.client.run import Run as Run
-    from signoff.client.sync import call_sync as call_sync
     from signoff.define.agent import Agent as Agent
     from signoff.define.agent import Recovery as Recovery
     from signoff.define.approval import REQUESTER as REQUESTER
@@ -34,9 +34,8 @@ if TYPE_CHECKING:
 _MODULES = {
     "define.agent": ("Agent", "Recovery"),
     "define.approval": ("REQUESTER", "AllOf", "Approval", "Escalate", "Group"),
-    "client": ("Client", "connect"),
+    "client": ("Client", "call_sync", "connect"),
     "client.run": ("Run",),
-    "client.sync": ("call_sync",),
     "define.context": ("ToolContext",),
     "errors": ("Blocked", "RequestRefused", "RunFailed", "SignoffError", "ToolError"),
     "define.files": ("File",),

@@ -10,7 +10,7 @@ from signoff.events import RequestOpened, RunError, Usage
 from signoff.store import Db
 from signoff.store.calls import requests
 from signoff.store.db.tables import RunRow, TurnRow
-from signoff.store.record import receipts, search
+from signoff.store.record import request_views, search
 from signoff.store.runs import mcp_calls, runs, turns
 
 Status = Literal["running", "waiting", "completed", "failed", "cancelled"]
@@ -105,7 +105,9 @@ def status(db: Db, run: str, model_read: int, stalled: str | None) -> RunStatus:
         values=row.given_values,
         output=finished and finished.output,
         error=finished.error if finished else None,
-        requests=requests.with_warnings(db, receipts.with_queued(db, still_open)),
+        requests=[
+            view.opened for view in request_views.of(db, still_open, "anyone", warnings=True)
+        ],
         positions=Positions(
             model_read=model_read,
             store_committed=row.last_seq,
@@ -117,11 +119,10 @@ def status(db: Db, run: str, model_read: int, stalled: str | None) -> RunStatus:
     )
 
 
-def untaken(task_queue: str, agent: str = "desk") -> str:
+def untaken(task_queue: str, agent: str | None = None) -> str:
     if mcp_calls.is_queue(task_queue):
         return mcp_calls.not_running()
-    # A bare `signoff worker` hosts only the desk, and would fail another agent's run.
-    hosting = "" if agent == "desk" else f" MODULE:AGENT, for agent {agent!r}"
+    hosting = f" MODULE:AGENT, for agent {agent!r}" if agent else ""
     return (
         f"No worker is polling task queue {task_queue!r}, so the run is waiting. "
         f"Start one with: signoff worker{hosting}"

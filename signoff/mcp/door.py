@@ -14,6 +14,7 @@ from mcp import types
 from signoff.client import Client, hosted
 from signoff.client.run import Run
 from signoff.client.status import RunStatus
+from signoff.core.request_view import RequestView
 from signoff.define.files import File
 from signoff.define.inputs import is_name
 from signoff.errors import SignoffError
@@ -129,7 +130,8 @@ def standing(status: RunStatus) -> str:
     """Why a call has no result yet. How to approve it is left out: a model may have a shell."""
     if status.requests:
         opened = status.requests[0]
-        return f"{_REQUEST_WORDS[opened.kind]} (request {opened.request}): {opened.summary}"
+        headline = RequestView(opened).headline
+        return f"{_REQUEST_WORDS[opened.kind]} (request {opened.request}): {headline}"
     if status.needs_worker:
         return "It waits for a worker, since none that can take it is running."
     return "It is in progress."

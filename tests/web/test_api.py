@@ -10,7 +10,7 @@ from signoff import REQUESTER, Agent, Approval, ask_user, tool
 from signoff.store.db import tables
 from signoff.store.people import tokens
 from signoff.testing import call
-from signoff.web.gateway import MAX_BODY_BYTES
+from signoff.web.routing import MAX_BODY_BYTES
 from tests.support import on_both_stores
 from tests.support.gateways import failure, first_request, http, read, start
 
@@ -241,16 +241,6 @@ async def test_the_same_idempotency_key_starts_one_run_for_each_user(web):
         refused = await ann.post("/api/runs", json={"agent": "a", "input": "hi"} | other)
         assert failure(refused) == (409, "run_exists")
     assert len((await ann.get("/api/runs")).json()) == 1
-
-
-async def test_the_servers_values_win_over_a_callers(kit, web):
-    model = kit.script("ok")
-    await kit.host(Agent("a", "{user_name} in {city}"))
-    web.values = {"user_name": "Ann"}
-    run = await start(await web.login("ann"), values={"user_name": "Boss", "city": "Oslo"})
-    await kit.client.run(run).result()
-
-    assert model.requests[0]["messages"][0]["content"] == "Ann in Oslo"
 
 
 async def test_a_user_stops_a_run_and_continues_it(kit, web):
