@@ -11,8 +11,7 @@ from signoff.gate.result_json import result_of
 from signoff.payloads import Begun, CallEnd, EndSubAgent, Heard, LoopEnd, RunEnd, Turn
 from signoff.step import crashes, hooks
 from signoff.step.activity import current_run, log, step
-from signoff.step.host import Host
-from signoff.step.routing import Requirement, require
+from signoff.step.host import Host, Requirement, require
 from signoff.store import Db, RunTx
 from signoff.store.calls import call_ends, calls
 from signoff.store.db.tables import RunRow

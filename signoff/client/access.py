@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from dataclasses import replace
 
-from signoff.core import decisions, policy
+from signoff.core import policy
 from signoff.core.request_view import RequestView
 from signoff.define.files import File
 from signoff.define.inputs import is_name
@@ -91,13 +91,8 @@ def session(db: Db, person: Person, name: str) -> SessionRow:
     raise missing("session", name)
 
 
-def find_request(db: Db, id: object) -> RequestRow | None:
-    """With no check of access."""
-    return requests.find(db, str(id)) if decisions.is_request_id(id) else None
-
-
 def request(db: Db, person: Person, id: str) -> RequestRow:
-    if (row := find_request(db, id)) and may(db, person, "read", row):
+    if (row := requests.find(db, id)) and may(db, person, "read", row):
         return row
     raise missing("request", id)
 
@@ -122,7 +117,7 @@ def decidable_request(db: Db, person: Person, id: str) -> RequestRow:
 
 def may_have_gained_a_place(db: Db, person: Person, id: str) -> bool:
     """Whether an `approvers=` function that left the person out may name them when asked again."""
-    row = find_request(db, id)
+    row = requests.find(db, id)
     if not (row and row.is_open and row.reread and row.tenant == (person.tenant or "")):
         return False
     return person.approver and not may(db, person, "read", row)

@@ -7,6 +7,7 @@ from signoff.core import policy
 from signoff.define.person import Person
 from signoff.errors import SignoffError
 from signoff.notify import words
+from signoff.store.calls import requests
 from signoff.store.people import people, tokens
 from signoff.store.people.access import in_their_role
 from signoff.temporal.services import Services
@@ -38,7 +39,7 @@ async def by_token(services: Services, token: str) -> Person:
 
 async def by_slack(services: Services, member: str, request: str) -> Person:
     """The same Slack id may be in several tenants, and the request says which is meant."""
-    row = await services.store.read(access.find_request, request)
+    row = await services.store.read(requests.find, request)
     if not (row and (person := await services.store.read(people.by_slack, row.tenant, member))):
         raise access.missing("request", request)
     person = in_their_role(person, row)

@@ -27,7 +27,6 @@ from signoff.store.calls import call_ends, requests, signatures
 from signoff.store.calls.call_ends import Completion
 from signoff.store.db.tables import RequestRow, RunRow
 from signoff.store.messages import queued
-from signoff.store.record import receipts
 from signoff.temporal.rpc import RPC_TIMEOUT, suppress_not_found, talking_to_temporal
 from signoff.temporal.services import Services
 from signoff.text import clean, describe
@@ -113,7 +112,7 @@ async def _send(services: Services, by: str, decision: Decision) -> Decided:
     if verb not in get_args(Verb) or "by" in decision:
         message = "Give each a `decision` of approve, deny or answer, and no `by`."
         raise RequestRefused("malformed", message)
-    row = await store.read(access.find_request, request)
+    row = await store.read(requests.find, request)
     if row is None or not services.sees(row.tenant):
         raise decisions.unknown_request(str(request))
     signal_id = secrets.token_hex(8)
@@ -131,13 +130,13 @@ async def _send(services: Services, by: str, decision: Decision) -> Decided:
 
     if await _signal(services, row.run, verb, body):
         with suppress(StoreUnavailable):
-            await store.write(row.run, receipts.add, sent, signal_id)
+            await store.write(row.run, signatures.add_receipt, sent, signal_id)
     else:
         await services.check_alive(row.run)
     status = await _verdict(store, lambda db: _accepted(db, sent, signal_id))
     if status == "queued":
         with suppress(StoreUnavailable):
-            ahead = await store.read(receipts.ahead_of, row.id, sent.body.by)
+            ahead = await store.read(signatures.ahead_of, row.id, sent.body.by)
             return Decided(row.id, status, ahead=ahead)
     return Decided(row.id, status)
 

@@ -1,5 +1,6 @@
 """Gathering what `clearance` needs to know of a call, and wording the request if it says to ask."""
 
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
 
@@ -17,13 +18,26 @@ from signoff.define.tools import Tool
 from signoff.errors import Blocked
 from signoff.events import RequestOpened
 from signoff.gate.call_writes import CallRecord
+from signoff.gate.reversal import reversal
 from signoff.gate.user_rules import RuleFailed, Rules, followed_up, rebind, validated
 from signoff.step.host import Scope
+from signoff.store import Store
+from signoff.store.calls import undos
 from signoff.store.calls.earlier import Denial, Earlier
 from signoff.store.calls.requests import NewRequest
 from signoff.store.db.tables import CallRow
 from signoff.store.runs import mcp_calls
 from signoff.text import clean, to_json
+
+
+async def find_tool(store: Store, tools: Mapping[str, Tool], call: CallRow) -> Tool | None:
+    """One of the agent's `tools`, or for a reversal the one that is made from the original's."""
+    if not call.undoes:
+        return tools.get(call.tool)
+    original = await store.read(undos.original, call)
+    if original and (forward := tools.get(original.call.tool)):
+        return reversal(forward, original)
+    return None
 
 
 class Inquiry:

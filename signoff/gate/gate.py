@@ -24,15 +24,13 @@ from signoff.define.tools import Tool
 from signoff.errors import Blocked
 from signoff.gate.body import Body, is_under_way
 from signoff.gate.call_writes import CallRecord
-from signoff.gate.facts import Inquiry, outcome_request
+from signoff.gate.facts import Inquiry, find_tool, outcome_request
 from signoff.gate.result_json import result_of
-from signoff.gate.reversal import find_tool
 from signoff.gate.user_rules import RuleFailed, reconcile
 from signoff.payloads import AwaitingResult, CallEnd, Delegated, Held, Paused
 from signoff.step import hooks
 from signoff.step.activity import TryAgain, uninterrupted
-from signoff.step.host import Host, Scope, handed
-from signoff.step.routing import Requirement, require
+from signoff.step.host import Host, Requirement, Scope, handed, require
 from signoff.step.timing import attempt, now
 from signoff.store.calls import calls
 

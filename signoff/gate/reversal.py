@@ -1,7 +1,7 @@
 """The tool that a reversal runs. It is made from the original's, and passes the gate like any."""
 
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, NoReturn
 
@@ -14,21 +14,8 @@ from signoff.define.tools import Tool
 from signoff.errors import Blocked
 from signoff.events import Need
 from signoff.gate.user_rules import rebound
-from signoff.store import Store
-from signoff.store.calls import undos
 from signoff.store.calls.undos import Original, reversal_name
-from signoff.store.db.tables import CallRow
 from signoff.text import call_text, cut, to_json
-
-
-async def find_tool(store: Store, tools: Mapping[str, Tool], call: CallRow) -> Tool | None:
-    """One of the agent's `tools`, or for a reversal the one that is made from the original's."""
-    if not call.undoes:
-        return tools.get(call.tool)
-    original = await store.read(undos.original, call)
-    if original and (forward := tools.get(original.call.tool)):
-        return reversal(forward, original)
-    return None
 
 
 def reversal(forward: Tool, original: Original) -> Tool:

@@ -7,7 +7,6 @@ from contextlib import asynccontextmanager, suppress
 from importlib.metadata import version
 
 from signoff.define.agent import Agent, SubAgent, tools_of
-from signoff.define.parameters import defining_function
 from signoff.define.tools import Tool
 from signoff.errors import SignoffError
 from signoff.step import hooks
@@ -73,7 +72,6 @@ async def _tool(tool: Tool) -> HostedTool:
         name=tool.name,
         description=tool.description,
         schema=tool.parameters.schema,
-        module=defining_function(tool.function).__module__,
         read_only=tool.read_only,
         idempotent=tool.idempotent,
         sub_agent=isinstance(tool, SubAgent),

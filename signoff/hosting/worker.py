@@ -18,10 +18,9 @@ from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner
 
 from signoff import otel
 from signoff.activities.call_model import ModelCalls
-from signoff.activities.decide import Decisions
 from signoff.activities.lifecycle import Lifecycle
 from signoff.activities.notify import Notifications
-from signoff.activities.run_tool import ToolCalls
+from signoff.activities.tool_calls import ToolCalls
 from signoff.define.agent import Agent, models_of, tools_of
 from signoff.errors import SignoffError
 from signoff.hosting.handover import Handover
@@ -116,15 +115,15 @@ class SignoffPlugin(SimplePlugin):
         self._host = host = Host(_by_name(agents), deps, middleware)
         self._handover, self._tracing = Handover(host), _add_tracing(host)
         self._endpoints, self._notifications = Endpoints(), Notifications(host)
-        lifecycle, decisions = Lifecycle(host), Decisions(host)
+        lifecycle, calls = Lifecycle(host), ToolCalls(host)
         self._steps: list[Callable[..., Any]] = [
             lifecycle.begin_run,
             ModelCalls(host, self._endpoints).call_model,
-            ToolCalls(host).run_tool,
-            decisions.decide,
-            decisions.sift,
-            decisions.expire,
-            decisions.nudge,
+            calls.run_tool,
+            calls.decide,
+            calls.sift,
+            calls.expire,
+            calls.nudge,
             lifecycle.check_messages,
             lifecycle.end_sub_agent,
             lifecycle.stop_calls,

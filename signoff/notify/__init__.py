@@ -7,11 +7,8 @@ from signoff.notify.webhook import Webhook
 
 def addresses() -> list[str]:
     """The channels to people that are on. Each is also the field of `Person` that it sends to."""
-    given = {
-        "slack": settings.get("SIGNOFF_SLACK_TOKEN"),
-        "email": settings.get("SIGNOFF_SMTP_URL"),
-    }
-    return [name for name, setting in given.items() if setting]
+    variables = {"slack": "SIGNOFF_SLACK_TOKEN", "email": "SIGNOFF_SMTP_URL"}
+    return [name for name, variable in variables.items() if settings.get(variable)]
 
 
 def channels() -> dict[str, Channel]:

@@ -11,8 +11,7 @@ from typing import Any, Literal, cast
 from temporalio.exceptions import ApplicationError
 from temporalio.testing import ActivityEnvironment
 
-from signoff.activities.decide import Decisions
-from signoff.activities.run_tool import ToolCalls
+from signoff.activities.tool_calls import ToolCalls
 from signoff.client.signals import outcome_of
 from signoff.define import inputs
 from signoff.define.agent import Agent
@@ -109,7 +108,7 @@ class _Offline(Services):
 async def _sign(activities: ActivityEnvironment, host: Host, signal: Signal) -> None:
     """A signature that is refused fails its step, and leaves the call waiting."""
     try:
-        await activities.run(Decisions(host).decide, signal)
+        await activities.run(ToolCalls(host).decide, signal)
     except ApplicationError as error:
         if error.type != "refused":
             raise

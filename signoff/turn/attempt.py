@@ -14,8 +14,7 @@ from signoff.payloads import Call, Replied, Turn
 from signoff.schemas.near_misses import Misfit
 from signoff.step import hooks
 from signoff.step.activity import TryAgain
-from signoff.step.host import Host, Scope
-from signoff.step.routing import Requirement, require_in
+from signoff.step.host import Host, Requirement, Scope, require_in
 from signoff.store import RunTx
 from signoff.store.calls import call_ends, calls
 from signoff.store.db.tables import CallRow, TurnRow

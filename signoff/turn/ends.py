@@ -12,8 +12,7 @@ from signoff.events import RunFinished
 from signoff.payloads import CANCELLED, OUTPUT_IN_HISTORY, Heard, LoopEnd, RunEnd, Turn
 from signoff.step import hooks
 from signoff.step.activity import log
-from signoff.step.host import Host, NeedsWorker, Scope
-from signoff.step.routing import Requirement, require
+from signoff.step.host import Host, NeedsWorker, Requirement, Scope, require
 from signoff.store import RunTx
 from signoff.store.db.tables import QueuedRow, RunRow
 from signoff.store.log import require_wanted

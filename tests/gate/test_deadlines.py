@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from signoff import Approval, RequestRefused
-from signoff.activities.decide import Decisions
+from signoff.activities.tool_calls import ToolCalls
 from signoff.temporal import clock
 from signoff.testing import ScriptedModel, call
 from signoff.workflows import scheduling
@@ -93,7 +93,7 @@ async def test_a_decision_that_cannot_be_judged_is_refused_and_can_be_sent_again
     opened = await kit.request(run)
     with monkeypatch.context() as patch:
         patch.setattr("signoff.client.signals.VERDICT_SECONDS", 60)
-        patch.setattr(Decisions, "_came_late", broken)
+        patch.setattr(ToolCalls, "_came_late", broken)
         with pytest.raises(RequestRefused, match="ZeroDivisionError"):
             await kit.client.approve(opened.request, by="lisi")
 

@@ -3,7 +3,7 @@
 import base64
 import hashlib
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any
@@ -11,8 +11,10 @@ from typing import Any
 import sqlalchemy as sql
 
 from signoff.core import policy
+from signoff.core.decisions import is_request_id
 from signoff.core.policy import Policy
 from signoff.core.request_view import RequestView
+from signoff.define.person import Person
 from signoff.errors import Blocked
 from signoff.events import (
     Decision,
@@ -25,12 +27,12 @@ from signoff.events import (
 )
 from signoff.payloads import Announcement, Nudge, Paused, Turn
 from signoff.store import log
-from signoff.store.calls import calls, inbox
-from signoff.store.db.tables import CallRow, RequestRow, TurnRow
+from signoff.store.calls import calls
+from signoff.store.db.tables import CallRow, InboxRow, MemberRow, RequestRow, TurnRow
 from signoff.store.db.transaction import Db, Values
 from signoff.store.log import RunTx, require_wanted
 from signoff.store.people import people
-from signoff.text import clean, cut, preview
+from signoff.text import clean, cut, preview, to_json
 
 
 @dataclass(frozen=True)
@@ -104,7 +106,7 @@ def open(tx: RunTx, call: CallRow, new: NewRequest, announced: bool) -> RequestO
             announced=announced,
         )
     )
-    inbox.file(tx, get(tx, opened.request))
+    _file(tx, get(tx, opened.request))
     return opened
 
 
@@ -117,7 +119,7 @@ def next_id(tx: RunTx, call: CallRow) -> str:
 def revise(tx: RunTx, row: RequestRow, opened: RequestOpened) -> RequestRow:
     """Store how an open request stands now."""
     tx.update(RequestRow, {RequestRow.id: row.id}, {RequestRow.opened: opened})
-    inbox.file(tx, row := get(tx, row.id))
+    _file(tx, row := get(tx, row.id))
     return row
 
 
@@ -164,8 +166,8 @@ def get(db: Db, request: str) -> RequestRow:
     return db.one(RequestRow, {RequestRow.id: request})
 
 
-def find(db: Db, request: str) -> RequestRow | None:
-    return db.find(RequestRow, {RequestRow.id: request})
+def find(db: Db, request: object) -> RequestRow | None:
+    return db.find(RequestRow, {RequestRow.id: request}) if is_request_id(request) else None
 
 
 def close(
@@ -243,3 +245,67 @@ def announced_event(db: Db, announcement: Announcement) -> Event | None:
 def cancelled_and_announced(db: Db, run: str) -> list[str]:
     rows = db.all(RequestRow, {RequestRow.run: run, RequestRow.announced: True})
     return [row.id for row in rows if row.closed and row.closed.decision == "cancelled"]
+
+
+# The inboxes find a person's open requests without reading anyone else's. Each request has a row
+# for each name or group that has a place on it. A group's members are joined when an inbox is read,
+# so nothing changes when they do. This only narrows the search: `access.may` has the last word.
+
+
+def _file(db: Db, row: RequestRow) -> None:
+    """Make the inboxes agree with the request."""
+    db.delete(InboxRow, {InboxRow.request: row.serial})
+    readers = set(_readers(row.opened)) if row.is_open else ()
+    db.insert(*(InboxRow(request=row.serial, reader=each, tenant=row.tenant) for each in readers))
+    if row.is_open:
+        db.update(RequestRow, {RequestRow.serial: row.serial}, inbox_columns(row.opened))
+
+
+def inbox_columns(opened: RequestOpened) -> Values:
+    """`barred` has those whom it doesn't wait for, though a name or a group takes them in."""
+    barred = [opened.undo_by, *(opened.signers if opened.missing else ())]
+    barred += [] if policy.asks_its_user(opened, opened.user or "") else [opened.user]
+    words = [opened.request, opened.user, opened.tool, opened.summary, to_json(opened.arguments)]
+    return {
+        RequestRow.kind: opened.kind,
+        RequestRow.tool: opened.tool,
+        RequestRow.opened_at: opened.at.timestamp(),
+        RequestRow.expires_at: opened.expires_at.timestamp() if opened.expires_at else None,
+        RequestRow.words: searchable(" ".join(each[:4000] for each in words if each)),
+        RequestRow.barred: "".join(f"\n{policy.folded(name)}\n" for name in barred if name),
+    }
+
+
+def searchable(text: str) -> str:
+    return policy.folded(text).replace("\0", " ")  # PostgreSQL refuses a NUL.
+
+
+def in_inbox_of(person: Person, tenant: str | None) -> list[sql.ColumnElement[bool]]:
+    """Conditions on requests. With no `tenant`, it takes the person of that name in each."""
+    readers = [f"user {person.name}"]
+    readers += [f"name {person.name}", "anyone"] if person.approver else []
+    by_name = sql.select(InboxRow.request).where(InboxRow.reader.in_(readers))
+    is_theirs = sql.and_(
+        InboxRow.reader == sql.literal("group ") + MemberRow.group,
+        InboxRow.tenant == MemberRow.tenant,
+    )
+    by_group = sql.select(InboxRow.request).join_from(MemberRow.table, InboxRow.table, is_theirs)
+    by_group = by_group.where(MemberRow.name == person.name)
+    if tenant is not None:
+        by_name = by_name.where(InboxRow.tenant == tenant)
+        by_group = by_group.where(MemberRow.tenant == tenant)
+    inboxes = [by_name, by_group] if person.approver else [by_name]
+    name = f"\n{policy.folded(person.name)}\n"
+    is_barred = sql.func.coalesce(RequestRow.barred, "").contains(name, autoescape=True)
+    return [RequestRow.serial.in_(sql.union_all(*inboxes)), ~is_barred]
+
+
+def _readers(opened: RequestOpened) -> Iterator[str]:
+    for part in policy.parts(opened):
+        if part is None:
+            yield "anyone"
+            continue
+        yield from (f"name {name}" for name in part.names)
+        yield from (f"group {group}" for group in part.groups)
+        if part.requester and opened.user:
+            yield f"user {opened.user}"

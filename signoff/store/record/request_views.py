@@ -8,11 +8,10 @@ from signoff.core.request_view import RequestView
 from signoff.core.results import HOLDER_STATES
 from signoff.define.person import Person
 from signoff.events import RequestOpened
-from signoff.store.calls import calls, claims, requests
+from signoff.store.calls import calls, claims, requests, signatures
 from signoff.store.db.tables import ClaimRow, RequestRow, RunRow
 from signoff.store.db.transaction import Db
 from signoff.store.people.access import decidable, may
-from signoff.store.record import receipts
 from signoff.store.runs import mcp_calls
 from signoff.text import call_text, preview
 
@@ -32,7 +31,7 @@ def of(
     """
     person = reader if isinstance(reader, Person) else None
     theirs = {row.id for row in decidable(db, person, rows)} if person else ()
-    sent = receipts.of_requests(db, rows)
+    sent = signatures.sent_to(db, rows)
     found = [_with_holders(db, row.opened, reader) for row in rows]
     if warnings:
         found = requests.with_warnings(db, found)

@@ -8,7 +8,7 @@ import sqlalchemy as sql
 
 from signoff.define.person import Person
 from signoff.events import RequestOpened
-from signoff.store.calls import inbox
+from signoff.store.calls import requests
 from signoff.store.db.filters import Condition
 from signoff.store.db.tables import RequestRow, RunRow
 from signoff.store.db.transaction import Db
@@ -33,7 +33,7 @@ class Found:
 def is_open(tenant: str | None, waiting_for: Person | None = None) -> list[Condition]:
     """What every list and count of open requests selects by. With no `tenant`, it takes all."""
     if waiting_for:  # With nothing else, or the planner may walk every open request of the tenant.
-        return inbox.holds(waiting_for, tenant)
+        return requests.in_inbox_of(waiting_for, tenant)
     whose = [] if tenant is None else [RequestRow.tenant == tenant]
     return [*whose, RequestRow.is_open == sql.true()]
 
@@ -74,7 +74,7 @@ def search(
 ) -> Found:
     wanted = [
         RequestRow.words.contains(word, autoescape=True)
-        for word in inbox.searchable(words).split()[:_MOST_WORDS]
+        for word in requests.searchable(words).split()[:_MOST_WORDS]
     ]
     wanted += [RequestRow.kind == kind] if kind else []
     wanted += [RequestRow.tool == tool] if tool else []

@@ -1,4 +1,4 @@
-"""Judging a signal by `core/decisions.py` and the tool's own rules, and a request's timers."""
+"""The steps of a call: a pass through the gate, judging a signal, and its request's timers."""
 
 import hashlib
 from collections.abc import Iterator
@@ -14,12 +14,12 @@ from signoff.define.tools import Tool
 from signoff.errors import Blocked, RequestRefused
 from signoff.events import RequestOpened
 from signoff.gate.call_writes import holder_has_gone
-from signoff.gate.reversal import find_tool
+from signoff.gate.facts import find_tool
+from signoff.gate.gate import Gate, Stop
 from signoff.gate.user_rules import RuleFailed, Rules, rebind, validated
-from signoff.payloads import Announcement, Nudge, Signal, Verdict
+from signoff.payloads import Announcement, Call, Nudge, Signal, Verdict
 from signoff.step.activity import Refusal, current_run, log, step
-from signoff.step.host import Host, Scope
-from signoff.step.routing import Requirement, require
+from signoff.step.host import Host, Requirement, Scope, require
 from signoff.step.timing import now
 from signoff.store import RunTx
 from signoff.store.calls import calls, requests, signatures
@@ -32,9 +32,14 @@ from signoff.text import clean, to_json
 _STILL_OPEN = "Nothing ran, and the request is still open."
 
 
-class Decisions:
+class ToolCalls:
     def __init__(self, host: Host) -> None:
         self._host = host
+
+    @step("signoff.run_tool")
+    async def run_tool(self, call: Call) -> Stop:
+        stored = await self._host.store.read(calls.load, current_run(), call.key)
+        return await Gate(self._host, stored).enter()
 
     @step("signoff.decide")
     async def decide(self, signal: Signal) -> Verdict:
