@@ -25,7 +25,7 @@ test: install
 
 # Hundreds of workers are killed here, so nothing else runs beside them.
 test-long: install
-	$(BIN)/pytest -m long tests/system
+	$(BIN)/pytest -m long
 
 # Other projects' agents and protocol clients, kept out of signoff's own environment.
 test-clients: install

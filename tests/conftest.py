@@ -2,6 +2,7 @@
 
 import gc
 import os
+import shutil
 import tempfile
 from contextlib import suppress
 
@@ -9,8 +10,10 @@ import pytest
 import temporalio.client
 
 from signoff import connect
+from signoff.store.db import engine
 from tests.support.forks import python
 from tests.support.gateways import Web
+from tests.support.limits import LIMITS
 from tests.support.postgres import Postgres
 from tests.support.processes import Site
 
@@ -40,17 +43,55 @@ def isolated_environment(monkeypatch, tmp_path):
     monkeypatch.setenv("ANTHROPIC_BASE_URL", "http://127.0.0.1:9")
 
 
+@pytest.fixture
+def limits(monkeypatch):
+    """Sets some of `LIMITS` for the rest of the test."""
+
+    def change(**values):
+        for name, value in values.items():
+            monkeypatch.setattr(LIMITS[name], value)
+
+    return change
+
+
 @pytest.fixture(scope="session")
 def postgres():
-    with Postgres("fsync=off") as server:
+    with Postgres("fsync=off", "full_page_writes=off", "autovacuum=off") as server:
         yield server
+
+
+def with_tables(url):
+    """It has no identity yet, so each copy becomes a store of its own."""
+    engine.upgrade(database := engine.create(url))
+    database.dispose()
+    return url
+
+
+@pytest.fixture(scope="session")
+def sqlite_template(tmp_path_factory):
+    path = tmp_path_factory.mktemp("template") / "signoff.db"
+    with_tables(f"sqlite:///{path}")
+    return path
+
+
+@pytest.fixture(scope="session")
+def postgres_template(postgres):
+    return with_tables(postgres.new_database()).rpartition("/")[2]
 
 
 @pytest.fixture
 def signoff_database_url(request, signoff_database_url):
-    """SQLite, unless the test is marked `on_both_stores`."""
+    """SQLite, unless the test is marked `on_both_stores`.
+
+    Where a fixture is about to make the tables, they are copied, which is quicker.
+    """
+    copied = not {"kit", "site"}.isdisjoint(request.fixturenames)
+    fixture = request.getfixturevalue
     if getattr(request, "param", "sqlite") == "postgresql":
-        return request.getfixturevalue("postgres").new_database()
+        template = fixture("postgres_template") if copied else "template1"
+        return fixture("postgres").new_database(template)
+    if copied:
+        shutil.copy(fixture("sqlite_template"), signoff_database_url.removeprefix("sqlite:///"))
     return signoff_database_url
 
 

@@ -1,18 +1,18 @@
 """Deadlines are on Temporal's clock, and a decision never vanishes."""
 
+import sqlite3
 from collections import Counter
+from contextlib import closing
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 import pytest
 
 from signoff import Approval, RequestRefused
-from signoff.activities.decide import Decisions
-from signoff.temporal import clock
 from signoff.testing import ScriptedModel, call
-from signoff.workflows import scheduling
 from tests.support import events_of, next_event, statuses, until
 from tests.support.bank import Bank, refund
+from tests.support.terminals import objects, signoff
 
 
 async def refusals(run):
@@ -21,9 +21,9 @@ async def refusals(run):
 
 @pytest.mark.parametrize("in_time", [True, False])
 async def test_a_signal_carried_over_continue_as_new_keeps_the_time_it_came(
-    kit, temporal, monkeypatch, in_time
+    kit, temporal, limits, in_time
 ):
-    monkeypatch.setattr(scheduling, "_HISTORY_EVENTS", 30)
+    limits(history_events=30)
     bank = Bank()
     agent = bank.agent(approval=Approval(timeout=6))
     kit.script(refund(680), "ok")
@@ -48,7 +48,7 @@ async def test_a_signal_carried_over_continue_as_new_keeps_the_time_it_came(
     assert (await handle.describe()).run_id != first
 
 
-async def test_a_worker_whose_clock_is_an_hour_ahead_keeps_to_temporals(site):
+async def test_a_worker_and_a_client_whose_clocks_are_an_hour_ahead_keep_to_temporals(site):
     if not (library := next(Path("/usr/lib").glob("*/faketime/libfaketimeMT.so.1"), None)):  # noqa: ASYNC240
         pytest.skip("faketime is not installed.")
     wrong_clock = {"LD_PRELOAD": str(library), "FAKETIME": "+1h", "DONT_FAKE_MONOTONIC": "1"}
@@ -62,40 +62,28 @@ async def test_a_worker_whose_clock_is_an_hour_ahead_keeps_to_temporals(site):
 
         assert opened.at > began + timedelta(hours=1)
         assert began < opened.expires_at - timedelta(minutes=10) < datetime.now(UTC)
-        await site.client.approve(opened.request, by="lisi")
+        [listed] = objects((await signoff(site, "pending", "--json", **wrong_clock)).stdout)
+        approving = await signoff(site, "approve", listed["request"], "--by=lisi", **wrong_clock)
+        assert approving.returncode == 0
         assert await statuses(run) == ["ok"]
 
 
-async def test_a_client_whose_clock_is_ahead_still_lists_and_decides(kit, monkeypatch):
-    class Ahead(datetime):
-        @classmethod
-        def now(cls, tz=None):
-            return datetime.now(tz) + timedelta(hours=1)
-
-    monkeypatch.setattr(clock, "datetime", Ahead)
-    bank = Bank()
-    kit.script(refund(680), "ok")
-    run = await kit.start(bank.agent(approval=Approval(timeout=600)), "hi")
-    opened = await kit.request(run)
-
-    assert await kit.client.pending() == [opened]
-    await kit.client.approve(opened.request, by="lisi")
-    assert (await statuses(run), bank.paid) == (["ok"], [680])
-
-
-async def test_a_decision_that_cannot_be_judged_is_refused_and_can_be_sent_again(kit, monkeypatch):
-    async def broken(*_):
-        raise ZeroDivisionError("a bug")
-
+async def test_a_decision_that_cannot_be_judged_is_refused_and_can_be_sent_again(
+    kit, signoff_database_url, limits
+):
+    limits(verdict_seconds=60)
     bank = Bank()
     kit.script(refund(680), "ok")
     run = await kit.start(bank.agent(), "hi")
     opened = await kit.request(run)
-    with monkeypatch.context() as patch:
-        patch.setattr("signoff.client.signals.VERDICT_SECONDS", 60)
-        patch.setattr(Decisions, "_came_late", broken)
-        with pytest.raises(RequestRefused, match="ZeroDivisionError"):
+    with closing(sqlite3.connect(signoff_database_url.removeprefix("sqlite:///"), 60)) as store:
+        store.execute(
+            "CREATE TRIGGER broken BEFORE INSERT ON signoff_decisions "
+            "BEGIN SELECT RAISE(ABORT, 'a bug'); END"
+        )
+        with pytest.raises(RequestRefused, match="IntegrityError"):
             await kit.client.approve(opened.request, by="lisi")
+        store.execute("DROP TRIGGER broken")
 
     assert (await refusals(run), bank.paid) == (["decision_failed"], [])
     await kit.client.approve(opened.request, by="lisi")

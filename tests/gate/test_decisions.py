@@ -14,7 +14,7 @@ from pydantic import AfterValidator, Field
 
 from signoff import REQUESTER, Agent, Approval, Blocked, RequestRefused, ToolContext, ask_user, tool
 from signoff.testing import call, call_tool
-from tests.support import events_of, last_result, on_both_stores, statuses, until
+from tests.support import at_length, events_of, last_result, on_both_stores, statuses, until
 from tests.support.bank import Bank, refund
 
 
@@ -34,8 +34,8 @@ async def refusals(run):
 
 
 @on_both_stores
-async def test_the_approver_sees_the_validated_arguments_that_then_run(kit, bank, monkeypatch):
-    monkeypatch.setattr("signoff.client.signals.VERDICT_SECONDS", 60)  # However slow the worker.
+async def test_the_approver_sees_the_validated_arguments_that_then_run(kit, bank, limits):
+    limits(verdict_seconds=60)  # However slow the worker.
     model = kit.script(refund("680.0"), "ok")
     run = await kit.start(bank.agent(), "hi", user="zhangsan")
     opened = await kit.request(run)
@@ -238,7 +238,7 @@ async def test_no_signal_wedges_a_run_and_each_shows_in_the_audit(kit, bank, tem
     assert await kit.client.pending() == [other]
 
 
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", [0, 1, *at_length(2, 3, 4, 5)])
 async def test_any_order_of_signals_runs_what_was_first_approved_and_only_once(
     kit, bank, temporal, seed
 ):

@@ -123,8 +123,8 @@ async def test_so_does_one_that_waits_for_its_model_to_read_a_message(kit):
 
 
 @on_both_stores
-async def test_an_approved_call_that_waits_for_room_holds_up_no_other(kit, monkeypatch):
-    monkeypatch.setattr("signoff.activities.call_model.MOST_IN_FLIGHT", 1)
+async def test_an_approved_call_that_waits_for_room_holds_up_no_other(kit, limits):
+    limits(calls_in_flight=1)
     begun, proceed = asyncio.Event(), asyncio.Event()
 
     @tool(approval=Approval(fresh=True))

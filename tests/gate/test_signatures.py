@@ -24,8 +24,8 @@ def bank():
 
 
 @pytest.fixture
-async def client(kit, monkeypatch):
-    monkeypatch.setattr("signoff.client.signals.VERDICT_SECONDS", 60)  # However slow the worker.
+async def client(kit, limits):
+    limits(verdict_seconds=60)  # However slow the worker.
     for name, group in STAFF.items():
         await kit.client.set_person(name, groups=[group])
     return kit.client
@@ -241,8 +241,8 @@ async def test_a_change_that_makes_old_signatures_enough_approves_nothing(park, 
     assert (await statuses(run), bank.paid) == (["ok"], [20_000])
 
 
-async def test_reminders_alone_continue_a_run_as_new(park, client, temporal, monkeypatch):
-    monkeypatch.setattr("signoff.workflows.scheduling._HISTORY_EVENTS", 40)
+async def test_reminders_alone_continue_a_run_as_new(park, client, temporal, limits):
+    limits(history_events=40)
     run, opened = await park(approvers=BOTH, remind=0.1)
     await client.approve(opened.request, by="fay")
     handle = temporal.get_workflow_handle(run.id)

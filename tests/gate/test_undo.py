@@ -25,7 +25,6 @@ from signoff import (
     tool,
 )
 from signoff.testing import call
-from signoff.workflows import scheduling
 from tests.support import events_of, gateways, on_both_stores, statuses
 from tests.support.terminals import objects, signoff
 
@@ -285,9 +284,9 @@ async def test_a_sub_agents_actions_are_undone_with_the_run(kit, books):
     assert (books.lines, books.contexts[0].path) == (["A", "-A"], ("boss", "clerk"))
 
 
-async def test_a_long_undo_continues_as_new_and_repeats_nothing(kit, books, temporal, monkeypatch):
+async def test_a_long_undo_continues_as_new_and_repeats_nothing(kit, books, temporal, limits):
     run = await finished(kit, books.agent(), *map(pay, "ABC"))
-    monkeypatch.setattr(scheduling, "_HISTORY_EVENTS", 1)
+    limits(history_events=1)
     undo = await kit.undo(run)
     assert len(await undo.result()) == 3
     assert books.lines == ["A", "B", "C", "-C", "-B", "-A"]

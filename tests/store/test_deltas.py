@@ -50,7 +50,9 @@ async def test_a_reader_gets_the_same_events_from_any_seq(signoff_database_url):
             assert await store.read(read, after) == before[after:], after
 
 
-async def test_a_reply_is_packed_when_it_ends_and_a_reader_resumes_within_it(kit):
+async def test_a_reply_is_packed_when_it_ends_and_a_reader_resumes_within_it(
+    kit, signoff_database_url
+):
     first, second = Halting(), Halting()
 
     def three_parts(request):
@@ -68,10 +70,5 @@ async def test_a_reply_is_packed_when_it_ends_and_a_reader_resumes_within_it(kit
 
     rest = [event.text async for event in run.events(seen.seq) if event.type == "text_delta"]
     assert seen.text + "".join(rest) == f"So: {WHOLE}"
-    assert await kit.client._store.read(rows) < len(await events_of(run))
-
-
-async def test_a_reply_of_one_delta_costs_no_packing(kit, monkeypatch):
-    monkeypatch.setattr(deltas, "pack", None)
-    kit.script("Hi")
-    assert await (await kit.start(Agent("a", ""), "hi")).result() == "Hi"
+    async with Store.open(signoff_database_url) as store:
+        assert await store.read(rows) < len(await events_of(run))

@@ -7,20 +7,31 @@ from contextlib import aclosing
 
 import pytest
 
+
+def at_length(*values):
+    """Parameters that only `make test-long` runs."""
+    return [pytest.param(value, marks=pytest.mark.long) for value in values]
+
+
 on_both_stores = pytest.mark.parametrize(
     "signoff_database_url", ["sqlite", "postgresql"], indirect=True
 )
 on_postgresql = pytest.mark.parametrize("signoff_database_url", ["postgresql"], indirect=True)
+on_sqlite_and_postgresql_at_length = pytest.mark.parametrize(
+    "signoff_database_url", ["sqlite", *at_length("postgresql")], indirect=True
+)
 
 
 async def until(condition, seconds=60):
     """Wait for a sync or async condition to hold, and return its value."""
+    pause = 0.02
     async with asyncio.timeout(seconds):
         while True:
             value = condition()
             if value := await value if inspect.isawaitable(value) else value:
                 return value
-            await asyncio.sleep(0.02)
+            await asyncio.sleep(pause)
+            pause = min(pause * 1.2, 0.1)  # Most conditions query a store or a server.
 
 
 async def events_of(run, type=None):

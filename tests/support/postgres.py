@@ -56,10 +56,10 @@ class Postgres:
         """Stop with no shutdown checkpoint, so that the next start has to recover."""
         self._run("pg_ctl", "-w", "-m", "immediate", "stop")
 
-    def new_database(self):
+    def new_database(self, template="template1"):
         name = f"test_{secrets.token_hex(6)}"
         with psycopg.connect(self._url("postgres"), autocommit=True) as connection:
-            connection.execute(f"CREATE DATABASE {name}")
+            connection.execute(f"CREATE DATABASE {name} TEMPLATE {template}")
         return self._url(name)
 
     def _url(self, database):

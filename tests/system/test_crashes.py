@@ -9,7 +9,14 @@ import pytest
 
 from signoff import Agent, tool
 from signoff.testing import Kit, ScriptedModel, call
-from tests.support import chunk, events_of, next_event, on_both_stores, statuses, until
+from tests.support import (
+    chunk,
+    events_of,
+    next_event,
+    on_sqlite_and_postgresql_at_length,
+    statuses,
+    until,
+)
 from tests.support.crash_app import lines
 from tests.support.postgres import Postgres
 
@@ -35,7 +42,7 @@ def release(site):
     (site.folder / "release").touch()
 
 
-@on_both_stores
+@on_sqlite_and_postgresql_at_length
 async def test_a_killed_worker_repeats_only_the_tool_that_declared_it_safe(site, model):
     model.script = [[call("once", amount=1), call("keyed", amount=2)], "ok"]
     first = worker(site)
@@ -88,7 +95,7 @@ async def test_shutting_down_in_mid_reply_hands_the_reply_on(kit):
     done.set()
 
 
-@on_both_stores
+@on_sqlite_and_postgresql_at_length
 async def test_a_frozen_worker_that_wakes_writes_nothing(site, model):
     frozen, woken, finish = threading.Event(), threading.Event(), threading.Event()
 
@@ -124,7 +131,7 @@ async def test_a_frozen_worker_that_wakes_writes_nothing(site, model):
     assert "STALE" not in repr(await events_of(run))
 
 
-@on_both_stores
+@on_sqlite_and_postgresql_at_length
 async def test_a_sub_agents_approval_outlives_its_worker(site, model):
     def line(request):
         answered = request["messages"][-1]["role"] == "tool"

@@ -2,7 +2,7 @@
 
 import asyncio
 import json
-import sys
+import subprocess
 import threading
 from datetime import datetime
 from decimal import Decimal
@@ -14,6 +14,7 @@ import pytest
 from examples import planner, supervisor
 from signoff.testing import ScriptedModel, call, call_tool
 from tests.support import events_of
+from tests.support.forks import python
 from tests.support.processes import REPO
 
 LISBON = {"name": "Lisbon", "latitude": 38.7, "longitude": -9.1, "timezone": "Europe/Lisbon"}
@@ -93,14 +94,11 @@ async def test_the_fixed_flow_runs_as_a_script(site, topics, good, drafts, answe
 
     with ScriptedModel(reply) as model:
         site.use(model)
-        command = [sys.executable, "examples/fixed_flow.py", "Can I return it?"]
-        script = await asyncio.create_subprocess_exec(
-            *command, cwd=REPO, env=site.env, stdout=asyncio.subprocess.PIPE
-        )
-        try:
-            printed, _ = await asyncio.wait_for(script.communicate(), 60)
-        finally:
-            if script.returncode is None:
+        command = ["examples/fixed_flow.py", "Can I return it?"]
+        with python(*command, cwd=REPO, env=site.env, stdout=subprocess.PIPE) as script:
+            try:
+                printed, _ = await asyncio.to_thread(script.communicate, timeout=60)
+            finally:
                 script.kill()
 
     assert printed.decode().startswith(answer)

@@ -46,6 +46,7 @@ def test_the_wheel_has_every_source_file_and_claims_only_the_name_signoff(wheel)
     assert {name for name in wheel.namelist() if ".dist-info/" not in name} == expected
 
 
+@pytest.mark.long
 def test_the_demo_runs_from_the_wheel_outside_the_checkout(wheel, tmp_path):
     venv.create(tmp_path / "venv", symlinks=True)
     packages = Path(sysconfig.get_path("purelib", "venv", {"base": tmp_path / "venv"}))

@@ -10,10 +10,13 @@ from signoff.hosting.replay import replay_export
 from signoff.temporal import embedded
 from signoff.testing import ScriptedModel
 from tests.releases import agent, script
-from tests.support import events_of, public_api
+from tests.support import at_length, events_of, public_api
 from tests.support.processes import REPO
 
 RELEASES = REPO / "tests" / "releases"
+HISTORIES = sorted(RELEASES.glob("*/*.json.xz"))
+FULL = [history for history in HISTORIES if "continued_as_new" in history.name]
+*OLDER_STORES, LATEST_STORE = sorted(RELEASES.glob("*/signoff.db.xz"))
 
 
 def unpacked(path):
@@ -21,7 +24,9 @@ def unpacked(path):
 
 
 @pytest.mark.parametrize(
-    "history", sorted(RELEASES.glob("*/*.json.xz")), ids=lambda p: f"{p.parent.name} {p.name}"
+    "history",
+    [*(history for history in HISTORIES if history not in FULL), *at_length(*FULL)],
+    ids=lambda p: f"{p.parent.name} {p.name}",
 )
 async def test_a_saved_history_replays(history):
     assert await replay_export(unpacked(history)) == len(json.loads(unpacked(history))["events"])
@@ -34,7 +39,7 @@ async def test_replay_objects_to_a_history_that_this_code_would_not_make():
 
 
 @pytest.mark.parametrize(
-    "store", sorted(RELEASES.glob("*/signoff.db.xz")), ids=lambda p: p.parent.name
+    "store", [*at_length(*OLDER_STORES), LATEST_STORE], ids=lambda p: p.parent.name
 )
 async def test_runs_parked_under_a_release_finish_under_this_code(store, monkeypatch):
     home, paid, is_first = settings.home(), [], store.parent.name == "0.1.0"

@@ -3,13 +3,13 @@
 import os
 import re
 import subprocess
-import sys
 
 import pytest
 
 from signoff import Agent, Approval, Blocked, RunFailed, ToolContext, ask_user, tool
 from signoff.testing import Kit, call, call_tool
 from tests.support import statuses
+from tests.support.forks import python
 from tests.support.processes import REPO
 
 
@@ -32,9 +32,10 @@ def test_the_page_on_testing_works_in_a_new_project_with_no_configuration(tmp_pa
     careless = source.replace("ctx.deps.setdefault(ctx.key,", "ctx.deps.setdefault(object(),")
     (tmp_path / "test_careless_desk.py").write_text(careless)
 
-    command = [sys.executable, "-m", "pytest", "-q", f"--basetemp={tmp_path / 'temp'}"]
+    command = ["-m", "pytest", "-q", f"--basetemp={tmp_path / 'temp'}"]
     env = {name: value for name, value in os.environ.items() if not name.startswith("PYTEST_")}
-    report = subprocess.run(command, cwd=tmp_path, env=env, capture_output=True, text=True).stdout
+    with python(*command, cwd=tmp_path, env=env, stdout=subprocess.PIPE, text=True) as process:
+        report = process.stdout.read()
 
     assert "1 failed, 5 passed" in report
     assert "FAILED test_careless_desk.py::test_an_approved_refund_is_paid_once" in report

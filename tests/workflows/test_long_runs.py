@@ -1,11 +1,12 @@
 """History stays small, and the workflow continues as new without losing anything."""
 
+import pytest
+
 from signoff import Agent, Approval, tool
 from signoff.store.db.rows import Row
 from signoff.store.db.tables import CallRow
 from signoff.testing import call
-from signoff.workflows import scheduling
-from tests.support import statuses, until
+from tests.support import at_length, statuses, until
 from tests.support.bank import Bank, refund
 
 
@@ -27,11 +28,12 @@ async def executions(temporal, run, at_least):
     return found.count >= at_least
 
 
-async def test_history_grows_in_step_with_the_run(kit, temporal):
+@pytest.mark.parametrize("turns", [3, *at_length(10)])
+async def test_history_grows_in_step_with_the_run(kit, temporal, turns):
     kit.script(fetches(lambda request: int(request["messages"][0]["content"])))
     agent, sizes = Agent("a", "", tools=[fetch], max_iterations=200), []
-    for count in ["10", "100"]:
-        run = await kit.start(agent, count)
+    for count in (turns, 10 * turns):
+        run = await kit.start(agent, str(count))
         handle = temporal.get_workflow_handle(run.id)
         await handle.result()
         events = (await handle.fetch_history()).events
@@ -41,8 +43,8 @@ async def test_history_grows_in_step_with_the_run(kit, temporal):
     assert sizes[1] <= 11 * sizes[0]
 
 
-async def test_continuing_as_new_loses_no_request_and_no_signal(kit, temporal, monkeypatch):
-    monkeypatch.setattr(scheduling, "_HISTORY_EVENTS", 40)
+async def test_continuing_as_new_loses_no_request_and_no_signal(kit, temporal, limits):
+    limits(history_events=40)
     bank = Bank()
     cashier = bank.agent(approval=Approval(timeout=600))
     parent = kit.script([call("desk", task="a"), call("clerk", task="b")], "ok")
@@ -52,30 +54,37 @@ async def test_continuing_as_new_loses_no_request_and_no_signal(kit, temporal, m
     run = await kit.start(boss, "hi")
     opened = await kit.request(run)
 
-    handle = temporal.get_workflow_handle(run.id)
-    for number in range(30):
-        await handle.signal("deny", {"request": f"none:{number}", "by": "lisi"})
+    handle, sent = temporal.get_workflow_handle(run.id), []
+
+    async def refused():
+        return [e["request"] for e in await run.audit() if e["type"] == "signal_refused"]
+
+    async def caught_up():
+        return await refused() == sent
+
+    # No fixed number: the slower the worker, the more signals each of its steps takes at once.
+    while len(sent) < 30 or not await executions(temporal, run, 4):
+        await until(caught_up)
+        for _ in range(10):
+            sent.append(f"none:{len(sent)}")
+            await handle.signal("deny", {"request": sent[-1], "by": "lisi"})
     await handle.signal("approve", {"request": opened.request, "by": "lisi"})
 
     assert (await run.result(), bank.paid) == ("ok", [680])
-    refused = [e["request"] for e in await run.audit() if e["type"] == "signal_refused"]
-    assert refused == [f"none:{number}" for number in range(30)]
+    assert await refused() == sent
     assert (len(parent.requests), len(clerk.requests)) == (2, 9)
-    await until(lambda: executions(temporal, run, 4))
 
 
-async def test_a_turn_wider_than_the_history_limit_still_ends(kit, monkeypatch):
-    monkeypatch.setattr(scheduling, "_HISTORY_EVENTS", 40)
-    monkeypatch.setattr(scheduling, "_EVENTS_A_CALL", 0)
-    monkeypatch.setattr("signoff.activities.call_model.MOST_IN_FLIGHT", 5)
+async def test_a_turn_wider_than_the_history_limit_still_ends(kit, limits):
+    limits(history_events=40, events_a_call=0, calls_in_flight=5)
     kit.script(call("fetch"), [call("fetch")] * 20, "ok")
     run = await kit.start(Agent("a", "", tools=[fetch]), "hi")
 
     assert await statuses(run) == ["ok"] * 21
 
 
-async def test_an_approval_costs_the_same_however_many_wait_beside_it(kit, monkeypatch):
-    monkeypatch.setattr(scheduling, "_HISTORY_EVENTS", 40)  # As 1,000 calls are to the real one.
+async def test_an_approval_costs_the_same_however_many_wait_beside_it(kit, monkeypatch, limits):
+    limits(history_events=40)  # As 1,000 calls are to the real one.
     paid, read, of = [], [], Row.of.__func__
     monkeypatch.setattr(Row, "of", classmethod(lambda *row: read.append(row[0]) or of(*row)))
     pay = tool(lambda: paid.append(1), name="pay", approval=True)

@@ -8,14 +8,24 @@ from typing import Annotated
 
 import pytest
 from pydantic import BaseModel, Field
+from temporalio.client import Client, Interceptor, OutboundInterceptor
+from temporalio.service import RPCError, RPCStatusCode
 
-from signoff import Agent, Blocked, File, Pending, RequestRefused, SignoffError, ask_user, tool
+from signoff import (
+    Agent,
+    Blocked,
+    File,
+    Pending,
+    RequestRefused,
+    SignoffError,
+    ask_user,
+    connect,
+    tool,
+)
 from signoff.define.inputs import LATE_RESULT
 from signoff.errors import TemporalUnavailable
 from signoff.middleware import Middleware
-from signoff.store.messages import queued
 from signoff.testing import call
-from signoff.workflows import scheduling
 from tests.support import chunk, events_of, next_event, on_both_stores, statuses, until
 from tests.support.bank import Bank, refund
 from tests.support.gateways import failure
@@ -77,10 +87,9 @@ async def test_a_question_is_answered_while_the_approval_stays_open(kit, bank):
 
 @pytest.mark.parametrize("history", [2000, 1])
 async def test_a_change_of_mind_beats_an_approval_that_was_sent_first(
-    kit, bank, temporal, monkeypatch, history
+    kit, bank, temporal, limits, history
 ):
-    monkeypatch.setattr(scheduling, "_HISTORY_EVENTS", history)
-    monkeypatch.setattr("signoff.client.signals.VERDICT_SECONDS", 0)
+    limits(history_events=history, verdict_seconds=0)
     kit.script(refund(680), change_to(400), "Done.")
     run = await kit.start(agent := bank.agent(), "Refund 680")
     opened = await kit.request(run)
@@ -223,13 +232,13 @@ async def test_delegating_again_in_other_words_does_not_repeat_a_waiting_write(k
     assert (await run.result(), bank.paid) == ("Done.", [680])
 
 
-async def test_a_refused_message_is_never_read_and_holds_nothing(kit, bank, monkeypatch):
+async def test_a_refused_message_is_never_read_and_holds_nothing(kit, bank, limits):
     class Polite(Middleware):
         async def before_run(self, ctx, input):
             if "idiot" in input[-1]["content"]:
                 raise Blocked("Please be polite.")
 
-    monkeypatch.setattr("signoff.client.signals.VERDICT_SECONDS", 60)
+    limits(verdict_seconds=60)
     model = kit.script(refund(680), "Done.")
     await kit.host(agent := bank.agent(), middleware=[Polite()])
     run = await kit.start(agent, "Refund 680")
@@ -243,11 +252,34 @@ async def test_a_refused_message_is_never_read_and_holds_nothing(kit, bank, monk
     assert [e["code"] for e in await run.audit() if e["type"] == "message_refused"] == ["blocked"]
 
 
-async def test_a_message_whose_sender_died_before_signalling_still_holds_and_is_read(kit, bank):
+@pytest.fixture
+def unable_to_signal(kit, temporal, signoff_database_url):
+    """Connects a client like the kit's, but each signal raises this error and is not sent."""
+
+    def open(error):
+        class Failing(OutboundInterceptor):
+            async def signal_workflow(self, input):
+                raise error
+
+        class Intercepting(Interceptor):
+            def intercept_client(self, next):
+                return Failing(next)
+
+        failing = Client(**temporal.config() | {"interceptors": [Intercepting()]})
+        return connect(failing, database_url=signoff_database_url, task_queue=kit.task_queue)
+
+    return open
+
+
+async def test_a_message_whose_sender_died_before_signalling_still_holds_and_is_read(
+    kit, bank, unable_to_signal
+):
     kit.script(refund(680), lambda request: call("withdraw", key=waiting_keys(request)[0]), "Done.")
     run = await kit.start(bank.agent(), "Refund 680")
     opened = await kit.request(run)
-    await kit.client._store.write(run.id, queued.add_message, "m", "Stop", [])
+    async with unable_to_signal(SystemExit()) as dying:
+        with pytest.raises(SystemExit):
+            await dying.run(run.id).send("Stop")
     await kit.client.approve(opened.request, by="lisi")
     assert (await run.result(), bank.paid) == ("Done.", [])
 
@@ -340,16 +372,19 @@ async def test_a_user_cannot_write_a_late_result_but_a_transcript_can_bring_one(
     await kit.client.start("a", [{"role": "tool", "tool_call_id": "c", "content": "…"}, message])
 
 
-async def test_a_repeat_that_cannot_reach_temporal_does_not_take_the_message_back(kit, monkeypatch):
-    async def unreachable(*_):
-        raise TemporalUnavailable("temporal_unavailable", "It is away.")
-
-    monkeypatch.setattr("signoff.client.signals.VERDICT_SECONDS", 0)
+async def test_a_repeat_that_cannot_reach_temporal_does_not_take_the_message_back(
+    kit, limits, unable_to_signal
+):
+    limits(verdict_seconds=0)
+    model = kit.script(lambda request: "Done.")
     run = await kit.client.start("a", "Hi")
     assert await run.send("Stop", id="m1") == "queued"
-    monkeypatch.setattr("signoff.client.send._wake", unreachable)
-    assert await run.send("Stop", id="m1") == "queued"
-    with pytest.raises(TemporalUnavailable):
-        await run.send("Stop now", id="m2")
-    kept = [await kit.client._store.read(queued.find, run.id, number) for number in (1, 2)]
-    assert [row and row.message["content"] for row in kept] == ["Stop", None]
+    async with unable_to_signal(RPCError("Away.", RPCStatusCode.UNAVAILABLE, b"")) as client:
+        assert await client.run(run.id).send("Stop", id="m1") == "queued"
+        with pytest.raises(TemporalUnavailable):
+            await client.run(run.id).send("Stop now", id="m2")
+
+    await kit.host(Agent("a", ""))
+    await run.result()
+    read = [each["content"] for each in model.requests[-1]["messages"] if each["role"] == "user"]
+    assert read == ["Hi", "Stop"]

@@ -63,11 +63,15 @@ class App:
         self.model = self.stack.enter_context(ScriptedModel(*script))
         return Agent(name, instruction, model=self.model.model, **options)
 
+    def worker(self, **options):
+        """With no `build_id`, the SDK takes a second to hash every loaded module."""
+        return Worker(self.temporal, task_queue=self.queue, build_id="test", **options)
+
     async def start(self, flow, *arguments, agents=()):
         enter, where = self.stack.enter_async_context, {"database_url": self.database_url}
         plugins = [SignoffPlugin(agents or self.payer, **where)]
         self.client = await enter(connect(self.temporal, task_queue=self.queue, **where))
-        await enter(Worker(self.temporal, task_queue=self.queue, workflows=[flow], plugins=plugins))
+        await enter(self.worker(workflows=[flow], plugins=plugins))
         self.first = await self.temporal.start_workflow(
             flow.run, args=arguments, id=self.id, task_queue=self.queue
         )
@@ -124,7 +128,7 @@ async def test_a_direct_call_is_a_step_and_its_status_is_the_failures_type(app):
 
 async def test_a_workflow_needs_no_plugin_when_another_queue_hosts_the_agent(app, kit):
     await kit.host(app.payer)
-    async with Worker(app.temporal, task_queue=app.queue, workflows=[Steps]):
+    async with app.worker(workflows=[Steps]):
         arguments = [[["a"]], kit.task_queue]
         handle = await app.temporal.start_workflow(
             Steps.run, args=arguments, id=app.id, task_queue=app.queue
@@ -142,7 +146,7 @@ async def test_an_approval_inside_is_decided_like_any_other(app, converter):
 
     await app.client.approve(opened.request, by="lisi")
     assert await flow.result() == ["paid a", "paid big", "paid b"]
-    await Replayer(workflows=[Steps]).replay_workflow(await flow.fetch_history())
+    await Replayer(workflows=[Steps], build_id="test").replay_workflow(await flow.fetch_history())
 
 
 async def test_the_same_call_made_again_is_a_new_run(app):

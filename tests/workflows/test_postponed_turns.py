@@ -12,7 +12,6 @@ from signoff.middleware import Middleware
 from signoff.store.runs import turns
 from signoff.testing import call
 from signoff.turn import failover
-from signoff.workflows import scheduling
 from tests.support import chunk, events_of, next_event, on_both_stores, statuses, until
 from tests.support.bank import Bank, refund
 from tests.workflows.test_long_runs import executions, fetch
@@ -29,10 +28,9 @@ def bank():
 
 
 @pytest.fixture
-def rounds(monkeypatch, caplog):
+def rounds(limits, caplog):
     """Waits for so many more rounds of a run's turn, and fails if the run ends."""
-    monkeypatch.setattr(failover, "delay", lambda *_: 0.01)
-    monkeypatch.setattr(failover, "postponed_delay", lambda *_: 0.05, raising=False)
+    limits(retry_delay=lambda *_: 0.01, postponed_delay=lambda *_: 0.05)
 
     async def wait(run, more=1):
         async def done():
@@ -188,8 +186,8 @@ async def test_a_job_gets_its_result_and_only_then_does_the_run_fail(kit, rounds
     assert await statuses(run) == ["ok"]
 
 
-async def test_a_cancel_ends_the_wait_for_the_next_round(kit, bank, rounds, monkeypatch):
-    monkeypatch.setattr(failover, "postponed_delay", lambda *_: 3600, raising=False)
+async def test_a_cancel_ends_the_wait_for_the_next_round(kit, bank, rounds, limits):
+    limits(postponed_delay=lambda *_: 3600)
     kit.script(refund(680), Outage(BAD_KEY))
     run, _ = await asked_for_news(kit, bank.agent())
     await next_event(run, "model_retry")
@@ -210,17 +208,16 @@ async def test_a_long_outage_grows_nothing_and_the_page_says_so(kit, bank, round
     await rounds(run, 2)
 
     assert await sizes() == before
-    stored = await kit.client._store.read(turns.of_run, run.id)
+    stored = await web.store.read(turns.of_run, run.id)
     assert max(len(turn.attempts) for turn in stored) <= 4
     [shown] = (await ann.get("/api/views/chats/s")).json()["runs"]
     assert (shown["status"], shown["retrying"], shown["error"]) == ("waiting", True, None)
 
 
 async def test_reminders_go_on_in_new_executions_and_take_the_one_free_place(
-    kit, bank, rounds, temporal, monkeypatch
+    kit, bank, rounds, temporal, limits
 ):
-    monkeypatch.setattr(scheduling, "_EVENTS_A_TURN", 20, raising=False)
-    monkeypatch.setattr("signoff.activities.call_model.MOST_IN_FLIGHT", 1)
+    limits(events_a_turn=20, calls_in_flight=1)
     kit.script(refund(680), outage := Outage(BAD_KEY))
     run, request = await asked_for_news(kit, bank.agent(approval=Approval(remind=1)))
     await rounds(run)
@@ -231,7 +228,7 @@ async def test_reminders_go_on_in_new_executions_and_take_the_one_free_place(
     outage.fault = None
     assert (await run.result(), bank.paid) == ("Done.", [680])
     histories = temporal.list_workflows(f"WorkflowId = '{run.id}'").map_histories()
-    await Replayer(workflows=WORKFLOWS).replay_workflows(histories)
+    await Replayer(workflows=WORKFLOWS, build_id="test").replay_workflows(histories)
 
 
 async def test_a_continued_run_that_fails_again_shows_what_was_paid_before(kit, bank, web):
