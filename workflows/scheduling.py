@@ -38,6 +38,23 @@ from signoff.payloads import (
 from signoff.workflows.attempts import Step, StepFailed, fitted
 from signoff.workflows.display import plain
 
+T = TypeVar("T")
+
+_ToolOutcome = CallEnd | Held | Paused | AwaitingResult | Delegated
+_TOOL_OUTCOME = cast(type[_ToolOutcome], _ToolOutcome)
+_NEXT_NUDGE = cast(type[Nudge | None], Nudge | None)
+
+_RUN_END = cast(type[RunEnd | Turn], RunEnd | Turn)
+
+_HISTORY_EVENTS = 2000
+# The next execution takes each call of the last reply through the gate again. This many events
+# must come for each, or a wide reply would continue as new at every decision.
+_EVENTS_A_CALL = 10
+_MOST_EVENTS, _MOST_BYTES = 20_000, 20_000_000  # Temporal ends a workflow at about 2.5 times these.
+_EVENTS_A_TURN = 2000  # A turn that this many have gone past is left for the next execution.
+_ASIDE = ("decide", "sift", "check_messages")  # Not the loop's steps.
+# Not `finish_run`: a signal at the last moment has the whole last workflow task done again.
+_MAY_BE_LOCAL = ("begin_run", "call_model", "run_tool", "end_sub_agent")
 _MOST_CARRIED_BYTES = 1_000_000  # Half of Temporal's limit on a payload.
 _FLOOD = 20
 _MOST_SIFTED = 1000
@@ -107,25 +124,6 @@ class SignalQueue:
 
 def _size(signal: Signal) -> int:
     return len(json.dumps(vars(signal)))
-
-
-T = TypeVar("T")
-
-_ToolOutcome = CallEnd | Held | Paused | AwaitingResult | Delegated
-_TOOL_OUTCOME = cast(type[_ToolOutcome], _ToolOutcome)
-_NEXT_NUDGE = cast(type[Nudge | None], Nudge | None)
-
-_RUN_END = cast(type[RunEnd | Turn], RunEnd | Turn)
-
-_HISTORY_EVENTS = 2000
-# The next execution takes each call of the last reply through the gate again. This many events
-# must come for each, or a wide reply would continue as new at every decision.
-_EVENTS_A_CALL = 10
-_MOST_EVENTS, _MOST_BYTES = 20_000, 20_000_000  # Temporal ends a workflow at about 2.5 times these.
-_EVENTS_A_TURN = 2000  # A turn that this many have gone past is left for the next execution.
-_ASIDE = ("decide", "sift", "check_messages")  # Not the loop's steps.
-# Not `finish_run`: a signal at the last moment has the whole last workflow task done again.
-_MAY_BE_LOCAL = ("begin_run", "call_model", "run_tool", "end_sub_agent")
 
 
 def failure(error: StepFailed) -> LoopEnd:

@@ -79,7 +79,8 @@ def _arguments(port: int, ui_port: int, durable: bool) -> list[str]:
         "--dynamic-config-value=matching.enableMigration=true",
         "--dynamic-config-value=history.transferProcessorMaxPollRPS=1000",
         # Deleting a history waits for this, and `signoff erase` should not take minutes.
-        '--dynamic-config-value=history.transferProcessorUpdateAckInterval="2s"',
+        "--dynamic-config-value=history.transferProcessorUpdateAckInterval="
+        + ('"2s"' if durable else '"400ms"'),
         "--dynamic-config-value=frontend.enableServerVersionCheck=false",
         # Drops a frozen worker's connection, whose open polls would each swallow a retry.
         '--dynamic-config-value=frontend.keepAliveTime="2s"',

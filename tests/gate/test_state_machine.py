@@ -58,9 +58,10 @@ class Life(RuleBasedStateMachine):
         self.connection.close()
 
     def write(self, change, *args, **kwargs):
-        tx = RunTx(self.connection, "r")
-        result = change(tx, *args, **kwargs)
-        tx.save()
+        with self.connection.begin_nested():  # A superseded write is rolled back whole.
+            tx = RunTx(self.connection, "r")
+            result = change(tx, *args, **kwargs)
+            tx.save()
         return result
 
     @initialize(risky=st.booleans(), reconciles=st.booleans(), contested=st.integers(0, 3))

@@ -1,12 +1,13 @@
 """What workers say that they host, for the processes that cannot import an agent's code."""
 
 import hashlib
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from datetime import UTC, datetime
-from typing import Any, TypeVar
+from typing import Any
 
 import sqlalchemy as sql
+from pydantic import TypeAdapter
 
 from signoff.store.db.tables import AgentRow, WorkerRow
 from signoff.store.db.transaction import Db
@@ -14,15 +15,12 @@ from signoff.store.people import workers
 from signoff.store.people.workers import Sighting
 from signoff.text import to_json
 
-T = TypeVar("T")
-
 
 @dataclass(frozen=True)
 class HostedTool:
     """A new field needs a default.
 
     Attributes:
-        module: Where its function was defined.
         undoable: Its own name if it has an `undo=`. For a sub-agent, those of its tools that do.
         tools: A sub-agent's.
     """
@@ -30,7 +28,6 @@ class HostedTool:
     name: str
     description: str
     schema: dict[str, Any]
-    module: str
     read_only: bool
     idempotent: bool
     sub_agent: bool
@@ -52,6 +49,9 @@ class HostedAgent:
     @property
     def version(self) -> str:
         return hashlib.sha256(to_json(asdict(self)).encode()).hexdigest()[:8]
+
+
+_STORED = TypeAdapter(HostedAgent)
 
 
 @dataclass(frozen=True)
@@ -94,7 +94,7 @@ def versions(db: Db, task_queue: str, name: str) -> list[Version]:
     query = AgentRow.table.select().filter_by(task_queue=task_queue, name=name)
     query = query.where(AgentRow.version.in_(hosts)) if hosts else query.limit(1)
     return [
-        Version(row.version, _read(HostedAgent, row.agent), hosts.get(row.version, []))
+        Version(row.version, _STORED.validate_python(row.agent), hosts.get(row.version, []))
         for row in db.rows(AgentRow, query.order_by(AgentRow.started_at.desc()))
     ]
 
@@ -124,10 +124,6 @@ def find(db: Db, task_queue: str, name: str) -> HostedAgent | None:
 def names_on(db: Db, task_queue: str) -> list[str]:
     query = sql.select(AgentRow.name).where(AgentRow.task_queue == task_queue).distinct()
     return sorted(db.execute(query).scalars())
-
-
-def _read(kind: Callable[..., T], stored: dict[str, Any]) -> T:
-    return kind(**stored | {"tools": [_read(HostedTool, tool) for tool in stored["tools"]]})
 
 
 @dataclass(frozen=True)
