@@ -62,7 +62,8 @@ def propagating(temporal: Client) -> Client:
     if not (added := propagators(temporal)):
         return temporal
     config = temporal.config()
-    return Client(**config | {"interceptors": [*config["interceptors"], *added]})
+    config["interceptors"] = [*config["interceptors"], *added]
+    return Client(**config)
 
 
 def propagators(temporal: Client, others: Iterable[object] = ()) -> list[Any]:

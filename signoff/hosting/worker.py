@@ -176,7 +176,9 @@ class SignoffPlugin(SimplePlugin):
     def _side_workers(self, services: Services, shared: WorkerConfig) -> Iterator[worker.Worker]:
         """They poll the task queues beside the one that is shared with other workers."""
         # A worker inherits its client's plugins, and this one would start these once more.
-        client = Client(**services.temporal.config(active_config=True) | {"plugins": []})
+        config = services.temporal.config(active_config=True)
+        config["plugins"] = []
+        client = Client(**config)
         side = partial(
             worker.Worker, client, build_id=_BUILD_ID, interceptors=shared["interceptors"]
         )

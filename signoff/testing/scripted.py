@@ -4,22 +4,32 @@ import json
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from functools import partial
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any, Self
 
 from signoff.define.model import Api, Message, Model, ToolCall
 from signoff.text import text_of, to_json
 
-Line = str | ToolCall | Sequence[str | ToolCall] | Mapping[str, Any]
+_as_json = partial(json.dumps, ensure_ascii=False, default=str)
+
+
+@dataclass(frozen=True)
+class _Call:
+    tool: str
+    arguments: dict[str, Any]
+
+
+Line = str | _Call | Sequence[str | _Call] | Mapping[str, Any]
 _Event = dict[str, Any]
 
 _BY_PATH: dict[str, Api] = {"responses": "responses", "messages": "anthropic"}
 
 
-def call(tool: str, /, **arguments: Any) -> ToolCall:
+def call(tool: str, /, **arguments: Any) -> _Call:
     """In a script: the model calls `tool`."""
-    return ToolCall("", tool, json.dumps(arguments, ensure_ascii=False, default=str))
+    return _Call(tool, arguments)
 
 
 class ScriptedModel:
@@ -71,10 +81,12 @@ class ScriptedModel:
         line = entry(request | {"messages": messages}) if callable(entry) else entry
         if isinstance(line, Mapping):
             return line
-        parts = [line] if isinstance(line, str | ToolCall) else line
+        parts = [line] if isinstance(line, str | _Call) else line
         text = "".join(part for part in parts if isinstance(part, str))
-        calls = [part for part in parts if isinstance(part, ToolCall)]
-        calls = [replace(each, id=f"call_{turn}_{n}") for n, each in enumerate(calls)]
+        calls = [
+            ToolCall(f"call_{turn}_{n}", each.tool, _as_json(each.arguments))
+            for n, each in enumerate(part for part in parts if isinstance(part, _Call))
+        ]
         stream = {"chat": _chat, "responses": _responses, "anthropic": _anthropic}[api]
         return {"sse": stream(_Said(request["model"], turn, text, calls, len(messages)))}
 
