@@ -1,5 +1,6 @@
 """All that signoff uses of other packages' private parts. A test fails if one of them moves."""
 
+import signal
 from typing import Any
 
 from temporalio import activity
@@ -9,6 +10,12 @@ def workflow_task() -> "activity.WorkflowTaskAttempt | None":
     """The workflow task that this local activity is part of, if the SDK and the server tell."""
     task = getattr(activity.info(), "_workflow_task", None)
     return task if task and task.started_time else None
+
+
+def uvicorn_is_stopping() -> bool:
+    """It waits for open streams, which never end, and ASGI has no way to tell them so."""
+    server = getattr(signal.getsignal(signal.SIGTERM), "__self__", None)
+    return bool(getattr(server, "should_exit", False))
 
 
 def sdk_tracer(tracer: Any) -> Any:

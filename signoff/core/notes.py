@@ -127,3 +127,11 @@ Note = (
 )
 Entry = Event | Note
 StoredNote = Annotated[Outline | Note, Field(union_mode="left_to_right")]
+
+
+def as_json(entry: Entry) -> dict[str, Any]:
+    if not isinstance(entry, _Note):
+        return entry.model_dump(mode="json")
+    # Not by pydantic, which a refused signal's arguments may be too deep for.
+    given = {name: value for name, value in entry if name in entry.model_fields_set}
+    return given | entry.model_dump(mode="json", include={"at"})

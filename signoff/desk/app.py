@@ -4,6 +4,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, closing
 from dataclasses import replace
 
+import signoff
 from signoff import Agent, ask_user, settings
 from signoff.desk import refunds, shop, stand_in, tools
 from signoff.desk.database import Database
@@ -31,12 +32,13 @@ def instruction(ctx: RunContext) -> str:
 
 
 class _Desk(Agent):
-    """Leave this out of your own copy: it has a gateway serve the agent without being told to."""
+    """A gateway serves this one without being told to, but no copy of it and no altered one."""
 
     @property
     def _is_sample(self) -> bool:
         compared = ("name", "description", "tools")
-        return all(getattr(self, field) == getattr(desk, field) for field in compared)
+        is_bundled = __package__ == f"{signoff.__name__}.desk"
+        return is_bundled and all(getattr(self, each) == getattr(desk, each) for each in compared)
 
 
 desk = _Desk(

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 import sqlalchemy as sql
 
-from signoff.core.notes import Entry, Note, Outline, UndoLink
+from signoff.core.notes import Entry, Note, Outline, UndoLink, as_json
 from signoff.errors import SignoffError
 from signoff.events import Event, RequestClosed, RequestSigned
 from signoff.payloads import CANCELLED, Turn
@@ -120,8 +120,7 @@ def place(entry: Entry) -> tuple[float, datetime]:
 
 
 def audit(db: Db, run: str) -> list[dict[str, Any]]:
-    found = entries(db, run, LogRow.type.not_in(DELTAS))
-    return [each.model_dump(mode="json", exclude_unset=isinstance(each, Note)) for each in found]
+    return list(map(as_json, entries(db, run, LogRow.type.not_in(DELTAS))))
 
 
 def events(db: Db, run: str, *kinds: type[E], after: int = 0) -> list[E]:

@@ -121,7 +121,7 @@ async def follow_run(
         await handle.acknowledge(after := last_event_id)
     if row.status != "running" and after >= row.last_seq:
         return Response(status_code=204)  # Nothing else keeps an EventSource from reconnecting.
-    return stream.respond(gateway, request, run, handle.events(after), _framed)
+    return stream.EventStream(gateway, request, run, handle.events(after), _framed)
 
 
 def _framed(event: Event) -> str:

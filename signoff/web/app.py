@@ -21,6 +21,7 @@ from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest
 
 from signoff import settings
 from signoff.client.views import metrics
+from signoff.private_apis import uvicorn_is_stopping
 from signoff.temporal.connect import open_services
 from signoff.temporal.rpc import RPC_TIMEOUT, talking_to_temporal
 from signoff.text import clean
@@ -190,7 +191,10 @@ class _OnDemand:
         try:
             async with self._open() as gateway:
                 opened.set_result(gateway)
-                await asyncio.Event().wait()
+                while not uvicorn_is_stopping():  # noqa: ASYNC110
+                    await asyncio.sleep(0.5)
+                gateway.stopping.set()
+                await asyncio.Event().wait()  # Other requests may still be finishing.
         except Exception as error:
             if opened.done():
                 raise

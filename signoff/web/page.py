@@ -28,7 +28,9 @@ async def watch(
     if accept != stream.MEDIA_TYPE:
         return await changes.now(caller, watched)
     marks = changes.follow(caller, watched)
-    return stream.respond(gateway, asked, None, marks, lambda m: stream.frame(m.model_dump_json()))
+    return stream.EventStream(
+        gateway, asked, None, marks, lambda m: stream.frame(m.model_dump_json())
+    )
 
 
 @router.get("/inbox")

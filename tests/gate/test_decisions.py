@@ -238,6 +238,20 @@ async def test_no_signal_wedges_a_run_and_each_shows_in_the_audit(kit, bank, tem
     assert await kit.client.pending() == [other]
 
 
+async def test_a_refused_edit_of_any_depth_is_in_the_audit_and_can_be_erased(kit, bank, temporal):
+    kit.script(refund(680), "ok")
+    run = await kit.start(bank.agent(), "hi", user="ann")
+    edit = json.loads('{"amount": ' * 300 + "1" + "}" * 300)
+    body = {"request": (await kit.request(run)).request, "by": "ann", "arguments": edit}
+    await temporal.get_workflow_handle(run.id).signal("approve", body)
+    await kit.client.deny(body["request"], by="lisi")
+    await run.result()
+
+    assert [e["arguments"] for e in await run.audit() if e["type"] == "signal_refused"] == [edit]
+    await kit.client.erase_run(run.id)
+    assert "amount" not in json.dumps(await run.audit())
+
+
 @pytest.mark.parametrize("seed", [0, 1, *at_length(2, 3, 4, 5)])
 async def test_any_order_of_signals_runs_what_was_first_approved_and_only_once(
     kit, bank, temporal, seed

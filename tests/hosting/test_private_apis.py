@@ -1,5 +1,6 @@
 """signoff leans on these private parts of other packages. A failure here means that one moved."""
 
+import uvicorn
 from opentelemetry.sdk.trace import Tracer
 from temporalio import activity
 from temporalio.contrib.opentelemetry import create_tracer_provider
@@ -31,3 +32,11 @@ async def test_a_local_activity_knows_its_workflow_task(kit, monkeypatch):
 def test_a_replay_safe_tracer_gives_up_the_one_inside():
     tracer = private_apis.sdk_tracer(create_tracer_provider().get_tracer("signoff"))
     assert isinstance(tracer, Tracer), f"Without `_tracer`, a run has no span. {REMEDY}"
+
+
+def test_uvicorn_can_be_seen_to_stop():
+    server = uvicorn.Server(uvicorn.Config(None, log_config=None))
+    with server.capture_signals():
+        before, server.should_exit = private_apis.uvicorn_is_stopping(), True
+        after = private_apis.uvicorn_is_stopping()
+    assert (before, after) == (False, True), "An open stream would keep a user's server running."

@@ -1,6 +1,8 @@
 """A gateway serves only the agents that it is told to."""
 
+import shutil
 from dataclasses import replace
+from importlib import import_module
 
 import httpx2
 import pytest
@@ -11,6 +13,7 @@ from signoff.testing import call
 from signoff.web import Person, create_app
 from tests.hosting.conftest import host  # noqa: F401
 from tests.support.gateways import failure, start
+from tests.support.processes import REPO
 from tests.support.samples import PNG
 from tests.web.test_ag_ui import body, said
 
@@ -124,6 +127,17 @@ async def test_untold_it_serves_the_bundled_desk_and_no_namesake(
 
     started = await ann.post("/api/runs", json={"agent": "desk", "input": "hi"})
     assert (started.status_code, await listed(ann)) == ((200, ["desk"]) if is_served else (404, []))
+
+
+async def test_nor_a_copy_of_the_desk(kit, gateway, tmp_path, monkeypatch):
+    shutil.copytree(REPO / "signoff/desk", tmp_path / "our_desk")
+    for path in (tmp_path / "our_desk").glob("*.py"):
+        path.write_text(path.read_text().replace("signoff.desk", "our_desk"))
+    monkeypatch.syspath_prepend(tmp_path)
+    kit.script("Hello.")
+    await kit.host(import_module("our_desk").desk)
+
+    assert await listed(gateway()) == []
 
 
 async def test_a_mounted_gateway_lets_no_caller_name_themselves_to_the_desk(kit, gateway):

@@ -17,7 +17,7 @@ from sqlalchemy import (
     false,
 )
 
-from signoff.core.notes import Entry, Note, StoredNote
+from signoff.core.notes import Entry, Note, StoredNote, as_json
 from signoff.core.state import Effect, Outstanding
 from signoff.define.inputs import RunKind
 from signoff.define.model import Message
@@ -47,7 +47,9 @@ class EntryJson(TypeDecorator[Entry]):
     cache_ok = True
 
     def process_bind_param(self, value: Entry | None, dialect: Dialect) -> str | None:
-        return value.model_dump_json(exclude_unset=isinstance(value, Note)) if value else None
+        if isinstance(value, Note):
+            return to_json(as_json(value))
+        return value.model_dump_json() if value else None
 
     def process_result_value(self, value: str | None, dialect: Dialect) -> Entry | None:
         if value is None:

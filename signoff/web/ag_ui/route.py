@@ -56,7 +56,7 @@ async def talk_in_ag_ui(
             raise
         refusal = (thread.started, _failed(error.code, error.message))
         return Response("".join(map(_framed, refusal)), media_type=stream.MEDIA_TYPE)
-    return stream.respond(gateway, request, run.id, thread.events(run), _framed)
+    return stream.EventStream(gateway, request, run.id, thread.events(run), _framed)
 
 
 class _Thread:
