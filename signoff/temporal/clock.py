@@ -1,4 +1,4 @@
-"""Temporal's clock, which every deadline is on. A step reads it with `step.activity.now`."""
+"""Temporal's clock, which every deadline is on. A step reads it with `step.timing.now`."""
 
 import json
 import secrets
