@@ -3,6 +3,7 @@
 from typing import Any
 
 from signoff.core import results
+from signoff.core.state import WRITES
 from signoff.define import inputs
 from signoff.define.context import RunContext
 from signoff.errors import SignoffError
@@ -136,4 +137,4 @@ def _is_other(db: Db, run: RunRow, new: inputs.RunInput) -> bool:
 def _stop_calls(tx: RunTx) -> list[str]:
     runs.begin_cancelling(tx)
     unfinished = (call for call in calls.of_run(tx, tx.run.id) if not call.status)
-    return [call.key for call in unfinished if call.effect in ("idempotent", "write")]
+    return [call.key for call in unfinished if call.effect in WRITES]

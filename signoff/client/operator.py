@@ -1,6 +1,7 @@
 """What only the command line needs. What takes no client opens the store, and needs no Temporal."""
 
 import time
+from collections import Counter
 from collections.abc import AsyncIterator, Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
@@ -17,7 +18,7 @@ from signoff.store.calls import requests
 from signoff.store.db.tables import TokenRow, WorkerRow
 from signoff.store.people import agents, people, tokens, workers
 from signoff.store.record import request_views
-from signoff.store.runs import runs
+from signoff.store.runs import totals
 from signoff.store.runs.runs import SessionBusy as SessionBusy
 
 T = TypeVar("T")
@@ -105,7 +106,10 @@ async def store_facts(addresses: list[str]) -> StoreFacts:
         live = [each.worker for each in seen if each.is_live]
         identities = {each.worker.identity for each in seen}
         tenants = people.tenants_with_no_approver(db, addresses) if addresses else []
-        return StoreFacts(store.location, live, identities, runs.open_by_agent(db), ahead, tenants)
+        open_runs = Counter[str]()
+        for _, agent, count in totals.open_runs(db, None):
+            open_runs[agent] += count
+        return StoreFacts(store.location, live, identities, open_runs, ahead, tenants)
 
     async with Store.open(settings.database_url()) as store:
         return await store.transact(look)

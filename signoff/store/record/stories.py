@@ -7,6 +7,7 @@ from typing import Any
 import sqlalchemy as sql
 
 from signoff.core.notes import Entry
+from signoff.core.state import WRITES
 from signoff.store.db.tables import CallRow, LogRow, QueuedRow, RequestRow, RunRow, TurnRow
 from signoff.store.db.transaction import Db
 from signoff.store.runs import deltas
@@ -92,4 +93,4 @@ def _reversals(db: Db, keys: Sequence[str]) -> Sequence[Any]:
 
 
 def _is_write() -> sql.ColumnElement[bool]:
-    return CallRow.effect.in_(["write", "idempotent"])
+    return CallRow.effect.in_(WRITES)

@@ -80,11 +80,6 @@ def keyed_id(db: Db, plain: str) -> str:
     return plain if find(db, plain) else f"run-{identity.keyed(db, plain)[:20]}"
 
 
-def open_by_agent(db: Db) -> dict[str, int]:
-    query = sql.select(RunRow.agent, sql.func.count()).where(RunRow.status == "running")
-    return dict(db.execute(query.group_by(RunRow.agent)).tuples().all())
-
-
 def value_pair(name: str, value: Any) -> str:
     """What finds a run by one of its values. As text, so `--value order=7` finds 7 and "7"."""
     text = value if isinstance(value, str) else to_json(value)
