@@ -16,7 +16,7 @@ from signoff.events import RequestOpened
 from signoff.gate.call_writes import holder_has_gone
 from signoff.gate.facts import find_tool
 from signoff.gate.gate import Gate, Stop
-from signoff.gate.user_rules import RuleFailed, Rules, rebind, validated
+from signoff.gate.tool_code import CodeFailed, ToolCode, rebind, validated
 from signoff.payloads import Announcement, Call, Nudge, Signal, Verdict
 from signoff.step.activity import Refusal, current_run, log, step
 from signoff.step.host import Host, Requirement, Scope, require
@@ -137,10 +137,10 @@ class ToolCalls:
         scope, call, tool = await self._find_tool(row)
         try:
             if tool is None:
-                raise RuleFailed(f"there is no tool {call.tool!r} any more")
+                raise CodeFailed(f"there is no tool {call.tool!r} any more")
             arguments, _ = await rebind(tool, call.source, row.opened.arguments)
-            policy = await _rules(scope, call, tool, arguments).policy()
-        except (RuleFailed, Blocked, InvalidArguments) as error:
+            policy = await _code(scope, call, tool, arguments).policy()
+        except (CodeFailed, Blocked, InvalidArguments) as error:
             message = f"Who may decide is not known: {str(error).rstrip('.')}. {_STILL_OPEN}"
             raise RequestRefused("not_allowed", clean(message)) from None
         policy = policy.for_an_outcome() if row.opened.kind == "outcome" else policy
@@ -153,9 +153,9 @@ class ToolCalls:
             if tool is None:
                 raise InvalidArguments(f"there is no tool {call.tool!r} any more")
             arguments = await validated(tool, source)
-            rules = _rules(scope, call, tool, arguments, by)
-            await rules.guard()
-            request, once = await rules.request(), await rules.name() if tool.once else None
+            code = _code(scope, call, tool, arguments, by)
+            await code.guard()
+            request, once = await code.request(), await code.name() if tool.once else None
             lowers = False
             with suppress(InvalidArguments):  # After a deploy, only the edit may still fit.
                 old, _ = await rebind(tool, call.source, row.opened.arguments)
@@ -165,7 +165,7 @@ class ToolCalls:
         except InvalidArguments as error:
             message = f"The edit is invalid ({error}). It replaces all the arguments. {_STILL_OPEN}"
             raise RequestRefused("invalid_arguments", message) from None
-        except (Blocked, RuleFailed) as error:
+        except (Blocked, CodeFailed) as error:
             raise _blocked(str(error)) from None
 
     async def _find_tool(self, row: RequestRow) -> tuple[Scope, CallRow, Tool | None]:
@@ -218,11 +218,11 @@ def _junk(
             yield signal, id, sent, refusal
 
 
-def _rules(
+def _code(
     scope: Scope, call: CallRow, tool: Tool, arguments: Arguments, by: str | None = None
-) -> Rules:
+) -> ToolCode:
     ctx = ToolContext(**scope.context, key=call.key, approved_by=by, undoes=call.undoes)
-    return Rules(tool, ctx, arguments)
+    return ToolCode(tool, ctx, arguments)
 
 
 def _blocked(reason: str) -> RequestRefused:

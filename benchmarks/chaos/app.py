@@ -70,12 +70,12 @@ agent = Agent("payer", "", tools=[refund, wire, transfer])
 def take_out_the_gate():
     """Every call goes straight to its body, however often it has started."""
     from signoff.core import clearance, state
-    from signoff.gate.user_rules import Rules
+    from signoff.gate.tool_code import ToolCode
 
     async def never(rules):
         return False
 
-    Rules.needs_approval = never
+    ToolCode.needs_approval = never
     state.remedy = clearance.remedy = lambda doubt, tool: "repeat"
 
 

@@ -112,7 +112,7 @@ class RequestView:
         return opened.waits_for or policy.open_to(opened) + but
 
     @property
-    def standing(self) -> str:
+    def progress(self) -> str:
         """Whom it was asked for, and who has signed and is missing, or else how it ended."""
         opened, closed = self.opened, self.closed
         said = [f"Asked for {opened.user}."] if opened.user else []

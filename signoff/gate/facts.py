@@ -19,7 +19,7 @@ from signoff.errors import Blocked
 from signoff.events import RequestOpened
 from signoff.gate.call_writes import CallRecord
 from signoff.gate.reversal import reversal
-from signoff.gate.user_rules import RuleFailed, Rules, followed_up, rebind, validated
+from signoff.gate.tool_code import CodeFailed, ToolCode, followed_up, rebind, validated
 from signoff.step.host import Scope
 from signoff.store import Store
 from signoff.store.calls import undos
@@ -61,17 +61,17 @@ class Inquiry:
         self._read = [*edited, self._approval.opened] if self._approval else []
 
     async def facts(self, declared: Declaration) -> tuple[CallFacts, Around]:
-        """Raises `InvalidArguments`, `Blocked` or `RuleFailed` if a rule of the tool's refuses."""
+        """Raises `InvalidArguments`, `Blocked` or `CodeFailed` if a rule of the tool's refuses."""
         record, tool, approval, same = self._record, self.tool, self._approval, True
         if approval and (closed := approval.closed):
             approved = approval.opened.arguments if closed.arguments is None else closed.arguments
             self.arguments, same = await rebind(tool, record.call.source, approved)
         else:
             self.arguments = await validated(tool, record.call.source)
-        rules = self._rules(self.arguments)
-        await rules.guard()
+        code = self._code(self.arguments)
+        await code.guard()
         named = declared.writes and tool.once is not None
-        if named and (held := await record.claim(await rules.name())):
+        if named and (held := await record.claim(await code.name())):
             refusal = results.duplicate(held.name, held.holder, held.state)
             return CallFacts(declared, refusal=refusal), Around()
 
@@ -84,7 +84,7 @@ class Inquiry:
         denied = [each.closed for each in denials if not approval and await self._repeats(each)]
         facts = CallFacts(
             declared,
-            wants_approval=not approval and await rules.needs_approval(),
+            wants_approval=not approval and await code.needs_approval(),
             signers=self.ctx.signers,
             stale=not (same and all([await self._is_fresh(each) for each in self._read])),
             rivals_shown=(approval and approval.rivals) or (),
@@ -102,10 +102,10 @@ class Inquiry:
         return same
 
     async def request(self, ask: Ask) -> NewRequest:
-        rules = self._rules(self.arguments)
-        new = replace(await rules.request(), cautions=ask.reasons, rivals=ask.rivals)
+        code = self._code(self.arguments)
+        new = replace(await code.request(), cautions=ask.reasons, rivals=ask.rivals)
         only_near = ask.rivals and len(ask.reasons) == 1
-        if only_near and new.policy.for_user and not await rules.needs_approval():
+        if only_near and new.policy.for_user and not await code.needs_approval():
             new = replace(new, policy=Policy(), reread=False)  # The user has nothing to confirm.
         if stale := self._read:
             new = replace(new, replaces=stale[-1].request, edited_by=stale[-1].edited_by)
@@ -122,11 +122,11 @@ class Inquiry:
         call, given = self._record.call, self.tool.policy.approvers
         if given is None or not (callable(given) or had == Policy()):
             return had
-        with suppress(InvalidArguments, RuleFailed, Blocked):
+        with suppress(InvalidArguments, CodeFailed, Blocked):
             if not callable(given):
                 return Policy.needing(needs_of(given), self._record.run.user)
             arguments, _ = await rebind(self.tool, call.source, call.arguments or {})
-            return await self._rules(arguments).policy()
+            return await self._code(arguments).policy()
         # A function that fails is asked again at each decision. Until it answers, none counts.
         return Policy([]) if had == Policy() else had
 
@@ -158,11 +158,11 @@ class Inquiry:
                 arguments = await validated(self.tool, to_json(read.arguments))
             except InvalidArguments:
                 return False
-        today = clean(await self._rules(arguments).summary())
+        today = clean(await self._code(arguments).summary())
         return read.summary == "\n".join([today, *read.cautions])
 
-    def _rules(self, arguments: Arguments) -> Rules:
-        return Rules(self.tool, self.ctx, arguments)
+    def _code(self, arguments: Arguments) -> ToolCode:
+        return ToolCode(self.tool, self.ctx, arguments)
 
 
 def outcome_request(record: CallRecord, reason: str) -> NewRequest:

@@ -26,7 +26,7 @@ from signoff.gate.body import Body, is_under_way
 from signoff.gate.call_writes import CallRecord
 from signoff.gate.facts import Inquiry, find_tool, outcome_request
 from signoff.gate.result_json import result_of
-from signoff.gate.user_rules import RuleFailed, reconcile
+from signoff.gate.tool_code import CodeFailed, reconcile
 from signoff.payloads import AwaitingResult, CallEnd, Delegated, Held, Paused
 from signoff.step import hooks
 from signoff.step.activity import TryAgain, uninterrupted
@@ -99,7 +99,7 @@ class Gate:
             refusal = results.invalid_arguments(str(error))
         except Blocked as blocked:
             refusal = results.blocked(str(blocked), started=call.effect == "idempotent")
-        except RuleFailed as error:
+        except CodeFailed as error:
             if attempt() <= declared.retries:
                 raise TryAgain(str(error)) from None
             refusal = results.failed(str(error))

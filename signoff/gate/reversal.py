@@ -13,7 +13,7 @@ from signoff.define.parameters import Arguments, InvalidArguments, annotation_of
 from signoff.define.tools import Tool
 from signoff.errors import Blocked
 from signoff.events import Need
-from signoff.gate.user_rules import rebound
+from signoff.gate.tool_code import rebound
 from signoff.store.calls.undos import Original, reversal_name
 from signoff.text import call_text, cut, to_json
 

@@ -126,7 +126,7 @@ class Door:
         return result
 
 
-def standing(status: RunStatus) -> str:
+def why_waiting(status: RunStatus) -> str:
     """Why a call has no result yet. How to approve it is left out: a model may have a shell."""
     if status.requests:
         opened = status.requests[0]
@@ -140,7 +140,7 @@ def standing(status: RunStatus) -> str:
 def still_waiting(status: RunStatus) -> types.CallToolResult:
     return failure(
         "waiting",
-        f"This call has no result yet. {standing(status)}",
+        f"This call has no result yet. {why_waiting(status)}",
         run=status.run,
         next="Tell the user. To get the result, now or later, make exactly the same call again: "
         "it joins this one and does not act twice. Don't do it in another way.",

@@ -17,7 +17,7 @@ from mcp.types.version import MODERN_PROTOCOL_VERSIONS
 from signoff.client.run import Run
 from signoff.client.status import RunStatus
 from signoff.errors import SignoffError, StoreUnavailable, TemporalUnavailable
-from signoff.mcp.door import Door, failure, standing, still_waiting
+from signoff.mcp.door import Door, failure, still_waiting, why_waiting
 
 _PROGRESS_SECONDS = 5.0
 _TASKS = "io.modelcontextprotocol/tasks"
@@ -135,7 +135,7 @@ async def _wait(door: Door, ctx: Context, run: Run, deadline: float) -> None:
                 await asyncio.wait_for(opened.wait(), _PROGRESS_SECONDS)
             opened.clear()
             with suppress(StoreUnavailable):
-                await ctx.session.report_progress(number, message=standing(await run.status()))
+                await ctx.session.report_progress(number, message=why_waiting(await run.status()))
 
     ends = [follow(), report(), *(event.wait() for event in door.hurry)]
     waiting = [asyncio.create_task(end) for end in ends]
@@ -159,7 +159,7 @@ def _task(status: RunStatus, result: types.CallToolResult | None = None) -> _Tas
     task = _Task(
         task_id=status.run,
         status="working",
-        status_message=standing(status),
+        status_message=why_waiting(status),
         created_at=status.started_at,
         last_updated_at=max([status.started_at, *(opened.at for opened in status.requests)]),
         ttl_ms=None,

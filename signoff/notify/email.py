@@ -128,7 +128,7 @@ class Email:
 def _body(heading: str, view: RequestView, public_url: str) -> str:
     """Our link comes first. Others' words are quoted, so that they cannot pass for ours."""
     parts = [cut(part, _LONGEST_DETAIL) for part in words.details(view)]
-    theirs = "\n\n".join([*parts, inert(view.standing)]).strip()
+    theirs = "\n\n".join([*parts, inert(view.progress)]).strip()
     quoted = textwrap.indent(_LINKING.sub(r"[\g<0>]", theirs), "> ", lambda line: True)
     return f"{heading}\n\nRead it and decide at:\n{words.link(public_url, view)}\n\n{quoted}\n"
 

@@ -162,7 +162,7 @@ def _record(db: Db, message: SlackMessageRow) -> None:
 
 def _blocks(view: RequestView, public_url: str | None) -> list[_Block]:
     """The message, in Block Kit."""
-    details, notes = words.details(view), [inert(view.standing)]
+    details, notes = words.details(view), [inert(view.progress)]
     buttons = dict(_BUTTONS.get(view.opened.kind, {}) if view.may_decide else {})
     if not all(map(_fits, details)) and "approve" in buttons:
         del buttons["approve"]

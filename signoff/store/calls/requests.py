@@ -178,18 +178,18 @@ def close(
     *,
     signal: str | None = None,
     source: str | None = None,
-    standing: RequestOpened | None = None,
+    signed: RequestOpened | None = None,
     **fields: Any,
 ) -> RequestRow:
     """Close a request unless it is closed already.
 
     Args:
         source: An edit as its author wrote it.
-        standing: The request with the signature that completes it.
+        signed: The request with the signature that completes it.
     """
     if not (row := get(tx, request)).is_open:
         return row
-    opened = standing or row.opened
+    opened = signed or row.opened
     fields |= {"tenant": opened.tenant, "signers": opened.signers}
     closed = tx.emit(RequestClosed, agent_of(opened), request=request, decision=decision, **fields)
     changes: Values = {

@@ -126,7 +126,7 @@ def _sign(tx: RunTx, row: RequestRow, body: SignalBody, signal: str) -> RequestR
     opened = _counted(tx, row, row.opened, *([] if again else [body.by]))
     said: dict[str, Any] = {"by": body.by, "comment": body.comment}
     if not opened.missing:  # Even a repeat can find that, if the groups have changed.
-        return requests.close(tx, row.id, "approved", signal=signal, standing=opened, **said)
+        return requests.close(tx, row.id, "approved", signal=signal, signed=opened, **said)
     if again:
         message = f"{body.by} has signed request {row.id} already. It waits for {opened.waits_for}."
         raise RequestRefused("already_signed", message)
@@ -162,7 +162,7 @@ def _edit(
     said |= {"source": edit.source, "arguments": new.arguments}
     if enough:
         alone = old.model_copy(update={"signers": [body.by], "missing": 0, "waits_for": None})
-        return requests.close(tx, row.id, "approved", standing=alone, **said)
+        return requests.close(tx, row.id, "approved", signed=alone, **said)
     closed = requests.close(tx, row.id, "edited", replaced_by=requests.next_id(tx, call), **said)
     # The same clocks go on, or editing would be a way to put off the deadline.
     new = replace(new, expires_at=old.expires_at, escalation=old.escalation, reminder=old.reminder)

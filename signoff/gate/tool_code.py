@@ -30,7 +30,7 @@ from signoff.text import clean, fill, to_json
 from signoff.withheld import is_ours, withheld
 
 
-class RuleFailed(Exception):
+class CodeFailed(Exception):
     """A guard or an approvers function broke, so the call cannot be cleared."""
 
 
@@ -71,14 +71,14 @@ def rebound(tool: Tool, source: str, bound: dict[str, Any]) -> tuple[Arguments, 
     return (found[0] if found else tool.parameters.validate(source)), False
 
 
-class Rules:
+class ToolCode:
     def __init__(self, tool: Tool, ctx: ToolContext, arguments: Arguments) -> None:
         self._tool = tool
         self._ctx = ctx
         self._arguments = arguments
 
     async def guard(self) -> None:
-        """Raises `Blocked` or `RuleFailed` unless the call may go on."""
+        """Raises `Blocked` or `CodeFailed` unless the call may go on."""
         if (guard := self._tool.guard) is None:
             return
         verdict = await self._consult("guard", guard)
@@ -98,7 +98,7 @@ class Rules:
             )
             # `invoice and f"invoice:{invoice}"` gives whatever false value it met.
             name = templates.as_name(given) if given and given is not True else None
-        except RuleFailed as error:
+        except CodeFailed as error:
             raise Blocked(str(error)) from None
         except (LookupError, ValueError) as error:
             cause = error if is_ours(error) else withheld(error, f"naming {self._tool.name}")
@@ -114,7 +114,7 @@ class Rules:
             verdict = await self._consult("predicate", when)
             with self._failing("predicate"):
                 return guard_verdicts.wants_approval(when, verdict)
-        except (RuleFailed, Blocked):
+        except (CodeFailed, Blocked):
             return True
 
     async def policy(self) -> Policy:
@@ -132,16 +132,16 @@ class Rules:
         if isinstance(given := policy.summary, str):
             return fill(given, shown | templates.fields_in(given, self._arguments.python))
         # As it was before anyone approved, or it would differ for that reason alone.
-        rules = Rules(self._tool, replace(self._ctx, approved_by=None, signers=()), self._arguments)
+        code = ToolCode(self._tool, replace(self._ctx, approved_by=None, signers=()), self._arguments)
         try:
-            if given and (made := await rules._consult("summary function", given)) is not None:
+            if given and (made := await code._consult("summary function", given)) is not None:
                 with self._failing("summary function"):
                     if isinstance(made, Exception):  # Returned, and meant to be raised.
                         raise made
                     return str(made)
             if given:
-                raise RuleFailed(f"The summary function of {self._tool.name} gave nothing.")
-        except (RuleFailed, Blocked) as error:
+                raise CodeFailed(f"The summary function of {self._tool.name} gave nothing.")
+        except (CodeFailed, Blocked) as error:
             if policy.fresh:
                 raise Blocked(str(error)) from None
         return default_summary(self._tool.name, shown)
@@ -171,7 +171,7 @@ class Rules:
         except errors as error:
             rule = f"{role} of {self._tool.name}"
             cause = error if isinstance(error, KeepsCrashing) else withheld(error, f"the {rule}")
-            raise RuleFailed(f"The {rule} failed: {cause}") from None
+            raise CodeFailed(f"The {rule} failed: {cause}") from None
 
 
 def followed_up(new: NewRequest, approval: Approval) -> NewRequest:
