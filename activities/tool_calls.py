@@ -3,9 +3,12 @@
 import hashlib
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import replace
 
-from signoff.core import decisions, results
+from signoff.core import clearance, decisions, results, standing
+from signoff.core.clearance import Ask, Block, CallFacts
 from signoff.core.decisions import Sent
+from signoff.core.rules import Ruling
 from signoff.core.state import Duplicate
 from signoff.define.approval import lowerable_under
 from signoff.define.context import ToolContext
@@ -13,8 +16,8 @@ from signoff.define.parameters import Arguments, InvalidArguments
 from signoff.define.tools import Tool
 from signoff.errors import Blocked, RequestRefused
 from signoff.events import RequestOpened
-from signoff.gate.call_writes import holder_has_gone
-from signoff.gate.facts import find_tool
+from signoff.gate.call_writes import SignedAhead, holder_has_gone
+from signoff.gate.facts import declaration, find_tool
 from signoff.gate.gate import Gate, Stop
 from signoff.gate.tool_code import CodeFailed, ToolCode, rebind, validated
 from signoff.payloads import Announcement, Call, Nudge, Signal, Verdict
@@ -22,9 +25,11 @@ from signoff.step.activity import Refusal, current_run, log, step
 from signoff.step.host import Host, Requirement, Scope, require
 from signoff.step.timing import now
 from signoff.store import RunTx
-from signoff.store.calls import calls, requests, signatures
+from signoff.store.calls import calls, requests, signatures, starts
+from signoff.store.calls.requests import NewRequest
 from signoff.store.calls.signatures import Edit
 from signoff.store.db.tables import CallRow, RequestRow
+from signoff.store.people import people
 from signoff.store.runs import runs
 from signoff.temporal import clock
 from signoff.text import clean, to_json
@@ -38,8 +43,10 @@ class ToolCalls:
 
     @step("signoff.run_tool")
     async def run_tool(self, call: Call) -> Stop:
-        stored = await self._host.store.read(calls.load, current_run(), call.key)
-        return await Gate(self._host, stored).enter()
+        while True:
+            stored = await self._host.store.read(calls.load, current_run(), call.key)
+            with suppress(SignedAhead):
+                return await Gate(self._host, stored).enter()
 
     @step("signoff.decide")
     async def decide(self, signal: Signal) -> Verdict:
@@ -113,6 +120,8 @@ class ToolCalls:
                 signatures.check, sent, row
             )  # Before the guard sees a stranger's edit.
             edit = await self._check_edit(row, to_json(body.arguments), body.by)
+        if terms := body.terms:
+            await self._check_standing(row, terms)
         try:
             done = await store.write(row.run, signatures.decide, sent, id, edit)
             if isinstance(done, Duplicate) and await holder_has_gone(self._host.services, done):
@@ -146,6 +155,33 @@ class ToolCalls:
         policy = policy.for_an_outcome() if row.opened.kind == "outcome" else policy
         return await self._host.store.write(row.run, signatures.replace_policy, row.id, policy)
 
+    async def _edited_request(
+        self, row: RequestRow, code: ToolCode, verdict: clearance.Verdict, by: str, lowers: bool
+    ) -> NewRequest:
+        """What rules asked of the call stays, unless the edit only lowers it out of their reach."""
+        old = row.opened
+        if isinstance(verdict, Block):
+            raise Blocked(verdict.result.output["message"])
+        ask = verdict if isinstance(verdict, Ask) else Ask(own=False, version=old.rules_version)
+        ask = Ask(rulings=ask.rulings, own=ask.own or old.own_approvers, version=ask.version)
+        kept = [Ruling(rule.name, "ask", rule.groups) for rule in old.rules]
+        if lowers and kept and (ask.own or ask.rulings):
+            new = await code.request(ask)
+            groups = await self._host.store.read(people.groups_of, row.tenant, by)
+            if not decisions.barred(new.policy.on(old), by, "approve", groups):
+                return new
+        return await code.request(replace(ask, rulings=[*ask.rulings, *kept]))
+
+    async def _check_standing(self, row: RequestRow, terms: standing.Terms) -> None:
+        """What only the tool's code can tell."""
+        *_, tool = await self._find_tool(row)
+        if tool is None or tool.policy.fresh:
+            raise standing.refused(f"{row.opened.tool} is gone, or now has fresh=True.")
+        kind = declaration(tool).arguments
+        for name in terms.up_to:
+            if kind.field(name).name not in ("a number", "anything"):
+                raise standing.no_number(name)
+
     async def _check_edit(self, row: RequestRow, source: str, by: str) -> Edit:
         """Edited arguments pass all that the model's did, so an edit is no way around a rule."""
         scope, call, tool = await self._find_tool(row)
@@ -155,12 +191,16 @@ class ToolCalls:
             arguments = await validated(tool, source)
             code = _code(scope, call, tool, arguments, by)
             await code.guard()
-            request, once = await code.request(), await code.name() if tool.once else None
+            once = await code.name() if tool.once else None
             lowers = False
             with suppress(InvalidArguments):  # After a deploy, only the edit may still fit.
                 old, _ = await rebind(tool, call.source, row.opened.arguments)
                 old = Arguments(old.python, row.opened.arguments)
                 lowers = decisions.only_lowers(old, arguments, lowerable_under(tool.policy))
+            facts = CallFacts(declaration(tool), wants_approval=await code.needs_approval())
+            write = self._host.store.write
+            verdict = await write(row.run, starts.verdict, call, facts, arguments.shown)
+            request = await self._edited_request(row, code, verdict, by, lowers)
             return Edit(source, request, once, lowers)
         except InvalidArguments as error:
             message = f"The edit is invalid ({error}). It replaces all the arguments. {_STILL_OPEN}"

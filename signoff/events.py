@@ -129,7 +129,14 @@ class Message(_Event):
     """Earlier calls still wait, so its text is not the run's output."""
 
 
-class ToolStarted(_Event):
+class _Ruled(_Event):
+    reasons: list[str] = []
+    """The names of the rules and limits that decided it."""
+    rules_version: int | None = None
+    """Of the tenant's rules at the time, if it had any."""
+
+
+class ToolStarted(_Ruled):
     type: Literal["tool_started"] = "tool_started"
     key: str
     tool: str
@@ -139,6 +146,14 @@ class ToolStarted(_Event):
     signers: list[str] = []
     once: str | None = None
     """The name that the call holds."""
+
+
+class ToolPaused(_Event):
+    """The call would start, but for a pause. It starts by itself once that is lifted."""
+
+    type: Literal["tool_paused"] = "tool_paused"
+    key: str
+    tool: str
 
 
 class ToolPending(_Event):
@@ -160,7 +175,7 @@ class ToolReconciled(_Event):
     finding: Literal["happened", "did_not_happen", "pending", "unknown"]
 
 
-class ToolFinished(_Event):
+class ToolFinished(_Ruled):
     type: Literal["tool_finished"] = "tool_finished"
     key: str
     tool: str
@@ -190,6 +205,13 @@ class Need(_Frozen):
 
     def __str__(self) -> str:
         return self.who if self.count == 1 else f"{self.count} from {self.who}"
+
+
+class RuleNeed(_Frozen):
+    """A rule's or a limit's part: a different person from each group, or else an approver."""
+
+    name: str
+    groups: list[str] = []
 
 
 class Escalation(_Frozen):
@@ -227,7 +249,7 @@ class SentDecision(_Frozen):
         return f"{self.by}'s {'edit' if self.edits else what}"
 
 
-class RequestOpened(_Event):
+class RequestOpened(_Ruled):
     """In a run's events, the request as it opened. In a list or a status, as it stands now."""
 
     type: Literal["request_opened"] = "request_opened"
@@ -244,7 +266,15 @@ class RequestOpened(_Event):
     """Who may decide. None means anyone but `user`. It is empty if `needs` says who."""
     needs: list[Need] | None = None
     """For groups and several signatures: the parts, each signed by different people."""
+    rules: list[RuleNeed] = []
+    """What rules and limits ask besides. One signature can serve each of them."""
+    own_approvers: bool = True
+    """False if it is asked only of rules' groups, and not of the tool's own approvers."""
+    fresh: bool = False
+    """Its tool has `fresh=True`, so it can give no standing approval."""
     signers: list[str] = []
+    signed_ahead: dict[str, str] = {}
+    """Those of the signers who signed by a standing approval, with its id."""
     missing: int = 1
     """How many signatures it still takes."""
     waits_for: str | None = None
@@ -329,6 +359,7 @@ Event = Annotated[
     | ModelRetry
     | Message
     | ToolStarted
+    | ToolPaused
     | ToolPending
     | ToolReconciled
     | ToolFinished

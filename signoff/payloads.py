@@ -128,7 +128,9 @@ class CallEnd:
     preview: str
     final: bool = False
     outcome: Literal["finished"] = "finished"
-    once: str = ""  # The name that it took, for whoever reads the history.
+    # For whoever reads the history: the name that it took, and the rules that decided it.
+    once: str = ""
+    reasons: str = ""
 
 
 @dataclass(frozen=True)
@@ -150,8 +152,9 @@ class Paused:
     expires_at: float | None = None
     outcome: Literal["paused"] = "paused"
     nudge: Nudge | None = None
-    arguments: str = ""  # These two are for Temporal's UI, and may be cut.
+    arguments: str = ""  # These three are for Temporal's UI, and may be cut.
     open_to: str = ""
+    reasons: str = ""
 
 
 @dataclass(frozen=True)
@@ -164,10 +167,11 @@ class AwaitingResult:
 
 @dataclass(frozen=True)
 class Held:
-    """The write may not start until the user's message with this number has had its reply."""
+    """The write waits for the reply to the user's message with this number, or is `paused`."""
 
     message: int
     outcome: Literal["held"] = "held"
+    paused: bool = False
 
 
 @dataclass(frozen=True)

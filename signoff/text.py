@@ -1,8 +1,10 @@
 """Small operations on text that came from users, models and tools."""
 
+import difflib
 import json
 import re
 from collections.abc import Collection, Iterable, Mapping
+from datetime import timedelta
 from typing import Any, TypeVar
 
 from signoff.errors import SignoffError
@@ -14,7 +16,8 @@ BYTES_A_TOKEN = 3
 # What a screen would obey instead of showing: controls, line separators and changes of direction.
 _ACTIVE = re.compile(r"[\0-\b\v-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 _PLACEHOLDER = re.compile(r"\{\{\w+\}\}|\{(\w+(?:\.\w+)*)\}")
-
+_SPAN = re.compile(r"(\d{1,5}(?:\.\d+)?) ?(?:([sm])|(sec|min|h|d|w)(?:ond|ute|our|r|ay|eek)?s?)")
+_UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
 
 _ENCODER = json.JSONEncoder(ensure_ascii=False)
 
@@ -49,6 +52,21 @@ def preview(text: str, limit: int = 200) -> str:
     """The start of `text` on one line."""
     line = " ".join(text[: limit * 2].split())
     return line if len(line) <= limit and len(text) <= limit * 2 else f"{line[:limit]}…"
+
+
+def did_you_mean(typed: str, known: Collection[str]) -> str:
+    """A sentence to end an error about a name that is none of those `known`."""
+    by_case = {name.casefold(): name for name in known}
+    if near := difflib.get_close_matches(typed[:200].casefold(), by_case, 1):
+        return f"Did you mean {by_case[near[0]]!r}?"
+    return f"Use one of: {preview(', '.join(sorted(known)), 300)}." if known else "There is none."
+
+
+def span_of(text: str) -> timedelta | None:
+    """A length of time as people type it, such as 90s, 30m, 2h or 7 days."""
+    if not (span := _SPAN.fullmatch(text)):
+        return None
+    return timedelta(**{_UNITS[(span[2] or span[3])[0]]: float(span[1])})
 
 
 def call_text(tool: str, arguments: Any) -> str:

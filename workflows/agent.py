@@ -107,7 +107,7 @@ class AgentWorkflow:
 
     async def _settle(self, call: Call) -> CallEnd:
         """Take a call through the gate until it has its result."""
-        outcome = None
+        outcome, pauses = None, 0
         while True:
             self._up_to_date.add(call.key)
             match outcome := await self._steps.run_tool(call, waited=outcome is not None):
@@ -119,7 +119,13 @@ class AgentWorkflow:
                         await self._wait_for(call, outcome)
                 case AwaitingResult(until):
                     with self._display.awaiting_result(call):
-                        await self._wait_for_result(call, until)
+                        await self._wait_for_news(call, until - workflow.time(), "its result")
+                case Held(paused=True):
+                    # Resuming sends a signal. The timer is for one whose sender died first.
+                    patience, pauses = 30 * 2 ** min(pauses, 5), pauses + 1
+                    with self._display.paused(call):
+                        await self._wait_for_news(call, patience, "the pause to be lifted")
+                    self._steps.note_progress()
                 case Held(message):
                     await self._messages.answered(message)
                 case Delegated(turn):
@@ -148,12 +154,12 @@ class AgentWorkflow:
                 return
             nudge = await self._steps.nudge(nudge)
 
-    async def _wait_for_result(self, call: Call, until: float) -> None:
+    async def _wait_for_news(self, call: Call, seconds: float, awaited: str) -> None:
         with suppress(TimeoutError):  # The gate sees for itself that the time is up.
             await workflow.wait_condition(
                 lambda: call.key not in self._up_to_date,
-                timeout=max(until - workflow.time(), 0.001),
-                timeout_summary=f"{plain(call.tool)} waits for its result",
+                timeout=max(seconds, 0.001),
+                timeout_summary=f"{plain(call.tool)} waits for {awaited}",
             )
 
     def _note_reply(self, reply: Replied) -> None:
@@ -245,7 +251,7 @@ class AgentWorkflow:
     def answer(self, *payloads: Any) -> None:
         self._signals.add("answer", payloads)
 
-    @workflow.signal(description="Sent when a call's result has been stored. Decides nothing.")
+    @workflow.signal(description="Sent when a result is stored or a pause lifted. Decides nothing.")
     def recheck(self, *payloads: Any) -> None:
         key = payloads[0] if payloads and isinstance(payloads[0], str) else ""
         if key.startswith(f"{workflow.info().workflow_id}:"):

@@ -5,7 +5,7 @@ import re
 import shlex
 from collections import deque
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from datetime import UTC, datetime
 from itertools import chain, islice
 from typing import Any
@@ -37,6 +37,7 @@ class Display:
         self._open: dict[str, tuple[Call, Paused]] = {}
         self._waiting = False
         self._parked: dict[str, Call] = {}
+        self._paused: dict[str, Call] = {}
         self._verdicts = deque[str](maxlen=3)
         self._ended: RunEnd | None = None
 
@@ -60,13 +61,11 @@ class Display:
         self._open.pop(paused.request, None)
         self._show()
 
-    @contextmanager
-    def awaiting_result(self, call: Call) -> Iterator[None]:
-        self._parked[call.key] = call
-        self._describe()
-        yield
-        del self._parked[call.key]
-        self._describe()
+    def awaiting_result(self, call: Call) -> AbstractContextManager[None]:
+        return self._listed(self._parked, call)
+
+    def paused(self, call: Call) -> AbstractContextManager[None]:
+        return self._listed(self._paused, call)
 
     def end(self, ended: RunEnd) -> None:
         self._ended = ended
@@ -90,8 +89,16 @@ class Display:
             for id, (call, paused) in self._open.items()
         ]
         state = {"agent": self._agent, "status": status, "requests": requests}
-        parked = [] if self._ended else [vars(call) for call in self._parked.values()]
-        return state | ({"awaiting_results": parked} if parked else {})
+        lists = {} if self._ended else {"awaiting_results": self._parked, "paused": self._paused}
+        return state | {name: [*map(vars, each.values())] for name, each in lists.items() if each}
+
+    @contextmanager
+    def _listed(self, among: dict[str, Call], call: Call) -> Iterator[None]:
+        among[call.key] = call
+        self._describe()
+        yield
+        del among[call.key]
+        self._describe()
 
     def _show(self) -> None:
         if self._searchable and bool(self._open) != self._waiting:
@@ -105,9 +112,13 @@ class Display:
             details = f"**{self._ended.status.capitalize()}**{why}"
         else:
             asked = (_request(call, paused) for call, paused in self._open.values())
-            waits = chain(asked, map(_awaited, self._parked.values()))
+            waits = chain(
+                asked, map(_awaited, self._parked.values()), map(_paused, self._paused.values())
+            )
             details = "\n\n".join(islice(waits, _MOST_DESCRIBED))
-            if (more := len(self._open) + len(self._parked) - _MOST_DESCRIBED) > 0:
+            if (
+                more := len(self._open) + len(self._parked) + len(self._paused) - _MOST_DESCRIBED
+            ) > 0:
                 details += f"\n\n**And {more} more.** The query `state` lists them all."
         parts = [details or f"Agent {code_span(self._agent)} is working."]
         parts += ["**Latest signals**", "\n".join(self._verdicts)] if self._verdicts else []
@@ -127,12 +138,21 @@ def _awaited(call: Call) -> str:
     )
 
 
+def _paused(call: Call) -> str:
+    return (
+        f"**Paused.** {code_span(call.tool)} starts once the pause is lifted, and keeps its "
+        "approvals. `signoff status` says how."
+    )
+
+
 def _request(call: Call, paused: Paused) -> str:
     body = {"request": paused.request, "by": NAME_PLACEHOLDER}
     verb, body = ("answer", body | {"text": ""}) if paused.kind == "question" else ("approve", body)
     run = shlex.quote(" ".join(workflow.info().workflow_id.splitlines()))
     given = shlex.quote(json.dumps(body, ensure_ascii=False))
     facts = [f"- Waits for: {code_span(paused.open_to, 400)}"] if paused.open_to else []
+    if paused.reasons:
+        facts.append(f"- Asked because of: {code_span(paused.reasons, 400)}")
     if paused.expires_at:
         facts.append(f"- Expires: {datetime.fromtimestamp(paused.expires_at, UTC):%F %T} UTC")
     # In a code block, and not a span, which would change an argument's spaces and backticks.

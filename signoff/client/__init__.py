@@ -4,6 +4,8 @@ import asyncio
 from collections.abc import AsyncIterator, Collection, Iterable, Mapping, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import replace
+from datetime import timedelta
+from decimal import Decimal
 from os import PathLike
 from typing import TYPE_CHECKING, Any
 
@@ -11,6 +13,7 @@ import temporalio.client
 from pydantic import BaseModel
 
 from signoff.client import signals
+from signoff.client.controls import Controls, Pause
 from signoff.client.dates import When
 from signoff.client.erase import erase_run, erase_user, prune
 from signoff.client.launch import launch
@@ -95,12 +98,12 @@ def call_sync(
     return asyncio.run(call())
 
 
-class Client:
+class Client(Controls):
     """Get one from `connect`."""
 
     def __init__(self, services: Services) -> None:
+        super().__init__(services.store, services.tenant)
         self._services = services
-        self._store = services.store
 
     async def start(
         self,
@@ -166,7 +169,8 @@ class Client:
             await alive(self._services, [old.id])
         given = {"agent": old.agent, "user": old.user, "values": old.given_values}
         given |= {"undo": {"of": key_or_run, "by": by}}
-        return await (await self._beside(old.id))._start(id, self._parse(given, old.tenant or None))
+        new = replace(self._parse(given, old.tenant or None), trusted_values=old.trusted_values)
+        return await (await self._beside(old.id))._start(id, new)
 
     async def continue_run(self, id: str) -> Run:
         """Start a run that picks up where a failed or cancelled one ended. No tool runs again."""
@@ -190,6 +194,7 @@ class Client:
             old.agent, started.input, old.session, old.user, old.given_values, started.tenant
         )
         new = replace(new, files=await self._store.read(stored_files.attached_to, started))
+        new = replace(new, trusted_values=old.trusted_values)
         there = (await self._beside(id))._services
         return self.run((await launch(there, None, new, continues=old)).id)
 
@@ -276,13 +281,25 @@ class Client:
         by: str,
         comment: str | None = None,
         arguments: Mapping[str, Any] | None = None,
+        until: When | timedelta | None = None,
+        any: str | Collection[str] = (),
+        up_to: Mapping[str, Decimal | float | str] | None = None,
+        times: int | None = None,
     ) -> Receipt:
         """Approve a call, with `arguments` in place of its own if given.
 
         Like `deny` and `answer`, this returns "accepted", or "queued" if no worker has confirmed
         it yet, and raises `RequestRefused` if it changed nothing.
+
+        Args:
+            until: Also sign later calls like it until then: a date, or a span such as "2h".
+            any: The arguments in which those may differ.
+            up_to: Those that may be from 0 to this.
+            times: How many later calls to sign at most.
         """
-        return await self._decide(request, "approve", by, comment=comment, arguments=arguments)
+        terms = {"until": until, "any": any or None, "up_to": up_to, "times": times}
+        said = {"comment": comment, "arguments": arguments}
+        return await self._decide(request, "approve", by, **said, **terms)
 
     async def deny(self, request: str, *, by: str, comment: str | None = None) -> Receipt:
         return await self._decide(request, "deny", by, comment=comment)
@@ -315,6 +332,22 @@ class Client:
                 `deny` or `answer`, and that method's other arguments go beside it.
         """
         return await signals.decide_all(self._services, by, each)
+
+    async def resume(
+        self,
+        *,
+        by: str,
+        tenant: str | None = None,
+        agent: str | None = None,
+        tool: str | None = None,
+    ) -> list[Pause]:
+        """Lift the pauses with exactly this scope, and return them. Any other stays in force.
+
+        It is safe to call again, and after an outage that wakes the runs at once.
+        """
+        lifted = await self._lift(by, tenant, agent, tool)
+        await signals.wake_paused(self._services)
+        return lifted
 
     async def set_person(
         self,
@@ -366,7 +399,8 @@ class Client:
     def _parse(
         self, given: dict[str, Any], tenant: str | None, files: Sequence[File] = ()
     ) -> RunInput:
-        return inputs.parse(given | {"tenant": self._services.tenant_for(tenant) or None}, files)
+        new = inputs.parse(given | {"tenant": self._services.tenant_for(tenant) or None}, files)
+        return replace(new, trusted_values=not self._services.for_customers)
 
     async def _start(
         self, id: str | None, new: RunInput, output: type[BaseModel] | None = None

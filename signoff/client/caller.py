@@ -32,7 +32,7 @@ class Caller:
 
     def __init__(self, services: Services, person: Person) -> None:
         self.services, self.person = services, person
-        self.in_tenant = replace(services, tenant=person.tenant or "")
+        self.in_tenant = replace(services, tenant=person.tenant or "", for_customers=True)
         self._client = Client(self.in_tenant)
         self._only_theirs = None if reads_all(person) else person.name
 

@@ -5,12 +5,10 @@ import unicodedata
 from datetime import UTC, date, datetime, time, timedelta, tzinfo
 
 from signoff.errors import SignoffError
-from signoff.text import preview
+from signoff.text import preview, span_of
 
 When = datetime | date | str
 
-_UNITS = {"min": "minutes", "h": "hours", "d": "days", "w": "weeks"}
-_AGO = re.compile(r"(\d{1,5}) ?(min|h|d|w)(?:ute|our|ay|eek)?s?(?: ago)?")
 _QUARTER = re.compile(r"(\d{4})[- ]?q([1-4])|q([1-4])[- /]?(\d{4})")
 _TICK = timedelta(microseconds=1)
 
@@ -28,6 +26,19 @@ def period(
     if first and last and first > last:
         raise SignoffError("invalid_date", f"since ({since}) is after until ({until}). Swap them.")
     return first, last
+
+
+def deadline(given: When | timedelta, longest: timedelta) -> datetime:
+    """The end of a date, or a span from now. The last day that `longest` reaches is cut short."""
+    now = datetime.now(UTC)
+    typed = given.strip().lower() if isinstance(given, str) else ""
+    span = given if isinstance(given, timedelta) else span_of(typed)
+    first, last = (now + span,) * 2 if span is not None else _span("until", given, None)  # type: ignore[arg-type]
+    if last <= now or first > now + longest:
+        when = "has passed" if last <= now else f"is over {longest.days} days away"
+        message = f"until: {preview(str(given), 60)!r} {when}. Give a date, or a span such as 2h."
+        raise SignoffError("invalid_date", message)
+    return min(last, now + longest)
 
 
 def _span(name: str, given: When, zone: tzinfo | None) -> tuple[datetime, datetime]:
@@ -55,9 +66,9 @@ def _read(typed: str, now: datetime) -> tuple[datetime, datetime]:
         return _whole(now.date() - timedelta(days=text == "yesterday"))
     if text == "now":
         return now, now
-    if ago := _AGO.fullmatch(text):
-        then = now - timedelta(**{_UNITS[ago[2]]: int(ago[1])})
-        return then, then
+    # Looking back, 6m may be minutes or months.
+    if (ago := span_of(span := text.removesuffix(" ago"))) is not None and span[-1] != "m":
+        return now - ago, now - ago
     if quarter := _QUARTER.fullmatch(text):
         year, number = int(quarter[1] or quarter[4]), int(quarter[2] or quarter[3])
         after = datetime(year + number // 4, number * 3 % 12 + 1, 1)

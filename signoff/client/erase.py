@@ -13,6 +13,7 @@ from signoff.store import Db, Store
 from signoff.store.calls import requests
 from signoff.store.record import erasure, pruning
 from signoff.store.record.search import DAY
+from signoff.store.rules import standing
 from signoff.store.runs import runs
 from signoff.temporal import embedded
 from signoff.temporal.rpc import (
@@ -65,6 +66,7 @@ async def prune(store: Store, tenant: str | None, days: float) -> int:
         size = min(size * 2, _LARGEST_BATCH) if took < _BATCH_SECONDS else max(size // 2, 1)
         # SQLite has no queue of writers. Another process gets in only if it wakes in a pause.
         await asyncio.sleep(took)
+    await store.transact(standing.forget_ended)
     if pruned:
         await store.read(erasure.scrub)
     return pruned

@@ -98,7 +98,7 @@ def _for_history(new: RunInput) -> dict[str, Any]:
     """The worker reads the input from the store, so a large one need not enter the history."""
     small = not new.files and len(to_json(new.input)) <= INPUT_IN_HISTORY
     given = vars(new) | {"input": new.input if small else new.title or IN_THE_STORE}
-    del given["files"]
+    del given["files"], given["trusted_values"]
     if direct := new.call or new.undo:
         named = direct.model_dump(exclude=None if small else {"arguments"})
         given |= {"input": None, new.kind: named}

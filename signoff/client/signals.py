@@ -12,8 +12,8 @@ from typing import Any, Literal, get_args
 
 from pydantic_core import to_jsonable_python
 
-from signoff.client import access
-from signoff.core import decisions, results
+from signoff.client import access, dates
+from signoff.core import decisions, results, standing
 from signoff.core.decisions import Sent, Verb
 from signoff.core.state import Declined, Returned
 from signoff.define import inputs
@@ -27,6 +27,7 @@ from signoff.store.calls import call_ends, requests, signatures
 from signoff.store.calls.call_ends import Completion
 from signoff.store.db.tables import RequestRow, RunRow
 from signoff.store.messages import queued
+from signoff.store.rules import pauses
 from signoff.temporal.rpc import RPC_TIMEOUT, suppress_not_found, talking_to_temporal
 from signoff.temporal.services import Services
 from signoff.text import clean, describe
@@ -34,7 +35,7 @@ from signoff.text import clean, describe
 Receipt = Literal["accepted", "queued"]
 Status = Receipt | Literal["refused", "failed"]
 Decision = Mapping[str, Any]
-"""A `request`, a `decision` of approve, deny or answer, and any `comment`, `arguments`, `text`."""
+"""A `request`, a `decision` of approve, deny or answer, and what that method takes."""
 
 VERDICT_SECONDS = 4
 _AT_ONCE = 25
@@ -116,6 +117,10 @@ async def _send(services: Services, by: str, decision: Decision) -> Decided:
     if row is None or not services.sees(row.tenant):
         raise decisions.unknown_request(str(request))
     signal_id = secrets.token_hex(8)
+    if fields.get("until") is not None:
+        fields["until"] = dates.deadline(fields["until"], standing.LONGEST)
+    if fields.get("any") is not None:
+        fields["any"] = [fields["any"]] if isinstance(fields["any"], str) else fields["any"]
     try:
         given = to_jsonable_python({k: v for k, v in fields.items() if v is not None})
     except ValueError as error:
@@ -195,6 +200,14 @@ async def complete(
     if run.status == "running":
         await _signal(services, run.id, "recheck", key)
     return completion
+
+
+async def wake_paused(services: Services) -> None:
+    """The runs that no pause holds any more. Each would also look by itself, within minutes."""
+    held = sorted(await services.store.read(pauses.runs_to_wake, services.tenant))
+    for start in range(0, len(held), _AT_ONCE):
+        some = held[start : start + _AT_ONCE]
+        await asyncio.gather(*(_signal(services, run, "recheck") for run in some))
 
 
 def outcome_of(result: Any, error: str | None) -> Returned | Declined:

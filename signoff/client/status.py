@@ -9,15 +9,19 @@ from pydantic import BaseModel, ConfigDict
 from signoff.events import RequestOpened, RunError, Usage
 from signoff.store import Db
 from signoff.store.calls import requests
-from signoff.store.db.tables import RunRow, TurnRow
+from signoff.store.db.tables import RunRow, TurnRow, is_wrap_queue
 from signoff.store.record import request_views, search
+from signoff.store.rules import pauses
 from signoff.store.runs import mcp_calls, runs, turns
 
 Status = Literal["running", "waiting", "completed", "failed", "cancelled"]
 
 
 class RunSummary(BaseModel):
-    """A run, as lists show it. `waiting` means that a request is open."""
+    """A run, as lists show it. `waiting` means that a request is open.
+
+    With `paused`, a pause covers all its writes, or a call that it has made.
+    """
 
     model_config = ConfigDict(frozen=True, defer_build=True)
 
@@ -31,6 +35,7 @@ class RunSummary(BaseModel):
     started_at: datetime
     finished_at: datetime | None
     usage: Usage
+    paused: bool = False
 
 
 class Positions(BaseModel):
@@ -72,10 +77,11 @@ class RunStatus(RunSummary):
 
 def summaries(db: Db, rows: Sequence[RunRow]) -> list[RunSummary]:
     waiting = search.waiting(db, [row.id for row in rows if row.status == "running"])
-    return [_summary(row, row.id in waiting) for row in rows]
+    paused = pauses.of_runs(db, rows)
+    return [_summary(row, row.id in waiting, row.id in paused) for row in rows]
 
 
-def _summary(row: RunRow, waiting: bool) -> RunSummary:
+def _summary(row: RunRow, waiting: bool, paused: bool) -> RunSummary:
     return RunSummary(
         run=row.id,
         agent=row.agent,
@@ -87,6 +93,7 @@ def _summary(row: RunRow, waiting: bool) -> RunSummary:
         started_at=_time(row.started_at),
         finished_at=_time(row.finished_at) if row.finished_at else None,
         usage=Usage(**row.usage),
+        paused=paused,
     )
 
 
@@ -120,7 +127,7 @@ def status(db: Db, run: str, model_read: int, stalled: str | None) -> RunStatus:
 
 
 def untaken(task_queue: str, agent: str | None = None) -> str:
-    if mcp_calls.is_queue(task_queue):
+    if is_wrap_queue(task_queue):
         return mcp_calls.not_running()
     hosting = f" MODULE:AGENT, for agent {agent!r}" if agent else ""
     return (

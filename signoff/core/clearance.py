@@ -1,16 +1,17 @@
 """Whether a call may start. Every start asks this, whoever began the call and however often.
 
-The gate gathers a call's facts and asks. The store asks again in the transaction that commits the
-start, with what can have changed since. So a new reason to stop a call is a field and a line here.
+The gate gathers a call's facts. The store adds what others can change, and asks in the transaction
+that commits the start. So a new reason to stop a call is a field and a line here.
 """
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
-from signoff.core import results
+from signoff.core import policy, results
 from signoff.core.results import Result
+from signoff.core.rules import Ruling, Then
 from signoff.core.state import Crashed, Declaration, Declined, InDoubt, remedy
-from signoff.events import RequestClosed
+from signoff.events import RequestClosed, RequestOpened
 
 
 @dataclass(frozen=True)
@@ -21,9 +22,13 @@ class CallFacts:
         tool: None if there is no such tool, or a deploy has removed it.
         doubt: Set if it has started before, with no result. Then the rest is not gathered: by now
             its guard might say "already paid".
+        started: It has run as far as a question, and goes on with the answer.
         refusal: Why its arguments, its guard or the holder of its `once=` name stand in its way.
         wants_approval: The tool's own policy asks for one.
+        waivable: An `allow` rule may do away with that.
+        inherited: For a reversal, what rules asked of its original.
         signers: Who has approved it.
+        approved: The request that they signed.
         stale: Its arguments, or a fresh summary, are no longer what they approved.
         rivals_shown: The near names that they were told of.
         unknown_twin: The key of an equal call that may or may not have happened.
@@ -33,9 +38,13 @@ class CallFacts:
 
     tool: Declaration | None
     doubt: InDoubt | None = None
+    started: bool = False
     refusal: Result | None = None
     wants_approval: bool = False
+    waivable: bool = False
+    inherited: Sequence[Ruling] = ()
     signers: Sequence[str] = ()
+    approved: RequestOpened | None = None
     stale: bool = False
     rivals_shown: Collection[str] = ()
     unknown_twin: str | None = None
@@ -50,10 +59,16 @@ class Around:
     Attributes:
         rivals: The keys of the calls that hold `once=` names which are nearly its own.
         unanswered: The number of a message of the user's that has had no reply yet.
+        rulings: What the tenant's rules and limits say of it, in their `version`.
+        groups: Its signers', as they are now. One whose standing approval has ended is left out.
     """
 
     rivals: Sequence[str] = ()
     unanswered: int = 0
+    rulings: Sequence[Ruling] = ()
+    version: int | None = None
+    paused: bool = False
+    groups: policy.Groups = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -61,14 +76,28 @@ class Allow:
     """`afresh` says that no earlier start has acted, whatever doubt the call was in."""
 
     afresh: bool = False
+    rulings: Sequence[Ruling] = ()
 
 
 @dataclass(frozen=True)
 class Ask:
-    """It needs an approval. `reasons` are those beyond the tool's own policy."""
+    """It needs an approval.
 
-    reasons: Sequence[str] = ()
+    Attributes:
+        cautions: The gate's own doubts, and the rules that could not be evaluated.
+        own: It would need the tool's own approvers, with no rule and no rival.
+    """
+
+    cautions: Sequence[str] = ()
     rivals: Sequence[str] = ()
+    rulings: Sequence[Ruling] = ()
+    own: bool = True
+    version: int | None = None
+
+    @property
+    def may_be_signed_ahead(self) -> bool:
+        """Whether there is nothing in it that a person must see."""
+        return not self.cautions and not any(each.by_sight for each in self.rulings)
 
 
 @dataclass(frozen=True)
@@ -76,18 +105,23 @@ class AskOutcome:
     """It may have acted, so it is never blocked. A person says whether it runs again."""
 
     reason: str
+    rulings: Sequence[Ruling] = ()
+    version: int | None = None
 
 
 @dataclass(frozen=True)
 class Block:
     result: Result
+    rulings: Sequence[Ruling] = ()
+    version: int | None = None
 
 
 @dataclass(frozen=True)
 class Hold:
-    """Not until the user's message with this number has had its reply. It loses nothing."""
+    """It waits for the reply to the user's `message`, or is `paused`. It loses nothing."""
 
-    message: int
+    message: int = 0
+    paused: bool = False
 
 
 Verdict = Allow | Ask | AskOutcome | Block | Hold
@@ -95,27 +129,67 @@ Verdict = Allow | Ask | AskOutcome | Block | Hold
 
 def clearance(call: CallFacts, around: Around) -> Verdict:
     verdict = _again(call.doubt, call.tool) if call.doubt else _first(call, around)
-    if isinstance(verdict, Allow) and around.unanswered and call.tool and call.tool.writes:
-        return Hold(around.unanswered)
+    if isinstance(verdict, Allow | Ask) and (blocks := _saying("block", around.rulings)):
+        return _blocked(call, blocks, around.version)
+    if isinstance(verdict, Allow) and call.tool and call.tool.writes:
+        if around.unanswered:
+            return Hold(around.unanswered)
+        if around.paused:
+            return Hold(paused=True)
     return verdict
+
+
+def fate(verdict: Verdict) -> Then:
+    return "block" if isinstance(verdict, Block) else "ask" if isinstance(verdict, Ask) else "allow"
 
 
 def _first(call: CallFacts, around: Around) -> Allow | Ask | Block:
     if call.refusal:
         return Block(call.refusal)
-    reasons = []
-    if call.unknown_twin:  # A model that is told `unknown` may call again, under a new key.
-        reasons.append(f"The same call, {call.unknown_twin}, may or may not have happened.")
-    if call.last_denied:  # Or 680 would come back as twice 340.
-        reasons.append(f"Another call of this tool, {call.last_denied}, was denied.")
-    if around.rivals:
-        reasons.append("Its name is nearly that of another action, so it may be a duplicate.")
-    if call.signers:
-        stands = not call.stale and set(around.rivals) <= set(call.rivals_shown)
-        return Allow() if stands else Ask(reasons, around.rivals)
-    if call.denied_twin:
+    if call.denied_twin and not call.signers:
         return Block(results.refused(call.denied_twin, again=True))
-    return Ask(reasons, around.rivals) if reasons or call.wants_approval else Allow()
+    asks = [] if call.started else [*call.inherited, *_saying("ask", around.rulings)]
+    allows = _saying("allow", around.rulings) if call.waivable or not call.wants_approval else []
+    wanted = call.wants_approval and not allows
+    if call.signers and _approval_stands(call, around, asks, wanted):
+        named = (
+            [Ruling(n.name, "ask", n.groups) for n in call.approved.rules] if call.approved else []
+        )
+        return Allow(rulings=[*named, *asks])
+    cautions = _doubts(call)
+    own = wanted or bool(cautions)
+    if not (own or around.rivals or asks or call.signers):
+        return Allow(rulings=allows)
+    if around.rivals:
+        cautions.append("Its name is nearly that of another action, so it may be a duplicate.")
+    cautions += map(_unclear, filter(lambda each: each.problem, asks))
+    return Ask(cautions, around.rivals, asks, own, around.version)
+
+
+def _doubts(call: CallFacts) -> list[str]:
+    doubts = []
+    if call.unknown_twin:  # A model that is told `unknown` may call again, under a new key.
+        doubts.append(f"The same call, {call.unknown_twin}, may or may not have happened.")
+    if call.last_denied:  # Or 680 would come back as twice 340.
+        doubts.append(f"Another call of this tool, {call.last_denied}, was denied.")
+    return doubts
+
+
+def _approval_stands(call: CallFacts, around: Around, asks: list[Ruling], wanted: bool) -> bool:
+    """Whether it answers all that is asked today, since a stricter rule binds it too."""
+    if call.stale or not set(around.rivals) <= set(call.rivals_shown):
+        return False
+    if (approved := call.approved) is None or call.started:
+        return True
+    if approved.signed_ahead and policy.shortfall(approved, around.groups):
+        return False
+
+    def answers(ask: Ruling) -> bool:
+        if ask.name not in approved.reasons and (ask.by_sight or approved.signed_ahead):
+            return False
+        return policy.answers(approved, ask.groups, around.groups)
+
+    return (approved.own_approvers or not wanted) and all(map(answers, asks))
 
 
 def _again(doubt: InDoubt, tool: Declaration | None) -> Allow | AskOutcome | Block:
@@ -135,3 +209,23 @@ def _again(doubt: InDoubt, tool: Declaration | None) -> Allow | AskOutcome | Blo
             return Allow(afresh=True) if tool and doubt.tries <= tool.retries else Block(result)
     # A write never gets a plain error: the model would call again, under a new key.
     return Block(results.failed(reason)) if doubt.effect == "read" else AskOutcome(reason)
+
+
+def _blocked(call: CallFacts, blocks: list[Ruling], version: int | None) -> AskOutcome | Block:
+    names = " and ".join(repr(each.name) for each in blocks)
+    unclear = "".join(f" {_unclear(each)}" for each in blocks if each.problem)
+    if not (call.doubt or call.started):
+        return Block(results.blocked(f"It is blocked by {names}.{unclear}"), blocks, version)
+    so_far = call.doubt.reason if call.doubt else "It had run as far as its question."
+    reason = f"{so_far} It cannot start again while it is blocked by {names}.{unclear}"
+    if (call.doubt.effect if call.doubt else call.tool and call.tool.effect) == "read":
+        return Block(results.failed(reason), blocks, version)
+    return AskOutcome(reason, blocks, version)
+
+
+def _unclear(ruling: Ruling) -> str:
+    return f"{ruling.name!r} could not be evaluated: {ruling.problem}."
+
+
+def _saying(then: Then, rulings: Sequence[Ruling]) -> list[Ruling]:
+    return [each for each in rulings if each.then == then]

@@ -4,13 +4,13 @@ import json
 from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import UTC, datetime
 from decimal import Decimal, InvalidOperation
 from typing import Any, Literal, get_args
 
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import ConfigDict, ValidationError
 
-from signoff.core import policy
+from signoff.core import policy, standing
 from signoff.define.inputs import MAX_NAME_CHARACTERS, is_name
 from signoff.define.parameters import Arguments, explain
 from signoff.errors import RequestRefused
@@ -27,7 +27,7 @@ VERBS: dict[RequestKind, tuple[Verb, ...]] = {
 }
 
 
-class SignalBody(BaseModel):
+class SignalBody(standing.Terms):
     """What the three signals take. `id` lets a sender find the verdict on its own signal."""
 
     # An unknown field may be a misspelt edit, and then the original must not be approved.
@@ -39,6 +39,14 @@ class SignalBody(BaseModel):
     arguments: dict[str, Any] | None = None
     text: str | None = None
     id: str | None = None
+
+    @property
+    def terms(self) -> standing.Terms | None:
+        """Those of the standing approval that it gives, if any."""
+        terms = standing.Terms(
+            **{name: getattr(self, name) for name in standing.Terms.model_fields}
+        )
+        return None if terms == standing.Terms() else terms
 
 
 @dataclass(frozen=True)
@@ -113,6 +121,10 @@ def judge(
         raise RequestRefused(
             "invalid_arguments", "A call in doubt can only run again as it was. Leave out the edit."
         )
+    if terms := body.terms:
+        if verb != "approve" or body.arguments is not None:
+            raise standing.refused("Only an approval with no edit can stand. Leave out `until`.")
+        standing.check(terms, opened, datetime.now(UTC))
 
 
 def is_due(opened: RequestOpened, at: datetime | None) -> bool:

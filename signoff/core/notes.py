@@ -82,6 +82,17 @@ class NameReleased(_Note):
     comment: str | None
 
 
+class StandingNote(_Note):
+    """`by` gave, or revoked, the standing approval with the id `standing`, or signed by it."""
+
+    type: Literal["standing_given", "standing_used", "standing_revoked"]
+    standing: str
+    by: str
+    tool: str
+    key: str | None = None
+    terms: dict[str, Any] | None = None
+
+
 class Withheld(_Note):
     """An exception's text. No view for a run's user or an approver has it."""
 
@@ -112,6 +123,9 @@ class Outline(_Note):
     usage: dict[str, Any] | None = None
     reversal: str | None = None
     undo_run: str | None = None
+    reasons: list[str] | None = None
+    rules_version: int | None = None
+    standing: str | None = None
 
 
 Note = (
@@ -122,6 +136,7 @@ Note = (
     | LateResult
     | UndoLink
     | NameReleased
+    | StandingNote
     | Withheld
     | Outline
 )

@@ -1,12 +1,13 @@
 """Who has a place on a request, and whether its signatures fill every place. All of it is pure."""
 
 import unicodedata
+from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, fields, replace
 from itertools import groupby
 from typing import Self
 
-from signoff.events import Need, RequestOpened
+from signoff.events import Need, RequestOpened, RuleNeed
 
 Groups = Mapping[str, Collection[str]]
 """People's names, and the groups that each is in now."""
@@ -17,15 +18,23 @@ Place = Need | None
 
 @dataclass(frozen=True)
 class Policy:
-    """One reading of a tool's `approvers`, in the fields that `RequestOpened` gives it."""
+    """A reading of a tool's `approvers`, and what rules add, in the fields of `RequestOpened`."""
 
     approvers: list[str] | None = None
     for_user: bool = False
     needs: list[Need] | None = None
+    rules: list[RuleNeed] = field(default_factory=list)
+    own_approvers: bool = True
 
     @classmethod
     def of(cls, opened: RequestOpened) -> Self:
-        return cls(opened.approvers, opened.for_user, opened.needs)
+        return cls(**{each.name: getattr(opened, each.name) for each in fields(cls)})
+
+    @classmethod
+    def of_rules(cls, rules: list[RuleNeed]) -> Self:
+        """For rules that all name groups. `needs` has the first, for readers that know no more."""
+        needs = [Need(groups=[group]) for group in rules[0].groups]
+        return cls([], needs=needs, rules=rules, own_approvers=False)
 
     @classmethod
     def needing(cls, needs: list[Need], user: str | None) -> Self:
@@ -39,7 +48,10 @@ class Policy:
 
     def for_an_outcome(self) -> "Policy":
         """A user can confirm a call, but is not the one to say what became of it."""
-        return Policy() if self.for_user else self
+        return Policy(rules=self.rules) if self.for_user else self
+
+    def with_rules(self, rules: list[RuleNeed]) -> "Policy":
+        return replace(self, rules=rules)
 
     def on(self, opened: RequestOpened) -> RequestOpened:
         return opened.model_copy(update=vars(self))
@@ -55,23 +67,35 @@ def declared(opened: RequestOpened) -> list[Place]:
 
 
 def places(opened: RequestOpened) -> list[Place]:
-    """Those that must be filled. With two or more, neither a user nor an editor decides alone."""
+    """The tool's own. With two or more, neither a user nor an editor decides alone."""
+    beyond_its_user = opened.near_name or not all(rule.groups for rule in opened.rules)
     match declared(opened):
         case [Need(names=[], groups=[], requester=True) as user]:
-            return [user, None] if opened.near_name else [user]
-        case [Need() as place] if opened.edited_by:
+            return [user, None] if beyond_its_user else [user]
+        case [Need() as place] if opened.edited_by and not _of_rules(opened):
             return [place, place]
-        case [Need() as place] if opened.near_name:
+        case [Need() as place] if beyond_its_user:
             return [place.model_copy(update={"requester": False})]
         case as_declared:
             return as_declared
 
 
+def demands(opened: RequestOpened) -> list[list[Place]]:
+    """Each list must be filled by different people. One person can have a place in every list."""
+    found = [places(opened), *_of_rules(opened)]
+    if opened.edited_by and len(found) > 1 and max(map(len, found)) == 1:
+        named = [place for [place] in found if place]
+        names = sorted({name for place in named for name in place.names})
+        groups = sorted({group for place in named for group in place.groups})
+        either = Need(names=names, groups=groups, requester=any(p.requester for p in named))
+        found.append([either, either])
+    return found
+
+
 def parts(opened: RequestOpened) -> list[Place]:
-    """The places and, once the request has escalated, those who may stand in."""
-    escalation = opened.escalation
-    stand_ins = [escalation.to] if escalation and escalation.reached else []
-    return [*(place for place, _ in groupby(places(opened))), *stand_ins]
+    """All places and, once the request has escalated, those who may stand in."""
+    every = [place for each in [places(opened), *_of_rules(opened)] for place in each]
+    return [*(place for place, _ in groupby(every)), *_stand_ins(opened)]
 
 
 def open_to(opened: RequestOpened) -> str:
@@ -112,25 +136,34 @@ def has_signed(opened: RequestOpened, name: str) -> bool:
 
 def shortfall(opened: RequestOpened, signers: Groups) -> int:
     """How many places stay empty, however these people are seated. At 0 the policy is met."""
-    return _empty(places(opened), opened, signers)
+    return sum(_empty(each, opened, signers, not n) for n, each in enumerate(demands(opened)))
+
+
+def answers(approved: RequestOpened, groups: Sequence[str], signers: Groups) -> bool:
+    """Whether an approval satisfies a rule that asks these groups, or with none an approver."""
+    if any(sorted(rule.groups) == sorted(groups) for rule in approved.rules):
+        return True
+    if groups:
+        return not _empty([Need(groups=[group]) for group in groups], approved, signers)
+    asked = approved.model_copy(update={"rules": [RuleNeed(name="")], "edited_by": None})
+    return approved.own_approvers and not shortfall(asked, signers)
 
 
 def signed_by(opened: RequestOpened, signers: Groups) -> RequestOpened:
     """The request with these signatures, less those of people who have no place on it any more."""
     kept = {name: groups for name, groups in signers.items() if may_sign(opened, name, groups)}
-    missing = shortfall(opened, kept)
-    waits_for = _waits_for(opened, kept, missing) if missing else None
-    return opened.model_copy(
-        update={"signers": list(kept), "missing": missing, "waits_for": waits_for}
-    )
+    missing, wanted = _wanted(opened, kept)
+    waits_for = _waits_for(opened, kept, missing, wanted) if missing else None
+    ahead = {name: id for name, id in opened.signed_ahead.items() if name in kept}
+    counted = {"signers": list(kept), "missing": missing, "waits_for": waits_for}
+    return opened.model_copy(update=counted | {"signed_ahead": ahead})
 
 
 def obstacle(opened: RequestOpened, members: Groups) -> str | None:
     """Why the request cannot be approved today, if so. `members` are those of its groups."""
     everyone = _everyone(opened, members)
-    if None in places(opened) or not (missing := shortfall(opened, everyone)):
+    if not (short := " and ".join(map(str, _wanted(opened, everyone, only_named=True)[1]))):
         return None
-    short = " and ".join(map(str, _wanted(opened, everyone, missing)))
     aside = "".join(
         f" {name} asked for it, and so does not count."
         for name, groups in everyone.items()
@@ -140,14 +173,15 @@ def obstacle(opened: RequestOpened, members: Groups) -> str | None:
 
 
 def has_another_signer(opened: RequestOpened, editor: str, members: Groups) -> bool:
-    return None in places(opened) or any(
-        folded(name) != folded(editor) and may_sign(opened, name, groups)
+    return all(None in each for each in demands(opened)) or any(
+        folded(name) != folded(editor)
+        and any(_counts(part, opened, name, groups) for part in parts(opened) if part)
         for name, groups in _everyone(opened, members).items()
     )
 
 
 def an_edit_needs_another(opened: RequestOpened) -> bool:
-    return len(places(opened.model_copy(update={"edited_by": "anyone"}))) > 1
+    return max(map(len, demands(opened.model_copy(update={"edited_by": "anyone"})))) > 1
 
 
 def lasting_obstacle(opened: RequestOpened) -> str | None:
@@ -157,7 +191,7 @@ def lasting_obstacle(opened: RequestOpened) -> str | None:
         opened = opened.model_copy(update={"escalation": reached})
     groups = groups_in(opened)
     # No name holds a line break, so these are nobody that the policy names.
-    hired = {f"hired\n{number}": groups for number in range(len(places(opened)))}
+    hired = {f"hired\n{number}": groups for number in range(max(map(len, demands(opened))))}
     return obstacle(opened, hired)
 
 
@@ -189,10 +223,23 @@ def _counts(place: Place, opened: RequestOpened, name: str, groups: Collection[s
     return _includes(place, opened, name, groups)
 
 
-def _empty(wanted: Sequence[Place], opened: RequestOpened, signers: Groups) -> int:
-    """A maximum matching. Seating people as they come could waste the CFO on finance's place."""
-    escalation = opened.escalation
-    stand_in = [escalation.to] if escalation and escalation.reached else []
+def _of_rules(opened: RequestOpened) -> list[list[Place]]:
+    lists = dict.fromkeys(tuple(rule.groups) for rule in opened.rules if rule.groups)
+    return [[Need(groups=[group]) for group in groups] for groups in lists]
+
+
+def _stand_ins(opened: RequestOpened) -> list[Need]:
+    return [opened.escalation.to] if opened.escalation and opened.escalation.reached else []
+
+
+def _empty(
+    wanted: Sequence[Place], opened: RequestOpened, signers: Groups, own: bool = False
+) -> int:
+    """A maximum matching. Seating people as they come could waste the CFO on finance's place.
+
+    An escalation is in the tool's code, so its stand-ins fill only the tool's `own` places.
+    """
+    stand_in = _stand_ins(opened) if own else []
     fit = [
         {
             folded(name)
@@ -215,24 +262,38 @@ def _empty(wanted: Sequence[Place], opened: RequestOpened, signers: Groups) -> i
     return sum(not fill(place, set()) for place in range(len(wanted)))
 
 
-def _wanted(opened: RequestOpened, signers: Groups, missing: int) -> list[Need]:
-    """The parts for which one more person would bring the request nearer to its end."""
-    found: list[Need] = []
-    for place in places(opened):
-        if place and place not in found:
-            others = places(opened)
+def _wanted(
+    opened: RequestOpened, signers: Groups, only_named: bool = False
+) -> tuple[int, list[Need]]:
+    """How many signatures are missing, and the parts for which one more person would be of use.
+
+    It counts one for each part that is named differently, though one person may be in two groups.
+    """
+    most, found = 0, Counter[str]()
+    wanted: dict[str, Need] = {}
+    for number, each in enumerate(demands(opened)):
+        if (only_named and None in each) or not (
+            empty := _empty(each, opened, signers, not number)
+        ):
+            continue
+        most, useful = max(most, empty), []
+        for place in filter(None, (place for place, _ in groupby(each))):
+            others = list(each)
             others.remove(place)
-            if _empty(others, opened, signers) < missing:
-                found.append(place)
-    return found
+            if _empty(others, opened, signers, not number) < empty:
+                useful.append(place.who)
+                wanted.setdefault(place.who, place)
+        found |= Counter(useful[:empty])
+    return max(most, found.total()), list(wanted.values())
 
 
-def _waits_for(opened: RequestOpened, signers: Groups, missing: int) -> str | None:
-    escalation = opened.escalation
-    stand_ins = f"; {escalation.to.who} may stand in" if escalation and escalation.reached else ""
-    if not opened.needs and not stand_ins and len(places(opened)) == 1:
+def _waits_for(
+    opened: RequestOpened, signers: Groups, missing: int, needs: list[Need]
+) -> str | None:
+    stand_ins = "".join(f"; {each.who} may stand in" for each in _stand_ins(opened))
+    if not opened.needs and not stand_ins and [*map(len, demands(opened))] == [1]:
         return None
-    wanted = [need.who for need in _wanted(opened, signers, missing)]
+    wanted = [need.who for need in needs]
     if None in places(opened) and len(wanted) < missing:
         wanted.append("an approver")
     signatures = f"{missing} {'more ' if signers else ''}signature{'s' if missing > 1 else ''}"

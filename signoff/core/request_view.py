@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from datetime import UTC
 from typing import Any, Literal
 
-from signoff.core import decisions, policy
+from signoff.core import decisions, policy, standing
 from signoff.events import RequestClosed, RequestOpened, SentDecision
 from signoff.text import call_text, clean, cut
 
@@ -42,12 +42,14 @@ class RequestView:
 
     Attributes:
         sent: The reader's own decisions on it, with their verdicts. An auditor has everyone's.
+        paused: Its call will not start until a pause is lifted.
     """
 
     opened: RequestOpened
     closed: RequestClosed | None = None
     may_decide: bool = False
     sent: Sequence[SentDecision] = ()
+    paused: bool = False
 
     @property
     def kind(self) -> Kind:
@@ -67,6 +69,21 @@ class RequestView:
     def headline(self) -> str:
         """All that it says in words: the question, or the summary with its cautions and advice."""
         return self.opened.summary
+
+    @property
+    def why(self) -> str:
+        """The rules and limits that ask, if any do."""
+        names = ", ".join(map(repr, self.opened.reasons))
+        return (
+            f"Asked because of {names} (rules version {self.opened.rules_version})."
+            if names
+            else ""
+        )
+
+    @property
+    def may_stand(self) -> bool:
+        """Whether to offer "and don't ask again"."""
+        return standing.why_not(self.opened) is None
 
     @property
     def heading(self) -> str:
@@ -116,6 +133,7 @@ class RequestView:
         """Whom it was asked for, and who has signed and is missing, or else how it ended."""
         opened, closed = self.opened, self.closed
         said = [f"Asked for {opened.user}."] if opened.user else []
+        said += [self.why] if self.why else []
         if closed:
             signers = closed.signers if closed.decision == "approved" else []
             by = ", ".join(signers) or closed.by

@@ -19,6 +19,7 @@ class Result:
         output: The JSON value.
         declined: The tool vouches that nothing happened, though its body may have started.
         by: Who gave it from outside the run.
+        reasons: The rules and limits that blocked the call, in their `rules_version`.
     """
 
     status: CallStatus
@@ -28,6 +29,8 @@ class Result:
     files: Sequence[File] = ()
     declined: bool = False
     by: str | None = None
+    reasons: Sequence[str] = ()
+    rules_version: int | None = None
 
 
 HolderState = Literal["waiting", "running", "in_doubt", "done", "unknown"]

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from signoff.core.results import HolderState, Result
+from signoff.core.rules.kinds import ANYTHING, Kind
 from signoff.events import RequestOpened
 
 Effect = Literal["read", "idempotent", "write", "agent"]
@@ -28,6 +29,8 @@ class Declaration:
     retries: int = 0
     final: bool = False
     reconciles: bool = False
+    name: str = ""
+    arguments: Kind = ANYTHING
 
     @property
     def writes(self) -> bool:

@@ -87,6 +87,7 @@ class Approval:
             tenant go one at a time.
         lowerable: The parameters that a named approver may lower on their own signature. Any other
             edit needs a second. By default `amount`.
+        waivable: Whether an `allow` rule may do away with this approval.
     """
 
     when: bool | Callable[..., Any] = True
@@ -98,6 +99,7 @@ class Approval:
     remind: float | timedelta | None = None
     escalate: Escalate | None = None
     lowerable: str | Collection[str] | None = None
+    waivable: bool = True
 
     def __post_init__(self) -> None:
         if isinstance(self.approvers, Collection) and not self.approvers:
@@ -109,6 +111,8 @@ class Approval:
                 check_seconds(f"Approval: {name}", given)
         if not isinstance(self.escalate, Escalate | None):
             raise TypeError("Approval: escalate takes Escalate(after=…, to=…).")
+        if not isinstance(self.waivable, bool):  # "false" or a predicate would count as a yes.
+            raise TypeError(f"Approval: waivable must be True or False, and not {self.waivable!r}.")
         if not isinstance(self.lowerable, Collection | None):
             raise TypeError('Approval: lowerable takes parameters\' names, such as ["amount"].')
 

@@ -112,6 +112,8 @@ class RunInput:
     call: DirectCall | None = field(default=None, kw_only=True)
     files: Sequence[File] = field(default=(), kw_only=True)
     undo: Undo | None = field(default=None, kw_only=True)
+    trusted_values: bool = field(default=True, kw_only=True)
+    """False if a customer chose the values. Then no rule sees them."""
 
     @property
     def kind(self) -> RunKind:

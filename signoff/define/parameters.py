@@ -47,6 +47,8 @@ class Parameters(Protocol):
     types: dict[str, Any]
     """The Python type of each parameter that has one."""
     schema: dict[str, Any]
+    aliases: dict[str, str]
+    """The parameter's own name, for each that the schema calls otherwise."""
 
     def validate(self, text: str) -> Arguments:
         """Validate a JSON object's text, or raise `InvalidArguments`."""
@@ -70,6 +72,7 @@ class Signature:
         self.context_name: str | None = None
         self.names: list[str] = []
         self.types: dict[str, Any] = {}
+        self.aliases: dict[str, str] = {}
         fields: dict[str, Any] = {}
         for name, annotation, default in parameters:
             if annotation is ToolContext or name == "ctx":
@@ -89,6 +92,7 @@ class Signature:
             field = Annotated[annotation, names]  # type: ignore[valid-type]
             fields[f"p{len(self.names)}"] = field if default is ... else (field, default)
             self.names.append(name)
+            self.aliases |= dict.fromkeys(aliases, name)
             self.types[name] = annotation
         config = ConfigDict(extra="forbid")
         try:

@@ -17,6 +17,7 @@ class Person:
         approver: May decide other people's requests, where the policy has a place for them.
         auditor: Reads all of the tenant, and decides nothing.
         service: May give pending calls their results.
+        admin: May set the tenant's rules, and lift any of its pauses and standing approvals.
         slack: Their Slack member id.
     """
 
@@ -27,6 +28,7 @@ class Person:
     approver: bool = False
     auditor: bool = False
     service: bool = False
+    admin: bool = False
     email: str | None = None
     slack: str | None = None
 

@@ -8,9 +8,10 @@ from contextlib import asynccontextmanager
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from signoff import settings
-from signoff.core.clearance import CallFacts, Verdict
+from signoff.core.clearance import Ask, CallFacts, Verdict
 from signoff.core.policy import Policy
 from signoff.core.results import Result
+from signoff.core.rules import Ruling
 from signoff.core.state import Duplicate, Outcome, Returned
 from signoff.errors import SignoffError
 from signoff.events import Need, RequestOpened
@@ -20,12 +21,13 @@ from signoff.step.activity import TryAgain, log
 from signoff.step.still_wanted import require_still_wanted
 from signoff.step.timing import attempt, handed_out_at, now
 from signoff.store import RunTx
-from signoff.store.calls import call_ends, calls, claims, earlier, locks, requests
+from signoff.store.calls import call_ends, calls, claims, earlier, locks, requests, starts
 from signoff.store.calls.calls import StoredCall
 from signoff.store.calls.requests import NewRequest
 from signoff.store.database import through_outages
-from signoff.store.db.tables import CallRow
+from signoff.store.db.tables import CallRow, StandingRow
 from signoff.store.db.transaction import Superseded
+from signoff.store.rules import standing
 from signoff.store.runs import turns
 from signoff.temporal.services import Services
 
@@ -33,6 +35,10 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 _awaiting_late_results: set[asyncio.Task[None]] = set()
+
+
+class SignedAhead(Exception):
+    """The call has its approval, and goes through the gate again as an approved one."""
 
 
 class CallRecord:
@@ -75,7 +81,7 @@ class CallRecord:
         return None
 
     async def earlier(self) -> earlier.Earlier:
-        return await self._services.store.read(earlier.read, self.run, self.call)
+        return await self._services.store.read(earlier.read, self.run)
 
     @asynccontextmanager
     async def alone(self, tool: str, worker: str) -> AsyncIterator[None]:
@@ -99,17 +105,30 @@ class CallRecord:
     async def start(
         self, facts: CallFacts, arguments: dict[str, Any], worker: str, task: str | None = None
     ) -> Verdict | None:
-        """Returns what has stopped it, if anything has since it was cleared."""
+        """Returns what stands in its way, if anything does."""
         if facts.tool and facts.tool.writes:
             await require_still_wanted(self._services, self.call.key)
         # Not through outages: if the commit was unsure, the body must not run.
         started = await self._services.store.write(
-            self.run.id, calls.start, self.call, facts, arguments, handed_out_at(), worker, task
+            self.run.id, starts.start, self.call, facts, arguments, handed_out_at(), worker, task
         )
         if not isinstance(started, CallRow):
             return started
         self.call, self._start, self._began = started, started.version, time.monotonic()
         return None
+
+    async def obstacle(self, facts: CallFacts, arguments: dict[str, Any]) -> Verdict | None:
+        return await self._write(starts.obstacle, self.call, facts, arguments)
+
+    async def inherited(self) -> list[Ruling]:
+        """What rules asked of the call that this one reverses."""
+        original = await self._services.store.read(calls.brief, self.call.undoes or "")
+        decided = (Ruling(**each) for each in (original and original.rulings) or ())
+        return [each for each in decided if each.then == "ask"]
+
+    async def standing(self, ask: Ask) -> list[StandingRow]:
+        asked = self.run, self.call, ask.rulings, ask.version
+        return await self._services.store.read(standing.for_call, *asked)
 
     async def sub_agent_turn(self) -> Delegated:
         call, read = self.call, self._services.store.read
@@ -146,11 +165,12 @@ class CallRecord:
 
     async def ask_user(self, question: str) -> Paused:
         user = Policy.needing([Need(requester=True)], self.run.user)
-        return await self.pause(
+        return await self.ask(
             NewRequest("question", self.call.arguments or {}, question, question, user)
         )
 
-    async def pause(self, new: NewRequest) -> Paused:
+    async def ask(self, new: NewRequest) -> Paused:
+        """Raises `SignedAhead` if standing approvals leave nobody to ask."""
         announced = settings.announcing()
 
         def open(tx: RunTx) -> RequestOpened:
@@ -161,7 +181,8 @@ class CallRecord:
                 locks.leave(tx, self._lock, call.key)
             return opened
 
-        opened = await self._write(open)
+        if not (opened := await self._write(open)).missing:
+            raise SignedAhead
         log.info("waiting for a person: %s %s", opened.kind, opened.request)
         if opened.warning:
             log.warning("%s: %s See: signoff people", opened.request, opened.warning)

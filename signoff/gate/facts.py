@@ -6,11 +6,13 @@ from dataclasses import replace
 
 from pydantic_core import from_json
 
-from signoff.core import results
-from signoff.core.clearance import Around, Ask, CallFacts
+from signoff.core import results, standing, state
+from signoff.core.clearance import Ask, AskOutcome, CallFacts
 from signoff.core.policy import Policy
 from signoff.core.request_view import outcome_advice
+from signoff.core.rules.kinds import Kind
 from signoff.core.state import Declaration
+from signoff.define.agent import SubAgent
 from signoff.define.approval import needs_of
 from signoff.define.context import ToolContext
 from signoff.define.parameters import Arguments, InvalidArguments
@@ -25,7 +27,7 @@ from signoff.store import Store
 from signoff.store.calls import undos
 from signoff.store.calls.earlier import Denial, Earlier
 from signoff.store.calls.requests import NewRequest
-from signoff.store.db.tables import CallRow
+from signoff.store.db.tables import CallRow, StandingRow
 from signoff.store.runs import mcp_calls
 from signoff.text import clean, to_json
 
@@ -40,10 +42,19 @@ async def find_tool(store: Store, tools: Mapping[str, Tool], call: CallRow) -> T
     return None
 
 
+def declaration(tool: Tool) -> Declaration:
+    effect: state.Effect = "idempotent" if tool.idempotent else "write"
+    effect = "agent" if isinstance(tool, SubAgent) else "read" if tool.read_only else effect
+    arguments = Kind(tool.parameters.schema, aliases=tool.parameters.aliases)
+    reconciles = tool.reconcile is not None
+    return Declaration(effect, tool.retries, tool.return_directly, reconciles, tool.name, arguments)
+
+
 class Inquiry:
     """Into one call of a tool that exists."""
 
     arguments: Arguments  # Set by `facts` or `means_what_it_did`.
+    _own: ToolCode  # Set by `facts`.
 
     def __init__(self, record: CallRecord, tool: Tool, scope: Scope) -> None:
         self._record, self.tool, self._approval = record, tool, record.stored.approval
@@ -60,20 +71,20 @@ class Inquiry:
         edited = [row.opened for row in before if row.closed and row.closed.replaced_by]
         self._read = [*edited, self._approval.opened] if self._approval else []
 
-    async def facts(self, declared: Declaration) -> tuple[CallFacts, Around]:
+    async def facts(self, declared: Declaration) -> CallFacts:
         """Raises `InvalidArguments`, `Blocked` or `CodeFailed` if a rule of the tool's refuses."""
         record, tool, approval, same = self._record, self.tool, self._approval, True
         if approval and (closed := approval.closed):
-            approved = approval.opened.arguments if closed.arguments is None else closed.arguments
-            self.arguments, same = await rebind(tool, record.call.source, approved)
+            signed = approval.opened.arguments if closed.arguments is None else closed.arguments
+            self.arguments, same = await rebind(tool, record.call.source, signed)
         else:
             self.arguments = await validated(tool, record.call.source)
-        code = self._code(self.arguments)
+        self._own = code = self._code(self.arguments)
         await code.guard()
         named = declared.writes and tool.once is not None
         if named and (held := await record.claim(await code.name())):
             refusal = results.duplicate(held.name, held.holder, held.state)
-            return CallFacts(declared, refusal=refusal), Around()
+            return CallFacts(declared, refusal=refusal)
 
         earlier = await record.earlier() if not tool.read_only or tool.policy.when else Earlier()
         denials = [each for each in earlier.denials if self._is_same_tool(each.call)]
@@ -82,17 +93,29 @@ class Inquiry:
         )
         twins = [each.key for each in unknown if await self._is_twin(each)]
         denied = [each.closed for each in denials if not approval and await self._repeats(each)]
-        facts = CallFacts(
+        approved, started = approval.opened if approval else None, record.call.effect is not None
+        was_waived = started and "wants" in (record.call.cleared or {})
+        settled = approved.own_approvers if approved else was_waived
+        wants = not settled and await code.needs_approval()
+        edited = any(
+            row.closed and row.closed.arguments is not None for row in record.stored.requests
+        )
+        if approval and approval.reread and approval.opened.signed_ahead:  # Could they still sign?
+            approved = (await code.policy()).with_rules(approval.opened.rules).on(approval.opened)
+        return CallFacts(
             declared,
-            wants_approval=not approval and await code.needs_approval(),
+            started=started,
+            wants_approval=wants,
+            waivable=wants and not edited and await code.is_waivable(),
+            inherited=await record.inherited() if record.call.undoes and declared.writes else (),
             signers=self.ctx.signers,
+            approved=approved,
             stale=not (same and all([await self._is_fresh(each) for each in self._read])),
             rivals_shown=(approval and approval.rivals) or (),
             unknown_twin=twins[0] if twins else None,
             last_denied=denials[-1].call.key if denials else None,
             denied_twin=denied[0] if denied else None,
         )
-        return facts, Around(earlier.rivals)
 
     async def means_what_it_did(self) -> bool:
         """Validate the arguments of a call that has started."""
@@ -102,11 +125,10 @@ class Inquiry:
         return same
 
     async def request(self, ask: Ask) -> NewRequest:
-        code = self._code(self.arguments)
-        new = replace(await code.request(), cautions=ask.reasons, rivals=ask.rivals)
-        only_near = ask.rivals and len(ask.reasons) == 1
-        if only_near and new.policy.for_user and not await code.needs_approval():
-            new = replace(new, policy=Policy(), reread=False)  # The user has nothing to confirm.
+        new = await self._own.request(ask)
+        if ask.may_be_signed_ahead and not (self._read or new.fresh or self._record.call.undoes):
+            found = await self._record.standing(ask)
+            return replace(new, standing=[row.id for row in found if await self._is_within(row)])
         if stale := self._read:
             new = replace(new, replaces=stale[-1].request, edited_by=stale[-1].edited_by)
         if new.edited_by:
@@ -114,7 +136,9 @@ class Inquiry:
         return new
 
     async def under_its_policy(self, outcome: NewRequest) -> NewRequest:
-        policy = await self._outcome_policy(outcome.policy)
+        if not (had := outcome.policy).own_approvers:
+            return outcome
+        policy = (await self._outcome_policy(had.with_rules([]))).with_rules(had.rules)
         return followed_up(replace(outcome, policy=policy.for_an_outcome()), self.tool.policy)
 
     async def _outcome_policy(self, had: Policy) -> Policy:
@@ -129,6 +153,15 @@ class Inquiry:
             return await self._code(arguments).policy()
         # A function that fails is asked again at each decision. Until it answers, none counts.
         return Policy([]) if had == Policy() else had
+
+    async def _is_within(self, given: StandingRow) -> bool:
+        terms, now = standing.Terms(**given.terms), self.arguments
+        if standing.covers(terms, given.arguments, now.shown, declaration(self.tool).arguments):
+            with suppress(InvalidArguments):  # As values too, since a secret shows no change.
+                then, _ = await rebind(self.tool, given.source, given.arguments)
+                fixed = set(self.tool.parameters.names) - terms.free
+                return all(then.python.get(name) == now.python.get(name) for name in fixed)
+        return False
 
     def _is_same_tool(self, other: CallRow) -> bool:
         return other.tool in (self.tool.name, self.tool.former_name)
@@ -165,11 +198,12 @@ class Inquiry:
         return ToolCode(self.tool, self.ctx, arguments)
 
 
-def outcome_request(record: CallRecord, reason: str) -> NewRequest:
+def outcome_request(record: CallRecord, ask: AskOutcome) -> NewRequest:
     """For those who could decide its approval."""
-    call, approval = record.call, record.stored.approval
+    call, approval, reason = record.call, record.stored.approval, ask.reason
     if server := mcp_calls.server_of(record.run):
         reason += f"\nServer: {server}"
     summary = f"{call.tool} may or may not have happened. {reason}{outcome_advice(call.key)}"
     policy = Policy.of(approval.opened).for_an_outcome() if approval else Policy()
-    return NewRequest("outcome", call.arguments or {}, summary, None, policy)
+    new = NewRequest("outcome", call.arguments or {}, summary, None, policy)
+    return replace(new, reasons=[each.name for each in ask.rulings], rules_version=ask.version)

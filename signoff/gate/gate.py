@@ -24,7 +24,7 @@ from signoff.define.tools import Tool
 from signoff.errors import Blocked
 from signoff.gate.body import Body, is_under_way
 from signoff.gate.call_writes import CallRecord
-from signoff.gate.facts import Inquiry, find_tool, outcome_request
+from signoff.gate.facts import Inquiry, declaration, find_tool, outcome_request
 from signoff.gate.result_json import result_of
 from signoff.gate.tool_code import CodeFailed, reconcile
 from signoff.payloads import AwaitingResult, CallEnd, Delegated, Held, Paused
@@ -84,7 +84,7 @@ class Gate:
             self._tools = {n: t for n, t in self._tools.items() if not isinstance(t, SubAgent)}
         if not (call.offered and (tool := await find_tool(self._host.store, self._tools, call))):
             return None
-        self._inquiry, self._declared = Inquiry(self._record, tool, self._scope), _declaration(tool)
+        self._inquiry, self._declared = Inquiry(self._record, tool, self._scope), declaration(tool)
         return tool
 
     async def _check(self) -> Stop:
@@ -94,7 +94,7 @@ class Gate:
             refusal = results.unknown_tool(call.tool, [n for n in self._tools if n != call.tool])
             return await self._clear(CallFacts(None, refusal=refusal))
         try:
-            return await self._clear(*await self._inquiry.facts(declared))
+            return await self._clear(await self._inquiry.facts(declared))
         except InvalidArguments as error:
             refusal = results.invalid_arguments(str(error))
         except Blocked as blocked:
@@ -123,35 +123,36 @@ class Gate:
             doubt = replace(doubt, finding=finding)
         return await self._clear(CallFacts(self._declared, doubt))
 
-    async def _clear(self, facts: CallFacts, around: Around | None = None) -> Stop:
-        return await self._act(facts, clearance(facts, around or Around()))
-
-    async def _act(self, facts: CallFacts, verdict: Verdict) -> Stop:
+    async def _clear(self, facts: CallFacts) -> Stop:
+        """Only the store can let a call start. What nothing there could lift needs no trip."""
+        found: Stop | Verdict = clearance(facts, Around())
+        if not isinstance(found, Block | AskOutcome):
+            tool = self._inquiry.tool
+            work = self._delegate(tool, facts) if isinstance(tool, SubAgent) else self._run(facts)
+            is_write = facts.tool and facts.tool.writes
+            found = await (uninterrupted(work) if is_write else work)
         record = self._record
-        match verdict:
-            case Allow() if isinstance(self._inquiry.tool, SubAgent):
-                return await self._delegate(self._inquiry.tool, facts)
-            case Allow():
-                work = self._run(facts)
-                return await (work if self._inquiry.tool.read_only else uninterrupted(work))
+        match found:
             case Ask():
-                return await record.pause(await self._inquiry.request(verdict))
-            case AskOutcome(reason):
-                new = outcome_request(record, reason)
-                new = await self._inquiry.under_its_policy(new) if facts.tool else new
-                return await record.pause(new)
-            case Block(result):
-                return await record.finish(result)
-            case Hold(message):
+                return await record.ask(await self._inquiry.request(found))
+            case AskOutcome():
+                new = outcome_request(record, found)
+                return await record.ask(
+                    await self._inquiry.under_its_policy(new) if facts.tool else new
+                )
+            case Block(result, rulings, version):
+                reasons = [each.name for each in rulings]
+                return await record.finish(replace(result, reasons=reasons, rules_version=version))
+            case Hold(message, paused):
                 await record.step_aside()
-                return Held(message)
-            case _:
-                assert_never(verdict)
+                return Held(message, paused=paused)
+        assert not isinstance(found, Allow)
+        return found
 
-    async def _run(self, facts: CallFacts) -> Stop:
+    async def _run(self, facts: CallFacts) -> Stop | Verdict:
         record, tool, arguments = self._record, self._inquiry.tool, self._inquiry.arguments
         if stopped := await record.start(facts, arguments.shown, self._host.queue):
-            return await self._act(facts, stopped)
+            return stopped
         ctx = replace(self._inquiry.ctx, _answers=record.answers if tool.repeatable else None)
         body, returned = Body(tool, ctx, arguments, self._scope.middleware), False
         try:
@@ -180,8 +181,11 @@ class Gate:
             case _:
                 assert_never(outcome)
 
-    async def _delegate(self, tool: SubAgent, facts: CallFacts) -> Stop:
+    async def _delegate(self, tool: SubAgent, facts: CallFacts) -> Stop | Verdict:
         record, ctx, arguments = self._record, self._inquiry.ctx, self._inquiry.arguments
+        # The hooks see only a task that is about to be handed over.
+        if stopped := await record.obstacle(facts, arguments.shown):
+            return stopped
         if len(record.call.path) > (deepest := self._scope.root.max_depth):
             message = f"Sub-agents may be nested only {deepest} deep (max_depth)."
             refusal = results.problem("error", "max_depth", message, "Do the task yourself.")
@@ -191,14 +195,5 @@ class Gate:
         )
         await hooks.before_task(self._host.scope(record.run, [*record.call.path, tool.name]), task)
         if stopped := await record.start(facts, arguments.shown, self._host.queue, task):
-            return await self._act(facts, stopped)
+            return stopped
         return await record.sub_agent_turn()
-
-
-def _declaration(tool: Tool) -> Declaration:
-    if isinstance(tool, SubAgent):
-        return Declaration("agent", tool.retries, tool.return_directly)
-    if tool.read_only:
-        return Declaration("read", tool.retries, tool.return_directly)
-    effect: state.Effect = "idempotent" if tool.idempotent else "write"
-    return Declaration(effect, tool.retries, tool.return_directly, tool.reconcile is not None)

@@ -101,6 +101,7 @@ class _AsItRan:
         self._forward, self._call = forward, original.call
         self.names = [*forward.parameters.names, "result"]
         self.schema, self.types = forward.parameters.schema, forward.parameters.types
+        self.aliases = forward.parameters.aliases
 
     def validate(self, text: str) -> Arguments:
         ran = self._call.arguments or {}

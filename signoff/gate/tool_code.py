@@ -1,4 +1,4 @@
-"""Asking a tool's own rules about one call: its arguments, guard, approval and outcome."""
+"""Asking a tool's own code about one call: its arguments, guard, approval and outcome."""
 
 import asyncio
 import hashlib
@@ -10,6 +10,7 @@ from datetime import timedelta
 from typing import Any
 
 from signoff.core import results
+from signoff.core.clearance import Ask
 from signoff.core.policy import Policy
 from signoff.core.request_view import default_summary
 from signoff.core.state import Crashed, Declined, Deferred, Finding, Returned
@@ -20,7 +21,7 @@ from signoff.define.context import ToolContext
 from signoff.define.parameters import Arguments, InvalidArguments
 from signoff.define.tools import Pending, Tool
 from signoff.errors import Blocked, ToolError
-from signoff.events import Escalation, Reminder
+from signoff.events import Escalation, Reminder, RuleNeed
 from signoff.gate.result_json import Reading, result_of
 from signoff.step import crashes
 from signoff.step.crashes import KeepsCrashing
@@ -76,6 +77,7 @@ class ToolCode:
         self._tool = tool
         self._ctx = ctx
         self._arguments = arguments
+        self._policy: Policy | None = None
 
     async def guard(self) -> None:
         """Raises `Blocked` or `CodeFailed` unless the call may go on."""
@@ -122,9 +124,11 @@ class ToolCode:
         given: Any = self._tool.policy.approvers
         if given is None:
             return Policy()
-        given = await self._consult("approvers function", given) if callable(given) else given
-        with self._failing("approvers function"):
-            return Policy.needing(needs_of(given), self._ctx.user)
+        if self._policy is None:
+            given = await self._consult("approvers function", given) if callable(given) else given
+            with self._failing("approvers function"):
+                self._policy = Policy.needing(needs_of(given), self._ctx.user)
+        return self._policy
 
     async def summary(self) -> str:
         """A fresh one raises `Blocked` if it fails. Any other gives way to the call itself."""
@@ -132,7 +136,9 @@ class ToolCode:
         if isinstance(given := policy.summary, str):
             return fill(given, shown | templates.fields_in(given, self._arguments.python))
         # As it was before anyone approved, or it would differ for that reason alone.
-        code = ToolCode(self._tool, replace(self._ctx, approved_by=None, signers=()), self._arguments)
+        code = ToolCode(
+            self._tool, replace(self._ctx, approved_by=None, signers=()), self._arguments
+        )
         try:
             if given and (made := await code._consult("summary function", given)) is not None:
                 with self._failing("summary function"):
@@ -146,13 +152,38 @@ class ToolCode:
                 raise Blocked(str(error)) from None
         return default_summary(self._tool.name, shown)
 
-    async def request(self) -> NewRequest:
-        shown = self._arguments.shown
+    async def is_waivable(self) -> bool:
+        if not self._tool.policy.waivable or self._ctx.undoes:
+            return False
         policy = await self.policy()
-        summary = await self.summary()
-        expires_at = deadline(seconds_of(self._tool.policy.timeout))
-        new = NewRequest("approval", shown, summary, None, policy, expires_at)
-        return followed_up(new, self._tool.policy)
+        return not (policy.for_user or any(need.requester for need in policy.needs or ()))
+
+    async def request(self, ask: Ask) -> NewRequest:
+        """It is for the tool's own approvers, unless only rules with groups of their own ask."""
+        approval, names = self._tool.policy, [each.name for each in ask.rulings]
+        distinct = dict.fromkeys((each.name, tuple(each.groups)) for each in ask.rulings)
+        rules = [RuleNeed(name=name, groups=list(groups)) for name, groups in distinct]
+        own = ask.own or ask.rivals or not (rules and all(rule.groups for rule in rules))
+        policy = (await self.policy()).with_rules(rules) if own else Policy.of_rules(rules)
+        new = NewRequest(
+            "approval",
+            self._arguments.shown,
+            await self.summary(),
+            policy=policy,
+            expires_at=deadline(seconds_of(approval.timeout)),
+            cautions=ask.cautions,
+            rivals=ask.rivals,
+            fresh=approval.fresh,
+            reasons=names,
+            rules_version=ask.version,
+        )
+        new = followed_up(new, approval)
+        if not own:
+            return replace(new, escalation=None, reread=False)
+        for_others = (ask.rivals or rules) and not ask.own
+        if policy.for_user and for_others and not await self.needs_approval():
+            return replace(new, policy=Policy(rules=rules), reread=False)  # Nothing to confirm.
+        return new
 
     async def _consult(self, role: str, rule: Callable[..., Any]) -> Any:
         available, name = deepcopy(self._arguments.python) | {"ctx": self._ctx}, self._tool.name

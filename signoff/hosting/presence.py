@@ -78,4 +78,5 @@ async def _tool(tool: Tool) -> HostedTool:
         undoable=[tool.name] if tool.undo else [name for each in below for name in each.undoable],
         former_name=tool.former_name,
         tools=below,
+        aliases=tool.parameters.aliases,
     )

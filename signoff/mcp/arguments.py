@@ -48,6 +48,7 @@ class JsonSchema:
         forms = [self.schema, *alternatives(self.schema, self.schema)]
         names = (name for form in forms for name in form.get("properties", ()))
         self.names = [name for name in dict.fromkeys(names) if name != "ctx"]
+        self.aliases: dict[str, str] = {}
         self.types: dict[str, Any] = {}
 
     def validate(self, text: str) -> Arguments:

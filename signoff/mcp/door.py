@@ -130,8 +130,11 @@ def why_waiting(status: RunStatus) -> str:
     """Why a call has no result yet. How to approve it is left out: a model may have a shell."""
     if status.requests:
         opened = status.requests[0]
-        headline = RequestView(opened).headline
-        return f"{_REQUEST_WORDS[opened.kind]} (request {opened.request}): {headline}"
+        view = RequestView(opened)
+        said = f"{view.headline} {view.why}".strip()
+        return f"{_REQUEST_WORDS[opened.kind]} (request {opened.request}): {said}"
+    if status.paused:
+        return "Writes are paused. It starts by itself once the pause is lifted."
     if status.needs_worker:
         return "It waits for a worker, since none that can take it is running."
     return "It is in progress."

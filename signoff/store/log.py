@@ -56,12 +56,17 @@ class RunTx(Db):
         """Append an event of the agent whose turn or call `about` is, or else of the root."""
         if self._stored["erased"]:  # Its one event must stay its last.
             require_running(self.run)
-        path = about.path if about else [self.run.agent]
         self.run.last_seq += 1
+        event = self.unheard(kind, about, **fields)
+        self.unsaved.append(LogRow(run=event.run, seq=event.seq, type=event.type, entry=event))
+        return event
+
+    def unheard(self, kind: type[E], about: Turn | CallRow | None, /, **fields: Any) -> E:
+        """The event that `emit` makes, without appending it."""
+        path = about.path if about else [self.run.agent]
         fields = {"at": datetime.now(UTC), **fields, "run": self.run.id, "seq": self.run.last_seq}
         fields |= {"agent": path[-1], "path": path, "parent": (about and about.parent) or None}
         event: Any = kind(**fields)
-        self.unsaved.append(LogRow(run=event.run, seq=event.seq, type=event.type, entry=event))
         return event  # type: ignore[no-any-return]
 
     def note(self, kind: type[Note], type: str, id: str, /, **fields: Any) -> None:

@@ -50,19 +50,14 @@ class Services:
     """Set if Temporal is the embedded server."""
     runs_per_minute: int | None = None
     """A gateway's limit for each user."""
+    for_customers: bool = False
+    """The values of the runs that it starts are their users' own choice."""
 
     def sees(self, tenant: str) -> bool:
         return self.tenant in (None, tenant)
 
     def tenant_for(self, named: str | None) -> str | None:
-        """The tenant that a call to the client is about: the one it names, or the client's own."""
-        if named is None:
-            return self.tenant
-        check_name("tenant", named)
-        if not self.sees(named):
-            message = f"This client cannot act for tenant {named!r}. Connect with that tenant."
-            raise SignoffError("not_allowed", message)
-        return named
+        return tenant_for(self.tenant, named)
 
     async def visible_run(self, id: str) -> RunRow:
         """A run's row. Another tenant's run looks like one that doesn't exist."""
@@ -181,6 +176,17 @@ class Services:
                 id_reuse_policy=WorkflowIDReusePolicy.REJECT_DUPLICATE,
                 rpc_timeout=RPC_TIMEOUT,
             )
+
+
+def tenant_for(own: str | None, named: str | None) -> str | None:
+    """The tenant that a call to a client is about: the one it names, or the client's own."""
+    if named is None:
+        return own
+    check_name("tenant", named)
+    if own not in (None, named):
+        message = f"This client cannot act for tenant {named!r}. Connect with that tenant."
+        raise SignoffError("not_allowed", message)
+    return named
 
 
 def other_input(run: str) -> SignoffError:

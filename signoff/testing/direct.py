@@ -4,7 +4,7 @@ import json
 import secrets
 import tempfile
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from typing import Any, Literal, cast
 
@@ -12,7 +12,9 @@ from temporalio.exceptions import ApplicationError
 from temporalio.testing import ActivityEnvironment
 
 from signoff.activities.tool_calls import ToolCalls
+from signoff.client.controls import RulesFile, text_of
 from signoff.client.signals import outcome_of
+from signoff.core.rules import file
 from signoff.define import inputs
 from signoff.define.agent import Agent
 from signoff.define.person import Person
@@ -24,6 +26,7 @@ from signoff.step.host import Host
 from signoff.store import Db, Store
 from signoff.store.calls import call_ends, calls, requests
 from signoff.store.people import people
+from signoff.store.rules import versions
 from signoff.temporal.services import Services
 from signoff.withheld import collecting
 
@@ -34,6 +37,7 @@ class Called:
 
     `pending` means that the tool returned `Pending`. `once` is the name that the call took.
     `raised` has the text of each exception, which the model is not told.
+    `reasons` are the rules and limits that decided it.
     """
 
     status: CallStatus | Literal["waiting", "pending"]
@@ -41,6 +45,7 @@ class Called:
     request: RequestOpened | None = None
     once: str | None = None
     raised: tuple[str, ...] = ()
+    reasons: list[str] = field(default_factory=list)
 
 
 async def call_tool(
@@ -53,6 +58,8 @@ async def call_tool(
     deps: Any = None,
     approved_by: str | Person | Sequence[str | Person] | None = None,
     completed_with: Any = None,
+    rules: RulesFile | None = None,
+    agent: str = "test",
 ) -> Called:
     """Validate, guard, check the approval and run, as a worker would, on a throwaway store.
 
@@ -60,11 +67,13 @@ async def call_tool(
         approved_by: These people try to approve the call in turn, if it needs approval. To put one
             in groups, give a `Person`.
         completed_with: The result that arrives if the tool returns `Pending`, or a `ToolError`.
+        rules: A rules file, or its text. Its names are not checked, since it may cover other tools.
+        agent: The name of the tool's agent, for those rules.
     """
     listed = [approved_by] if isinstance(approved_by, str | Person) else approved_by or []
     signers = [Person(each) if isinstance(each, str) else each for each in listed if each]
     run = f"test-{secrets.token_hex(6)}"
-    host = Host({"test": Agent("test", "", tools=[tool])}, deps, ())
+    host = Host({agent: Agent(agent, "", tools=[tool])}, deps, ())
     activities = ActivityEnvironment()
     activities.info = replace(
         activities.info,
@@ -75,10 +84,13 @@ async def call_tool(
     with tempfile.TemporaryDirectory() as folder, collecting(run) as step:
         async with Store.open(f"sqlite:///{folder}/signoff.db") as store:
             host.services = _Offline(cast(Any, None), store, "", "", None)
-            given = {"agent": "test", "input": tool.name, "user": user, "values": values}
+            given = {"agent": agent, "input": tool.name, "user": user, "values": values}
             await host.services.admit(run, inputs.parse(given | {"tenant": tenant}))
             for person in filter(lambda person: person.groups, signers):
                 await store.transact(people.put, replace(person, tenant=person.tenant or tenant))
+            if rules is not None:
+                file.parse(text := text_of(rules))
+                await store.transact(versions.add, tenant or "", 1, text, "test")
             call = await store.write(
                 run, calls.propose_direct, 1, tool.name, json.dumps(arguments, default=str)
             )
@@ -129,6 +141,6 @@ def _outcome(db: Db, run: str, call: Call) -> Called:
     row = calls.find(db, call.key)
     assert row
     if row.status or row.parked_until:
-        return Called(row.status or "pending", row.text, once=row.once)
+        return Called(row.status or "pending", row.text, once=row.once, reasons=calls.reasons(row))
     [opened] = requests.with_warnings(db, requests.open_in(db, run))
-    return Called("waiting", request=opened, once=row.once)
+    return Called("waiting", request=opened, once=row.once, reasons=opened.reasons)

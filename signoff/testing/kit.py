@@ -12,19 +12,20 @@ from temporalio import activity
 
 from signoff import settings
 from signoff.client import Client, connect
+from signoff.client.controls import RulesFile, RulesVersion
 from signoff.client.run import Run
 from signoff.define.agent import Agent, SubAgent
 from signoff.define.callables import Crash
 from signoff.define.model import Api
 from signoff.define.tools import Tool, Toolset
-from signoff.events import RequestOpened, ToolPending
+from signoff.events import RequestOpened, ToolPaused, ToolPending
 from signoff.hosting.handover import Work
 from signoff.hosting.worker import Worker
 from signoff.middleware import Middleware, ModelContext, ModelRequest, Reply
 from signoff.store.people import workers
 from signoff.testing.scripted import Line, ScriptedModel
 
-Awaited = TypeVar("Awaited", RequestOpened, ToolPending)
+Awaited = TypeVar("Awaited", RequestOpened, ToolPaused, ToolPending)
 
 
 class Kit:
@@ -110,10 +111,13 @@ class Kit:
         **options: Any,
     ) -> Run:
         """Like `start`, for one call with no model. `options` go to `client.call`."""
-        if not self._scripts and agent.model is None and not settings.model_names():
-            self.script()  # Never asked, but a worker wants one for an agent with an instruction.
-        await self._ensure_hosted(agent, deps)
+        await self._ensure_hosted(agent, deps, needs_model=False)
         return await self.client.call(agent, tool, arguments, **options)
+
+    async def set_rules(self, agent: Agent, rules: RulesFile, **options: Any) -> RulesVersion:
+        """Host the agent, so script its model first, and put a rules file in force."""
+        await self._ensure_hosted(agent, options.pop("deps", None), needs_model=False)
+        return await self.client.set_rules(rules, by=options.pop("by", "test"), **options)
 
     async def undo(self, key_or_run: str | Run, *, by: str = "operator") -> Run:
         """Start a run that reverses a call or a run, on the worker that is there."""
@@ -147,6 +151,10 @@ class Kit:
         await self.client.answer(opened.request, text, by=by or asked or "approver")
         return opened
 
+    async def paused(self, run: Run) -> ToolPaused:
+        """Wait until a pause holds the run's next call."""
+        return await self._next(run, ToolPaused, "paused call")
+
     async def complete(self, run: Run, result: Any = None, **options: Any) -> ToolPending:
         """Wait for the run's next pending call and complete it, as `client.complete` does."""
         pending = await self._next(run, ToolPending, "pending call")
@@ -171,7 +179,9 @@ class Kit:
                     return event
         raise AssertionError(f"The run ended with no further {words}: {event!r}")
 
-    async def _ensure_hosted(self, agent: Agent, deps: Any) -> None:
+    async def _ensure_hosted(self, agent: Agent, deps: Any, needs_model: bool = True) -> None:
+        if not (needs_model or self._scripts or agent.model or settings.model_names()):
+            self.script()  # Never asked, but a worker wants one for an agent with an instruction.
         deps = self._deps if deps is None else deps
         if agent not in self._hosted or deps is not self._deps:
             others = [hosted for hosted in self._hosted if hosted.name != agent.name]

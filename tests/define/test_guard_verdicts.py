@@ -25,7 +25,7 @@ def wrapped(rule):
     return functools.wraps(rule)(logged(rule))
 class Silent:
     def __call__(self, ctx): check(ctx.user)
-class ToolCode:
+class Rules:
     def __call__(self, ctx): return ctx.user and True
     def check(self, ctx): check(ctx.user)
     def is_admin(self, ctx): return ctx.user and ctx.user in ADMINS
@@ -37,8 +37,8 @@ REFUSES = [
     "rule = lambda ctx: check(ctx.user)",
     "rule = lambda ctx: directory().find(ctx.user)",
     "rule = print",
-    "rule = ToolCode()",
-    "rule = ToolCode().is_admin",
+    "rule = Rules()",
+    "rule = Rules().is_admin",
     "rule = functools.partial(is_admin, user=None)",
     "rule = functools.cache(is_admin)",
     "rule = logged(check)",
@@ -60,7 +60,7 @@ REFUSES = [
 PASSES = [
     "rule = check",
     "rule = check_later",
-    "rule = ToolCode().check",
+    "rule = Rules().check",
     "rule = Silent()",
     "rule = functools.partial(check, user=None)",
     "rule = wrapped(check)",

@@ -21,7 +21,7 @@ from signoff.core.clearance import Allow, Around, Ask, AskOutcome, Block, CallFa
 from signoff.define import inputs
 from signoff.gate.result_json import result_of
 from signoff.store import Db, RunTx
-from signoff.store.calls import call_ends, calls, claims, requests
+from signoff.store.calls import call_ends, calls, claims, requests, starts
 from signoff.store.calls.requests import NewRequest
 from signoff.store.db import engine, identity
 from signoff.store.db.transaction import Superseded
@@ -146,7 +146,7 @@ class Life(RuleBasedStateMachine):
         self.made.add((type(verdict := clearance(facts, Around())), bool(facts.doubt)))
         match verdict:
             case Allow(afresh):
-                row = self.write(calls.start, row, facts, {})
+                row = self.write(starts.start, row, facts, {})
                 effect, outcome = facts.tool.effect, self.outcome
                 self.starts.append(effect)
                 self.restarts += afresh

@@ -20,7 +20,7 @@ from signoff.events import RequestClosed
 from signoff.gate.result_json import result_of
 from signoff.payloads import Turn
 from signoff.store import Store
-from signoff.store.calls import calls
+from signoff.store.calls import calls, starts
 from signoff.store.db import engine, rows
 from signoff.store.db.transaction import Superseded
 from signoff.store.runs import runs, turns
@@ -113,7 +113,7 @@ async def test_only_one_of_many_attempts_starts_a_call(stores):
     [call] = (await stores[0].write("r", commit, await stores[0].write("r", take_lease))).calls
     state = await stores[0].read(calls.load, "r", call.key)
     starts = [
-        store.write("r", calls.start, state.call, CallFacts(Declaration("write")), {})
+        store.write("r", starts.start, state.call, CallFacts(Declaration("write")), {})
         for store in stores * 5
     ]
 

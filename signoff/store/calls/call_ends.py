@@ -2,12 +2,14 @@
 
 import hashlib
 import re
+import time
 from dataclasses import replace
 from typing import Literal
 
 from signoff.core import results
 from signoff.core.notes import LateResult, NameReleased, Outline
 from signoff.core.results import Result
+from signoff.core.rules import Ruling
 from signoff.core.state import WRITES, Crashed, Declined, Returned, counted, frees_its_name
 from signoff.define.inputs import is_name
 from signoff.errors import SignoffError
@@ -20,6 +22,7 @@ from signoff.store.db.transaction import Db, Values
 from signoff.store.log import RunTx
 from signoff.store.messages import files, queued
 from signoff.store.people.workers import LIVE_SECONDS
+from signoff.store.rules import shares, versions
 from signoff.text import clean, cut, preview, to_json
 
 Completion = Literal["accepted", "late"]
@@ -31,7 +34,8 @@ _RESULT_IN_EVENTS = 4000
 
 def end_of(call: CallRow) -> CallEnd:
     """What the workflow hears of a call that has its result."""
-    return CallEnd(call.status or "", call.preview or "", call.final, once=preview(call.once or ""))
+    once, reasons = preview(call.once or ""), preview(", ".join(calls.reasons(call)))
+    return CallEnd(call.status or "", call.preview or "", call.final, once=once, reasons=reasons)
 
 
 def finish(tx: RunTx, call: CallRow, result: Result, returned_by: int | None = None) -> CallEnd:
@@ -46,6 +50,9 @@ def finish(tx: RunTx, call: CallRow, result: Result, returned_by: int | None = N
         CallRow.output: result.output,
         CallRow.text: None if call.turn else result.text,
         CallRow.returned_by: returned_by,
+        CallRow.ended_at: time.time(),
+        CallRow.declined: bool(call.effect) and result.declined,
+        CallRow.rulings: call.rulings or [vars(Ruling(n, "block")) for n in result.reasons] or None,
     }
     call = calls.change(tx, call, changes)
     if call.once and frees_its_name(call.effect, result):
@@ -57,6 +64,7 @@ def finish(tx: RunTx, call: CallRow, result: Result, returned_by: int | None = N
             undos.link(tx, "undo_finished", original, call.key, status=result.status)
         if result.status == "ok":
             claims.free(tx, call.undoes)
+    _settle_shares(tx, call)
     if call.turn:
         queued.add_result(tx, call, result.text, result.files)
     shown = cut(result.text, _RESULT_IN_EVENTS)
@@ -70,8 +78,22 @@ def finish(tx: RunTx, call: CallRow, result: Result, returned_by: int | None = N
         result=shown,
         by=result.by,
         files=kept,
+        reasons=result.reasons,
+        rules_version=result.rules_version,
     )
     return end_of(call)
+
+
+def _settle_shares(tx: RunTx, call: CallRow) -> None:
+    """The time is read under the lock, so that `rules try` sees ends and starts in their order."""
+    reverses = call.undoes and call.effect in WRITES and not call.declined
+    if call.declined or reverses or "watched" in (call.cleared or {}):
+        shares.lock(tx, tx.run.tenant)
+        tx.update(CallRow, {CallRow.key: call.key}, {CallRow.ended_at: versions.now(tx)})
+    if call.declined:
+        shares.give_back(tx, call)
+    if reverses:
+        shares.forget_values(tx, call.undoes or "")
 
 
 def record_return(tx: RunTx, call_key: str, start: int, result: Result) -> tuple[CallEnd, bool]:

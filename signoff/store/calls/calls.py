@@ -3,24 +3,20 @@
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
-from typing import Any
 
 import sqlalchemy as sql
 
 from signoff.core import results, state
-from signoff.core.clearance import Allow, Around, CallFacts, Verdict, clearance
-from signoff.core.notes import ToolRepeated
 from signoff.core.results import HolderState
 from signoff.core.state import Duplicate, InDoubt, Outstanding
 from signoff.define.model import ToolCall
-from signoff.events import RequestKind, ToolPending, ToolReconciled, ToolStarted
+from signoff.events import RequestKind, ToolPending, ToolReconciled
 from signoff.payloads import Call, Turn
 from signoff.store import log
 from signoff.store.calls import claims
 from signoff.store.db.tables import CallRow, ClaimRow, RequestRow, RunRow
 from signoff.store.db.transaction import Db, Superseded, Values
 from signoff.store.log import RunTx, require_wanted, store_behind, unknown_run
-from signoff.store.messages import queued, transcripts
 from signoff.text import preview
 
 BRIEFS = sql.select(
@@ -188,46 +184,8 @@ def holder_state(db: Db, held: ClaimRow) -> HolderState:
     return "waiting" if any(each.is_open for each in requests_of(db, holder)) else "running"
 
 
-def start(
-    tx: RunTx,
-    call: CallRow,
-    facts: CallFacts,
-    arguments: dict[str, Any],
-    handed_out_at: float = 0,
-    worker: str = "",
-    task: str | None = None,
-) -> CallRow | Verdict:
-    """Commit a start, unless its clearance has changed. `task` is a sub-agent's."""
-    require_wanted(tx.run)
-    rivals = [claim.holder for claim in claims.rivals(tx, call, lock=True)]
-    verdict = clearance(facts, Around(rivals, queued.unanswered(tx, tx.run)))
-    if not isinstance(verdict, Allow):
-        return verdict
-    assert facts.tool
-    effect = state.riskiest(call.effect, facts.tool.effect)
-    # Recorded before the body runs: after a crash, this doubt is all that is known.
-    doubt = None if effect == "agent" else "The worker stopped while the tool was running."
-    changes: Values = {
-        CallRow.effect: effect,
-        CallRow.arguments: arguments,
-        CallRow.tries: call.tries + 1,
-        CallRow.handed_out_at: handed_out_at,
-        CallRow.under_way: True,
-        CallRow.doubt: doubt,
-        CallRow.earlier_doubt: None if verdict.afresh else call.doubt,
-        CallRow.final: facts.tool.final,
-    }
-    started, about = change(tx, call, changes), {"key": call.key, "tool": call.tool}
-    claims.begin_body(tx, started, worker)
-    if call.effect is None:
-        signed = {"approval": "given" if facts.signers else "not_needed", "signers": facts.signers}
-        tx.emit(ToolStarted, call, **about, **signed, arguments=arguments, once=call.once)
-    elif call.doubt and effect != "read":
-        id = f"repeat:{call.key}:{call.version}"
-        tx.note(ToolRepeated, "tool_repeated", id, **about, reason=call.doubt)
-    if task is not None:
-        transcripts.add(tx, call.key, 0, [{"role": "user", "content": task}])
-    return started
+def reasons(call: CallRow) -> list[str]:
+    return list(dict.fromkeys(each["name"] for each in call.rulings or ()))
 
 
 def note_doubt(

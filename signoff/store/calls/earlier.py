@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import sqlalchemy as sql
 
 from signoff.events import RequestClosed
-from signoff.store.calls import calls, claims
+from signoff.store.calls import calls
 from signoff.store.db import filters
 from signoff.store.db.prepared import Prepared
 from signoff.store.db.tables import CallRow, DecisionRow, QueuedRow, RequestRow, RunRow
@@ -44,15 +44,13 @@ class Earlier:
     Attributes:
         unknown: Those of the conversation that may or may not have happened.
         denials: Those that a person has denied since the user last wrote.
-        rivals: The keys of those whose `once=` names are nearly this call's.
     """
 
     unknown: Sequence[CallRow] = ()
     denials: Sequence[Denial] = ()
-    rivals: Sequence[str] = ()
 
 
-def read(db: Db, run: RunRow, call: CallRow) -> Earlier:
+def read(db: Db, run: RunRow) -> Earlier:
     if run.mcp_queue:
         unknown, denied = _of_the_same_client(db, run)
     else:
@@ -63,7 +61,7 @@ def read(db: Db, run: RunRow, call: CallRow) -> Earlier:
         for request in denied
         if request.closed and (refused := calls.brief(db, request.call))
     ]
-    return Earlier(unknown, denials, [claim.holder for claim in claims.rivals(db, call)])
+    return Earlier(unknown, denials)
 
 
 def _of_the_same_client(db: Db, run: RunRow) -> tuple[list[CallRow], list[RequestRow]]:

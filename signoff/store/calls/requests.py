@@ -32,6 +32,7 @@ from signoff.store.db.tables import CallRow, InboxRow, MemberRow, RequestRow, Tu
 from signoff.store.db.transaction import Db, Values
 from signoff.store.log import RunTx, require_wanted
 from signoff.store.people import people
+from signoff.store.rules import standing
 from signoff.text import clean, cut, preview, to_json
 
 
@@ -42,6 +43,7 @@ class NewRequest:
     Attributes:
         reread: A function gave the policy, and is asked again at each decision.
         rivals: The keys of the calls whose names are nearly this one's.
+        standing: The ids of the standing approvals whose terms the call is within.
     """
 
     kind: RequestKind
@@ -57,11 +59,16 @@ class NewRequest:
     cautions: Sequence[str] = ()
     rivals: Sequence[str] = ()
     edited_by: str | None = None
+    fresh: bool = False
+    reasons: Sequence[str] = ()
+    rules_version: int | None = None
+    standing: Sequence[str] = ()
 
 
 def open(tx: RunTx, call: CallRow, new: NewRequest, announced: bool) -> RequestOpened:
     """Open a request, unless the call has changed since `call` was read.
 
+    If standing approvals fill all its places, it is stored as approved, and nobody hears of it.
     Raises `Blocked` if it is an approval that nobody could ever give.
     """
     require_wanted(tx.run)
@@ -86,13 +93,21 @@ def open(tx: RunTx, call: CallRow, new: NewRequest, announced: bool) -> RequestO
         escalation=new.escalation,
         reminder=new.reminder,
         replaces=new.replaces,
+        fresh=new.fresh,
+        reasons=list(dict.fromkeys(new.reasons)),
+        rules_version=new.rules_version,
         model=turn.attempts[-1]["model"] if turn else None,
         **vars(new.policy),
     )
-    [draft] = with_warnings(tx, [policy.signed_by(draft, {})])
+    [draft] = with_warnings(tx, [standing.sign(tx, draft, new.standing)])
     if new.kind == "approval" and (never := policy.lasting_obstacle(draft)):
         raise Blocked(never)
-    opened = tx.emit(RequestOpened, call, **dict(draft))
+    if draft.missing:
+        opened, closed = tx.emit(RequestOpened, call, **dict(draft)), None
+    else:
+        opened = tx.unheard(RequestOpened, call, **dict(draft))
+        said = {"decision": "approved", "by": opened.signers[-1], "signers": opened.signers}
+        closed = tx.unheard(RequestClosed, call, request=opened.request, **said)
     tx.insert(
         RequestRow(
             id=opened.request,
@@ -103,7 +118,9 @@ def open(tx: RunTx, call: CallRow, new: NewRequest, announced: bool) -> RequestO
             opened=opened.model_copy(update={"warning": None}),
             reread=new.reread,
             rivals=list(new.rivals) or None,
-            announced=announced,
+            announced=announced and not closed,
+            is_open=not closed,
+            closed=closed,
         )
     )
     _file(tx, get(tx, opened.request))
@@ -144,6 +161,7 @@ def paused(opened: RequestOpened) -> Paused:
         nudge=next_nudge(opened),
         arguments=cut(view.arguments_as_json(1), 1000),
         open_to=preview(view.wanted, 300),
+        reasons=preview(", ".join(opened.reasons), 300),
     )
 
 

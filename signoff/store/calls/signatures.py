@@ -13,6 +13,7 @@ from signoff.core import decisions, policy
 from signoff.core.decisions import Sent, SignalBody
 from signoff.core.notes import SignalRefused, SignatureDropped
 from signoff.core.policy import Policy
+from signoff.core.standing import Terms
 from signoff.core.state import Duplicate
 from signoff.errors import RequestRefused
 from signoff.events import (
@@ -31,6 +32,7 @@ from signoff.store.db.tables import CallRow, LogRow, ReceiptRow, RequestRow
 from signoff.store.db.transaction import Db
 from signoff.store.log import RunTx
 from signoff.store.people import people
+from signoff.store.rules import standing
 from signoff.text import clean, cut, preview, to_json
 
 REFUSAL = "signal:"  # Begins the id of a refused signal's note.
@@ -73,7 +75,7 @@ def refuse(tx: RunTx, signal: str, name: str, sent: Sent | str, refusal: Request
     if isinstance(sent, str):
         fields = {"payload": cut(sent, 1000)}
     else:
-        fields = sent.body.model_dump(exclude={"id"}, exclude_none=True)
+        fields = sent.body.model_dump(exclude={"id", *Terms.model_fields}, exclude_none=True)
     fields |= {"signal": cut(name, 60), "code": refusal.code, "reason": refusal.message}
     tx.note(SignalRefused, "signal_refused", REFUSAL + signal, **fields)
 
@@ -85,6 +87,7 @@ def refusal(db: Db, run: str, signal: str) -> RequestRefused | None:
 
 def replace_policy(tx: RunTx, request: str, reading: Policy) -> RequestRow:
     row = requests.get(tx, request)
+    reading = reading.with_rules(row.opened.rules)
     if not row.is_open or Policy.of(row.opened) == reading:
         return row
     return requests.revise(tx, row, _recounted(tx, row, reading.on(row.opened)))
@@ -122,8 +125,11 @@ def nudge(tx: RunTx, due: Nudge, now: datetime) -> RequestRow:
 
 
 def _sign(tx: RunTx, row: RequestRow, body: SignalBody, signal: str) -> RequestRow:
-    again = policy.has_signed(row.opened, body.by)
-    opened = _counted(tx, row, row.opened, *([] if again else [body.by]))
+    opened = _counted(tx, row, row.opened)
+    if not (again := policy.has_signed(opened, body.by)):
+        opened = _counted(tx, row, opened, body.by)
+    if (terms := body.terms) and not again:
+        standing.give(tx, opened, terms, body.by, body.comment)
     said: dict[str, Any] = {"by": body.by, "comment": body.comment}
     if not opened.missing:  # Even a repeat can find that, if the groups have changed.
         return requests.close(tx, row.id, "approved", signal=signal, signed=opened, **said)
@@ -161,7 +167,9 @@ def _edit(
     said: dict[str, Any] = {"signal": signal, "by": body.by, "comment": body.comment}
     said |= {"source": edit.source, "arguments": new.arguments}
     if enough:
-        alone = old.model_copy(update={"signers": [body.by], "missing": 0, "waits_for": None})
+        alone = new.policy.on(old) if old.rules or new.policy.rules else old
+        signed = {"signers": [body.by], "signed_ahead": {}, "missing": 0, "waits_for": None}
+        alone = alone.model_copy(update=signed)
         return requests.close(tx, row.id, "approved", signed=alone, **said)
     closed = requests.close(tx, row.id, "edited", replaced_by=requests.next_id(tx, call), **said)
     # The same clocks go on, or editing would be a way to put off the deadline.
@@ -183,9 +191,8 @@ def _what_changed(by: str, old: dict[str, Any], new: dict[str, Any]) -> str:
 
 def _counted(tx: RunTx, row: RequestRow, opened: RequestOpened, *more: str) -> RequestOpened:
     """Count the signatures again, by today's groups. Those who have lost their place are noted."""
-    names = [*opened.signers, *more]
-    groups = policy.groups_in(opened)
-    signers = {name: people.groups_of(tx, row.tenant, name) if groups else () for name in names}
+    signers = standing.signers(tx, opened)
+    signers |= {name: people.groups_of(tx, row.tenant, name) for name in more}
     counted = policy.signed_by(opened, signers)
     for name in opened.signers:
         if name not in counted.signers:

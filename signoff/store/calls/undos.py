@@ -24,6 +24,7 @@ class Original:
     """The call that a reversal reverses.
 
     Attributes:
+        needed_approval: Its tool's own, though a rule may have waived that.
         places: One for each signature that it needed. Empty if anyone could sign, or if the
             approval was an edit, since the stored policy is then of other arguments.
         undo_by: Who asks for it to be reversed.
@@ -91,10 +92,13 @@ def original(db: Db, reversal: CallRow) -> Original | None:
     asked = db.all(RequestRow, {RequestRow.call: call.key})
     last = next((row for row in reversed(asked) if row.opened.kind == "approval"), None)
     places = []
-    if last and last.closed and last.closed.arguments is None:
+    own = last is not None and last.opened.own_approvers
+    if last and own and last.closed and last.closed.arguments is None:
         places = [place for place in policy.declared(last.opened) if place]
     by = db.one(RunRow, {RunRow.id: reversal.run}).undo_by
-    return Original(call, last is not None, places, by, _undone_by(db, call.key))
+    only_by_rule = last and not all(rule.groups for rule in last.opened.rules)
+    needed = "wants" in (call.cleared or {}) or (own and not only_by_rule)
+    return Original(call, needed, places, by, _undone_by(db, call.key))
 
 
 def output(db: Db, run: str) -> dict[str | None, Any]:

@@ -1,7 +1,8 @@
 """The schema. A change here needs a migration in `migrations/versions/`."""
 
 import json
-from typing import Any, Literal
+import re
+from typing import Any, Literal, NotRequired, TypedDict
 
 from pydantic import TypeAdapter
 from sqlalchemy import (
@@ -80,6 +81,7 @@ class RunRow(Row, table="signoff_runs"):
     mcp_queue: Col[str | None] = column(Text, nullable=True, default=None)
     title: Col[str] = column(Json, nullable=True)
     given_values: Col[dict[str, Any]] = column(Json, nullable=True)
+    trusted_values: Col[bool] = column(Boolean, default=False, server_default=false())
     status: Col[RunState] = column(Text, default="running")
     pruned: Col[bool] = column(Boolean, default=False, server_default=false())
     erased: Col[bool] = column(Boolean, default=False, server_default=false())
@@ -98,6 +100,15 @@ class RunRow(Row, table="signoff_runs"):
     usage: Col[dict[str, Any]] = column(Json, nullable=True)
     # For each agent, the index in its list of the model that last worked.
     models: Col[dict[str, int]] = column(Json, nullable=True)
+
+    @property
+    def wrap(self) -> str | None:
+        """The task queue of the wrapped server whose call it is."""
+        return self.mcp_queue if is_wrap_queue(self.mcp_queue or "") else None
+
+
+def is_wrap_queue(name: str) -> bool:
+    return bool(re.search(r"-wrap-[0-9a-f]{24}$", name))
 
 
 Index("signoff_runs_by_conversation", RunRow.conversation, RunRow.serial)
@@ -242,6 +253,19 @@ class TurnRow(Row, table="signoff_turns"):
     output: Col[Any] = column(Json, nullable=True, default=None)
 
 
+class Cleared(TypedDict):
+    """How a call was first cleared, and the facts that its row does not keep otherwise."""
+
+    at: float
+    fate: Literal["allow", "ask", "block"]
+    writes: bool
+    wants: NotRequired[Literal["waivable", "firm"]]  # The tool's own approval.
+    doubted: NotRequired[bool]  # By the gate.
+    watched: NotRequired[bool]  # By a `first_time` rule.
+    groups: NotRequired[list[str]]  # Its user's, if a rule read them.
+    arguments: NotRequired[dict[str, Any]]  # Unless it started there and then.
+
+
 class CallRow(Row, table="signoff_calls"):
     """`StoredCall.state` reads from this, and from the call's requests, where the call stands."""
 
@@ -286,6 +310,14 @@ class CallRow(Row, table="signoff_calls"):
     output: Col[Any] = column(Json, nullable=True, default=None)  # The result, as a JSON value.
     # The result as a model would read it. Only for a direct call: others' is in the transcript.
     text: Col[str | None] = column(Json, nullable=True, default=None)
+    cleared: Col[Cleared | None] = column(Json, nullable=True, default=None)
+    # The `Ruling`s that decided its first start, or blocked it.
+    rulings: Col[list[dict[str, Any]] | None] = column(Json, nullable=True, default=None)
+    started_at: Col[float | None] = column(Double, nullable=True, default=None)  # The first time.
+    ended_at: Col[float | None] = column(Double, nullable=True, default=None)
+    # It started and cannot have acted, so it has given back its name and its shares.
+    declined: Col[bool] = column(Boolean, default=False, server_default=false())
+    held: Col[bool] = column(Boolean, default=False, server_default=false())  # By a pause.
 
 
 Index("signoff_calls_by_run", CallRow.run, CallRow.status)
@@ -323,6 +355,87 @@ class LockRow(Row, table="signoff_locks"):
     holder: Col[str] = column(Text)
     # The queue of the worker on which the holder is in the gate. Its run may have ended since.
     worker: Col[str | None] = column(Text, nullable=True, default=None)
+
+
+class RulesRow(Row, table="signoff_rules"):
+    tenant: Col[str] = column(Text, primary_key=True)
+    version: Col[int] = column(Integer, primary_key=True, autoincrement=False)
+    at: Col[float] = column(Double)
+    by: Col[str] = column(Text)
+    text: Col[str] = column(Json)
+    digest: Col[str] = column(Text)  # Of `text`, by which a worker finds it parsed.
+
+
+class ShareRow(Row, table="signoff_shares"):
+    """`rules/shares.py` explains these and the totals. Amounts are decimals, in text."""
+
+    counter: Col[str] = column(Text, primary_key=True)
+    call: Col[str] = column(Text, primary_key=True)
+    bucket: Col[str] = column(Text, primary_key=True)
+    holder_run: Col[str] = column(Text)
+    at: Col[float] = column(Double)
+    amount: Col[str | None] = column(Text, nullable=True)
+    label: Col[Any] = column(Json, nullable=True)
+
+
+Index("signoff_shares_by_time", ShareRow.counter, ShareRow.bucket, ShareRow.at)
+Index("signoff_shares_by_run", ShareRow.holder_run)
+
+
+class LimitTotalRow(Row, table="signoff_limit_totals"):
+    counter: Col[str] = column(Text, primary_key=True)
+    bucket: Col[str] = column(Text, primary_key=True)
+    joined: Col[str] = column(Text)
+    since: Col[float] = column(Double, default=0)
+    latest: Col[float] = column(Double, default=0)  # When its last share was taken.
+    used: Col[str] = column(Text, default="0")
+
+
+Index("signoff_limit_totals_by_form", LimitTotalRow.counter, LimitTotalRow.joined)
+
+
+class StandingRow(Row, table="signoff_standing"):
+    """A standing approval. From `run` to `source`, it is the call that it was given on."""
+
+    id: Col[str] = column(Text, primary_key=True)
+    run: Col[str] = column(Text)
+    request: Col[str] = column(Text)
+    tenant: Col[str] = column(Text)
+    user: Col[str | None] = column(Text, nullable=True)
+    path: Col[list[str]] = column(Json)
+    wrap: Col[str | None] = column(Text, nullable=True)
+    tool: Col[str] = column(Text)
+    arguments: Col[dict[str, Any]] = column(Json)
+    source: Col[str] = column(Json)
+    terms: Col[dict[str, Any]] = column(Json)
+    until: Col[float] = column(Double)
+    used: Col[int] = column(Integer, default=0)
+    rules_version: Col[int | None] = column(Integer, nullable=True)
+    by: Col[str] = column(Text)
+    comment: Col[str | None] = column(Json, nullable=True)
+    at: Col[float] = column(Double)
+    revoked_at: Col[float | None] = column(Double, nullable=True, default=None)
+
+
+Index("signoff_standing_by_tool", StandingRow.tenant, StandingRow.tool, StandingRow.until)
+Index("signoff_standing_by_run", StandingRow.run)
+
+
+class PauseRow(Row, table="signoff_pauses"):
+    """In its scope, null is all. As ever, the tenant "" is having none."""
+
+    serial: Col[int] = column(Serial, primary_key=True, default=None)
+    tenant: Col[str | None] = column(Text, nullable=True)
+    agent: Col[str | None] = column(Text, nullable=True)
+    tool: Col[str | None] = column(Text, nullable=True)
+    by: Col[str] = column(Text)
+    comment: Col[str | None] = column(Json, nullable=True, default=None)
+    at: Col[float] = column(Double, default=0)
+    lifted_at: Col[float | None] = column(Double, nullable=True, default=None)
+    lifted_by: Col[str | None] = column(Text, nullable=True, default=None)
+
+
+Index("signoff_pauses_live", PauseRow.lifted_at)
 
 
 class RequestRow(Row, table="signoff_requests"):
@@ -481,6 +594,7 @@ class TokenRow(Row, table="signoff_tokens"):
     approver: Col[bool] = column(Boolean)
     auditor: Col[bool] = column(Boolean)
     service: Col[bool] = column(Boolean)
+    admin: Col[bool] = column(Boolean, default=False, server_default=false())
     created_at: Col[float] = column(Double)
     expires_at: Col[float | None] = column(Double, nullable=True, default=None)
     revoked_at: Col[float | None] = column(Double, nullable=True, default=None)

@@ -59,11 +59,18 @@ class Db:
             _update(kind.table, _names(where), _names(changes)).change(self.connection, bound) > 0
         )
 
-    def lock(self, *names: str) -> None:
+    def rewrite(self, *rows: Row) -> None:
+        """Store rows of one table as they now are."""
+        if rows:
+            keys = tuple(rows[0].table.primary_key.columns.keys())
+            others = tuple(name for name in vars(rows[0]) if name not in keys)
+            bound = (vars(r) | {f"where_{key}": vars(r)[key] for key in keys} for r in rows)
+            _update(rows[0].table, keys, others).change(self.connection, *bound)
+
+    def lock(self, *names: str, shared: bool = False) -> None:
         """Have others who lock one of these wait for the commit. On SQLite every writer does."""
         for name in sorted(set(names)) if self.connection.dialect.name == "postgresql" else ():
-            key = sql.func.hashtextextended(name, 0)
-            self.execute(sql.select(sql.func.pg_advisory_xact_lock(key)))
+            _lock(shared).select(self.connection, {"name": name})
 
     def delete(self, kind: type[Row], where: Values) -> None:
         statement = kind.table.delete().where(*_matching(kind.table, _names(where)))
@@ -85,6 +92,14 @@ def upsert(table: sql.Table, dialect: str) -> Any:
 def _select(table: sql.Table, where: tuple[str, ...], lock: bool) -> Prepared:
     statement = table.select().where(*_matching(table, where)).order_by(*table.primary_key)
     return Prepared(statement.with_for_update() if lock else statement)
+
+
+@cache
+def _lock(shared: bool) -> Prepared:
+    take = sql.func.pg_advisory_xact_lock_shared if shared else sql.func.pg_advisory_xact_lock
+    return Prepared(
+        sql.select(take(sql.func.hashtextextended(sql.bindparam("name", "", sql.Text), 0)))
+    )
 
 
 @cache

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from datetime import UTC, datetime
 from typing import Any
 
@@ -34,6 +34,7 @@ class HostedTool:
     undoable: Sequence[str] = ()
     former_name: str | None = None
     tools: Sequence["HostedTool"] = ()
+    aliases: dict[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -105,6 +106,13 @@ def current(db: Db, task_queue: str, name: str) -> list[Version]:
     return [each for each in found if each.live] or found[:1]
 
 
+def everywhere(db: Db, task_queue: str | None = None) -> Iterator[tuple[str, list[Version]]]:
+    """Each agent's task queue and its `current` versions."""
+    query = sql.select(AgentRow.task_queue, AgentRow.name).distinct()
+    query = query if task_queue is None else query.where(AgentRow.task_queue == task_queue)
+    return ((queue, current(db, queue, name)) for queue, name in sorted(db.execute(query)))
+
+
 def samples(db: Db, task_queue: str) -> Iterator[str]:
     """The names under which a run can reach nothing but a bundled sample."""
     for name in names_on(db, task_queue):
@@ -162,13 +170,10 @@ class ListedAgent:
 
 def listed(db: Db, task_queue: str | None, *, identities: bool = False) -> list[ListedAgent]:
     """Those of one task queue, or of all."""
-    query = sql.select(AgentRow.task_queue, AgentRow.name).distinct()
-    query = query if task_queue is None else query.where(AgentRow.task_queue == task_queue)
     found = []
-    for queue, name in sorted(db.execute(query)):
-        now = current(db, queue, name)
-        shown = [_version(each, identities) for each in now]
-        found.append(ListedAgent(name, now[0].agent.description, queue, bool(now[0].live), shown))
+    for queue, now in everywhere(db, task_queue):
+        agent, shown = now[0].agent, [_version(each, identities) for each in now]
+        found.append(ListedAgent(agent.name, agent.description, queue, bool(now[0].live), shown))
     return found
 
 

@@ -11,7 +11,14 @@ from signoff.define.person import Person
 from signoff.errors import SignoffError
 from signoff.events import RequestOpened
 from signoff.store.db import identity
-from signoff.store.db.tables import GroupTimeRow, InboxRow, MemberRow, PersonRow, RequestRow
+from signoff.store.db.tables import (
+    GroupTimeRow,
+    InboxRow,
+    MemberRow,
+    PersonRow,
+    RequestRow,
+    StandingRow,
+)
 from signoff.store.db.transaction import Db, Values, within
 
 
@@ -22,6 +29,8 @@ def put(db: Db, person: Person) -> None:
     if owner and owner.name != person.name:
         message = f"The Slack id {person.slack} is {owner.name}'s. Take it from them first."
         raise SignoffError("invalid_input", message)
+    if (was := db.find(PersonRow, _person(tenant, person.name))) and was.approver > person.approver:
+        end_standing(db, tenant, person.name)
     set_groups(db, tenant, person.name, person.groups or ())
     changes: Values = {
         PersonRow.approver: person.approver,
@@ -51,9 +60,17 @@ def remove(db: Db, tenant: str, name: str) -> bool:
     if db.find(PersonRow, _person(tenant, name)) is None:
         return False
     _advance(db, tenant, name, None)
+    end_standing(db, tenant, name)
     db.delete(MemberRow, {MemberRow.tenant: tenant, MemberRow.name: name})
     db.delete(PersonRow, _person(tenant, name))
     return True
+
+
+def end_standing(db: Db, tenant: str, name: str) -> None:
+    """Revoke the standing approvals of someone who has lost a role. No place in a request would
+    show that, since one that is for anyone takes any name."""
+    theirs = StandingRow.tenant == tenant, StandingRow.by == name, StandingRow.revoked_at.is_(None)
+    db.execute(StandingRow.table.update().where(*theirs).values(revoked_at=time.time()))
 
 
 def is_news(db: Db, tenant: str, name: str, issued_at: float) -> bool:

@@ -5,10 +5,12 @@ import secrets
 import time
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 from signoff.define.person import Person
 from signoff.store.db.tables import TokenRow
 from signoff.store.db.transaction import Db
+from signoff.store.people import people
 
 PREFIX = "signoff_"
 _FOREIGN = "It is none of signoff's own. To take a provider's JWTs, give --issuer."
@@ -22,6 +24,7 @@ def create(
     tenant: str = "",
     auditor: bool = False,
     service: bool = False,
+    admin: bool = False,
     expires_at: float | None = None,
 ) -> str:
     token = f"{PREFIX}{secrets.token_hex(24)}"
@@ -33,6 +36,7 @@ def create(
             approver=approver,
             auditor=auditor,
             service=service,
+            admin=admin,
             created_at=time.time(),
             expires_at=expires_at,
         )
@@ -42,7 +46,12 @@ def create(
 
 def create_for(db: Db, person: Person, expires_at: float | None = None) -> str:
     token = partial(create, db, person.name, person.approver, tenant=person.tenant or "")
-    return token(auditor=person.auditor, service=person.service, expires_at=expires_at)
+    roles: dict[str, Any] = {
+        "auditor": person.auditor,
+        "service": person.service,
+        "admin": person.admin,
+    }
+    return token(**roles, expires_at=expires_at)
 
 
 def create_expiring(db: Db, person: Person, seconds: float) -> str:
@@ -84,6 +93,10 @@ def revoke(db: Db, name_or_id: str, tenant: str = "") -> list[TokenRow]:
     ]
     for row in found:
         db.update(TokenRow, {TokenRow.hash: row.hash}, {TokenRow.revoked_at: time.time()})
+    left = {(row.tenant, row.name, row.approver) for row in valid(db)}
+    for row in found:
+        if left.isdisjoint((row.tenant, row.name, role) for role in (True, row.approver)):
+            people.end_standing(db, row.tenant, row.name)
     return found
 
 

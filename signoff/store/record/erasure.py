@@ -27,6 +27,7 @@ from signoff.store.db.tables import (
 from signoff.store.db.transaction import Db, Values
 from signoff.store.log import RunTx
 from signoff.store.people import people
+from signoff.store.rules import shares
 from signoff.store.runs import runs
 
 ERASED = "(erased)"
@@ -61,6 +62,7 @@ def erase_run(db: Db, id: str) -> list[str]:
 
 def forget_person(db: Db, tenant: str, user: str) -> None:
     people.remove(db, tenant, user)
+    people.end_standing(db, tenant, user)
     db.delete(SessionRow, {SessionRow.tenant: tenant, SessionRow.user: user})
     revoked: Values = {TokenRow.name: ERASED, TokenRow.revoked_at: time.time()}
     db.update(TokenRow, {TokenRow.tenant: tenant, TokenRow.name: user}, revoked)
@@ -92,6 +94,7 @@ def _empty(tx: RunTx) -> None:
     made = calls.briefs(tx, CallRow.run == run.id)
     tools = {call.key: call.tool for call in made if call.offered}
     unheard = tx.find(JoinRow, {JoinRow.run: run.id})
+    shares.erase_labels(tx, run.tenant, run.id)
     runs.delete_content(tx, [run.id])
     if unheard and (run.pruned or any(call.effect in WRITES for call in made)):
         # Its MCP client will ask again. The plain digest would confirm a guess at the arguments.

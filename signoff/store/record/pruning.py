@@ -14,6 +14,7 @@ from signoff.store.db.tables import (
     RunRow,
     RunValueRow,
     SessionRow,
+    StandingRow,
 )
 from signoff.store.db.transaction import Db
 from signoff.store.log import RunTx
@@ -21,7 +22,7 @@ from signoff.store.runs import runs
 
 # The first two hold only hashes. With one, decisions are still found by their run's values.
 # Without the other, an MCP call whose client never heard its result would act again.
-_KEPT = (RunValueRow, JoinRow, LogRow)
+_KEPT = (RunValueRow, JoinRow, LogRow, StandingRow)
 
 
 def due(db: Db, tenant: str | None, ended_by: float, before: int | None, limit: int) -> list[int]:

@@ -12,6 +12,7 @@ from signoff.store.calls import calls, claims, requests, signatures
 from signoff.store.db.tables import ClaimRow, RequestRow, RunRow
 from signoff.store.db.transaction import Db
 from signoff.store.people.access import decidable, may
+from signoff.store.rules import pauses
 from signoff.store.runs import mcp_calls
 from signoff.text import call_text, preview
 
@@ -37,12 +38,14 @@ def of(
         found = requests.with_warnings(db, found)
     if warnings and reader == "operator":
         found = mcp_calls.with_warnings(db, found)
-    views = []
+    views, pausing = [], pauses.live(db) if rows else []
     for row, opened in zip(rows, found, strict=True):
         if queued := [each for each in sent[row.id] if each.status == "queued"]:
             opened = opened.model_copy(update={"queued": queued})
         shown = [s for s in sent[row.id] if person and (person.auditor or s.by == person.name)]
-        views.append(RequestView(opened, row.closed, row.id in theirs, shown))
+        call = row.tenant, opened.path, opened.tool, opened.undo_by
+        paused = row.is_open and any(pauses.covers(each, *call) for each in pausing)
+        views.append(RequestView(opened, row.closed, row.id in theirs, shown, paused))
     return views
 
 

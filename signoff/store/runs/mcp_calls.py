@@ -25,13 +25,9 @@ def task_queue(shared: str, digest: str) -> str:
     return f"{shared}-wrap-{digest[:24]}"
 
 
-def is_queue(name: str) -> bool:
-    return bool(re.search(r"-wrap-[0-9a-f]{24}$", name))
-
-
 def server_of(run: RunRow) -> str | None:
     """Only a wrap's own run is believed, since a customer chooses their `values`."""
-    return run.given_values.get(SERVER) if is_queue(run.mcp_queue or "") else None
+    return run.given_values.get(SERVER) if run.wrap else None
 
 
 def unbound(db: Db) -> list[RunRow]:
@@ -55,9 +51,7 @@ def with_warnings(db: Db, found: Sequence[RequestOpened]) -> list[RequestOpened]
         return list(found)
     live = {each.worker.task_queue for each in workers.seen(db, None) if each.is_live}
     warnings = {run.id: _UNBOUND for run in unbound(db)} | {
-        run.id: not_running(server_of(run))
-        for run in calls
-        if run.mcp_queue and is_queue(run.mcp_queue) and run.mcp_queue not in live
+        run.id: not_running(server_of(run)) for run in calls if run.wrap and run.wrap not in live
     }
     return [
         each.model_copy(update={"warning": warnings[each.run]}) if each.run in warnings else each

@@ -32,6 +32,7 @@ from signoff.store.db.tables import (
 from signoff.store.db.transaction import Db, Values, within
 from signoff.store.log import RunTx, unknown_run
 from signoff.store.messages import files, queued, transcripts
+from signoff.store.rules import shares
 from signoff.store.runs import deltas, totals
 from signoff.text import clean, preview, to_json
 
@@ -70,6 +71,12 @@ def get(db: Db, run: str) -> RunRow:
     if (row := find(db, run)) is None:
         raise unknown_run(run)
     return row
+
+
+def oldest_open(db: Db, tenant: str) -> float:
+    """A moment before the tenant's oldest open run started, or before now."""
+    query = sql.select(sql.func.min(RunRow.started_at)).filter_by(tenant=tenant, status="running")
+    return (db.execute(query).scalar() or time.time()) - 60
 
 
 def keyed_id(db: Db, plain: str) -> str:
@@ -130,6 +137,7 @@ def create(
             mcp_queue=joined.task_queue if joined else None,
             title=new.title,
             given_values=new.values,
+            trusted_values=new.trusted_values,
             started_at=time.time(),
             usage=asdict(Usage()),
             models={},
@@ -177,6 +185,7 @@ def take_back(tx: RunTx) -> bool:
 
 
 def delete_content(db: Db, runs: Collection[str], keep: Collection[type[Row]] = ()) -> None:
+    shares.settle(db, runs)
     kept = {DecisionRow.table, *(kind.table for kind in keep)}
     for table in metadata.tables.values():
         if "run" in table.c and table not in kept:

@@ -1,0 +1,298 @@
+"""A tenant's rules and limits, and what they say of one call. `file.py` reads them from TOML.
+
+They only speak. `clearance` weighs what they say against everything else.
+"""
+
+import json
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import UTC, datetime, time, timedelta, tzinfo
+from decimal import Context, Decimal
+from fnmatch import fnmatchcase
+from functools import cached_property, lru_cache
+from typing import TYPE_CHECKING, Any, Literal
+
+from signoff.core.names import loose_forms
+from signoff.core.rules.kinds import ANYTHING, Kind, Unclear
+from signoff.define.templates import as_name
+from signoff.text import cut
+
+if TYPE_CHECKING:
+    from signoff.core.rules.expressions import Expression
+
+Then = Literal["allow", "ask", "block"]
+Key = Callable[[str], str]
+"""A hash under the tenant's key. What is counted outlives an erasure, so it is kept by these."""
+
+EXACT = Context(prec=1000)
+PERIODS = ("day", "week", "month")
+
+_TEXT = Kind.named("text")
+CTX = Kind.named(
+    "an object",
+    fields={
+        **dict.fromkeys(["user", "agent", "tenant"], _TEXT),
+        "groups": Kind.named("a list", item=_TEXT),
+        "values": Kind.named("an object"),
+    },
+)
+
+
+@dataclass(frozen=True)
+class Subject:
+    """A call, as rules see it.
+
+    Attributes:
+        path: Its agents, from the root down. A rule for any of them covers it.
+        arguments: As people see them, in JSON. `kind` says what they are.
+        values: The run's, unless a customer chose them.
+        at: In seconds since the epoch.
+    """
+
+    tool: str
+    writes: bool
+    path: Sequence[str]
+    arguments: Mapping[str, Any]
+    kind: Kind = ANYTHING
+    reversal: bool = False
+    run: str = ""
+    user: str | None = None
+    tenant: str | None = None
+    groups: Collection[str] = ()
+    values: Mapping[str, Any] = field(default_factory=dict)
+    at: float = 0
+
+
+@dataclass(frozen=True)
+class Ruling:
+    """What one rule or limit says of a call.
+
+    Attributes:
+        by_sight: It is a warning, so only a request that names it can answer it.
+        problem: Why it could not be evaluated.
+    """
+
+    name: str
+    then: Then
+    groups: Sequence[str] = ()
+    by_sight: bool = False
+    problem: str = ""
+
+
+@dataclass(frozen=True, eq=False)
+class Share:
+    """What a call adds to one total, or with no `amount`, a value that it uses for `first_time`.
+
+    Attributes:
+        bucket: Whose total it is. One that has this or `joined` as either of its own is the same.
+        label: The same in words.
+        since: When the window began.
+    """
+
+    counter: str
+    bucket: str
+    joined: str
+    label: Any = None
+    amount: Decimal | None = None
+    since: float = 0
+    rule: str = ""
+    problem: str = ""
+
+
+class Scope(dict[str, Any]):
+    """An expression's names. Each is read when it is first used, as an argument may be huge."""
+
+    def __init__(self, call: Subject, zone: tzinfo) -> None:
+        self.call, self.zone = call, zone
+
+    def __missing__(self, name: str) -> Any:
+        call = self.call
+        value: Any
+        if name == "ctx":
+            known = {"user": call.user, "agent": call.path[-1], "tenant": call.tenant}
+            values = ANYTHING.read(dict(call.values), self.zone)
+            value = known | {"groups": tuple(call.groups), "values": values}
+        elif name == "$now":
+            value = datetime.fromtimestamp(call.at, self.zone)
+        elif name == "$today":
+            value = datetime.combine(self["$now"], time.min, self.zone)
+        elif name in call.arguments or name in call.kind.fields:
+            value = call.kind.field(name).read(call.arguments.get(name), self.zone)
+        else:
+            raise Unclear(f"this call has no `{name}`")
+        self[name] = value
+        return value
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Rule:
+    name: str
+    then: Then
+    tools: Sequence[str] = ()
+    agents: Sequence[str] = ()
+    when: "Expression | None" = None
+    groups: Sequence[str] = ()
+    first_time: Sequence["Expression"] = ()
+
+    def covers(self, tool: str, writes: bool, path: Sequence[str]) -> bool:
+        by_tool = is_among(tool, self.tools) if self.tools else writes
+        return by_tool and (not self.agents or any(is_among(each, self.agents) for each in path))
+
+    @property
+    def expressions(self) -> Iterator[tuple[str, "Expression"]]:
+        yield from [("when", self.when)] if self.when else ()
+        yield from (("first_time", each) for each in self.first_time)
+
+    @cached_property
+    def counter(self) -> str | None:
+        """What it counts, if anything. A rule that is changed in other ways keeps its count."""
+        return self._counting([each.text for each in self.first_time]) if self.first_time else None
+
+    @cached_property
+    def wording(self) -> list[Any]:
+        """Equal for two rules that say the same."""
+        written = [(key, each.text) for key, each in self.expressions]
+        return [self.then, self._counting(written), sorted(self.groups)]
+
+    def shares(self, scope: Scope, key: Key) -> list[Share]:
+        if scope.call.reversal:
+            return []
+        values = [each.value(scope) for each in self.first_time]
+        # Of a list of recipients, each is new or not by itself.
+        several = values[0] if len(values) == 1 and type(values[0]) is tuple else None
+        spelt = (
+            as_name(each) for each in ([values] if several is None else ([v] for v in several))
+        )
+        # A read that looks an account up must not make it known to a write.
+        plain = {f"{scope.call.writes} {''.join(str(each).casefold().split())}" for each in spelt}
+        counter = key(self.counter or "")
+        return [Share(counter, key(each), "", rule=self.name) for each in plain]
+
+    def is_tripped(self, shares: Sequence[Share], used: Mapping[Share, Decimal]) -> bool:
+        return any(not used[share] for share in shares)
+
+    def ruling(self, problem: str = "") -> Ruling:
+        then = "ask" if problem and self.then == "allow" else self.then
+        return Ruling(self.name, then, self.groups, bool(problem or self.counter), problem)
+
+    def _counting(self, *what: object) -> str:
+        return json.dumps([sorted(self.tools), sorted(self.agents), *what])
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Limit(Rule):
+    """`window` is as it was typed, and `seconds` is the length of a rolling one."""
+
+    sum: "Expression | None"
+    per: Sequence["Expression"]
+    window: str
+    seconds: float
+    max: Decimal
+    zone: tzinfo
+
+    @property
+    def expressions(self) -> Iterator[tuple[str, "Expression"]]:
+        yield from super().expressions
+        yield from [("sum", self.sum)] if self.sum else ()
+        yield from (("per", each) for each in self.per)
+
+    @cached_property
+    def counter(self) -> str:
+        written = [(key, each.text) for key, each in self.expressions]
+        zone = str(self.zone) if self.window in PERIODS else None
+        return self._counting(written, self.seconds or self.window, zone)
+
+    def since(self, at: float) -> float:
+        """When the window that has this moment began. A week begins on Monday."""
+        if self.window not in PERIODS:
+            return at - self.seconds if self.seconds else 0
+        day = datetime.fromtimestamp(at, self.zone).date()
+        back = {"day": 0, "week": day.weekday(), "month": day.day - 1}[self.window]
+        return datetime.combine(day - timedelta(days=back), time.min, self.zone).timestamp()
+
+    def shares(self, scope: Scope, key: Key) -> list[Share]:
+        """A call that it cannot evaluate counts for as much as can be told."""
+        problems: list[str] = []
+
+        def value(expression: "Expression | None", absent: Any, unclear: Any) -> Any:
+            try:
+                return expression.value(scope) if expression else absent
+            except Unclear as error:
+                problems.append(str(error))
+                return unclear
+
+        if not value(self.when, True, True):
+            return []
+        amount = max(value(self.sum, Decimal(1), Decimal()), Decimal())
+        names = [as_name(value(each, None, None)) for each in self.per]
+        run = [scope.call.run] if self.window == "run" else []
+        bucket, joined = map(key, _forms(tuple(names), *run))
+        shown = [*(name and cut(name, 200) for name in names), *run]
+        label = shown if len(shown) > 1 else next(iter(shown), None)
+        since, problem = self.since(scope.call.at), next(iter(problems), "")
+        return [Share(key(self.counter), bucket, joined, label, amount, since, self.name, problem)]
+
+    def is_tripped(self, shares: Sequence[Share], used: Mapping[Share, Decimal]) -> bool:
+        return any(EXACT.add(used[share], share.amount or 0) > self.max for share in shares)
+
+
+@dataclass(frozen=True, eq=False)
+class Rules:
+    """One file. `all` has its rules and its limits."""
+
+    all: Sequence[Rule] = ()
+    zone: tzinfo = UTC
+
+    @property
+    def limits(self) -> list[Limit]:
+        return [each for each in self.all if isinstance(each, Limit)]
+
+    @cached_property
+    def reads_groups(self) -> bool:
+        return any("groups" in e.text for rule in self.all for _, e in rule.expressions)
+
+    @cached_property
+    def covering(self) -> Callable[[str, bool, tuple[str, ...]], Sequence[Rule]]:
+        """In the order of their names, so that nothing can depend on the file's."""
+        ordered = sorted(self.all, key=lambda rule: rule.name)
+        return lru_cache(1000)(lambda *call: [rule for rule in ordered if rule.covers(*call)])
+
+    def shares(self, call: Subject, key: Key) -> list[Share]:
+        """What the call takes if it starts. Two limits that count the same have one each."""
+        scope, found = Scope(call, self.zone), list[Share]()
+        for rule in self.covering(call.tool, call.writes, tuple(call.path)):
+            try:
+                found += rule.shares(scope, key) if rule.counter else ()
+            except Unclear as error:
+                found.append(Share("", "", "", rule=rule.name, problem=str(error)))
+        return found
+
+    def rulings(self, call: Subject, used: Mapping[Share, Decimal]) -> list[Ruling]:
+        """Of those that apply. `used` has the total so far for each of the call's `shares`."""
+        scope, found = Scope(call, self.zone), list[Ruling]()
+        for rule in self.covering(call.tool, call.writes, tuple(call.path)):
+            if rule.counter and not (own := [s for s in used if s.rule == rule.name]):
+                continue
+            try:
+                if rule.when and not rule.when.value(scope):
+                    continue
+            except Unclear as error:
+                found.append(rule.ruling(str(error)))
+                continue
+            if not rule.counter or own[0].problem or rule.is_tripped(own, used):
+                found.append(rule.ruling(own[0].problem if rule.counter else ""))
+        return found
+
+
+NONE = Rules()
+
+
+def is_among(name: str, patterns: Collection[str]) -> bool:
+    return any(fnmatchcase(name, pattern) for pattern in patterns)
+
+
+@lru_cache(1000)
+def _forms(names: tuple[str | None, ...], *exact: str) -> tuple[str, str]:
+    forms = [loose_forms(name or "") for name in names]
+    loose, joined = (json.dumps([[each[n] for each in forms], exact]) for n in (0, 1))
+    return loose, joined

@@ -1,0 +1,156 @@
+"""What kind of value an argument is, by its tool's JSON Schema, and that value as a rule sees it.
+
+Arguments are stored as JSON, where a `Decimal` and a date are text. Only the schema tells them
+from text that merely looks so.
+"""
+
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from datetime import datetime, timedelta, tzinfo
+from decimal import Decimal, InvalidOperation
+from functools import cached_property
+from typing import Any, Literal, Self
+
+from pydantic import TypeAdapter
+
+from signoff.schemas.near_misses import Schema, alternatives
+
+Name = Literal[
+    "a number",
+    "text",
+    "true or false",
+    "a date",
+    "a span of time",
+    "a list",
+    "an object",
+    "a secret",
+    "null",
+    "anything",
+]
+
+NAMES: dict[object, Name] = {
+    Decimal: "a number",
+    str: "text",
+    bool: "true or false",
+    datetime: "a date",
+    timedelta: "a span of time",
+    tuple: "a list",
+    dict: "an object",
+    type(None): "null",
+}
+_OF_SCHEMA: dict[object, Name] = {
+    "number": "a number",
+    "integer": "a number",
+    "string": "text",
+    "boolean": "true or false",
+    "array": "a list",
+    "object": "an object",
+}
+_OF_FORMAT: dict[object, Name] = {
+    "date": "a date",
+    "date-time": "a date",
+    "duration": "a span of time",
+    "password": "a secret",
+}
+_MOST_DIGITS = 40  # On either side of the point. A model can write 1e999999.
+
+
+class Unclear(Exception):
+    """An expression has no meaning. It tells no value of a call's, since a customer reads it."""
+
+
+def name_of(value: object) -> Name:
+    return NAMES.get(type(value), "anything")
+
+
+class Kind:
+    """Its parts are worked out when they are asked for, since a schema may contain itself."""
+
+    def __init__(
+        self, schema: Any = None, root: Schema | None = None, aliases: Mapping[str, str] = {}
+    ) -> None:
+        """`aliases` gives the parameter's own name for each that the schema calls otherwise."""
+        self._schema, self._root, self._aliases = schema, root or schema or {}, aliases
+
+    @classmethod
+    def named(cls, name: Name, **parts: Any) -> Self:
+        kind = cls()
+        vars(kind).update(name=name, **parts)
+        return kind
+
+    @cached_property
+    def name(self) -> Name:
+        names = {_name(form, type) for form, type in self._forms}
+        return names.pop() if len(names) == 1 else "anything"
+
+    @cached_property
+    def choices(self) -> Sequence[Any]:
+        """All the values that it can have, if its schema lists them."""
+        each = [[form["const"]] if "const" in form else form.get("enum") for form, _ in self._forms]
+        return [choice for listed in each for choice in listed or ()] if all(each) else ()
+
+    @cached_property
+    def fields(self) -> Mapping[str, "Kind"]:
+        declared = (pair for form, _ in self._forms for pair in form.get("properties", {}).items())
+        by_name: dict[str, list[Any]] = {}
+        for name, schema in declared:
+            by_name.setdefault(self._aliases.get(name, name), []).append(schema)
+        return {name: Kind({"anyOf": each}, self._root) for name, each in by_name.items()}
+
+    @cached_property
+    def item(self) -> "Kind":
+        """What a list holds, or an object under names that it doesn't declare."""
+        held = [form.get("items", form.get("additionalProperties")) for form, _ in self._forms]
+        return Kind({"anyOf": held}, self._root)
+
+    def field(self, name: str) -> "Kind":
+        return self.fields.get(name) or self.item
+
+    def read(self, value: Any, zone: tzinfo) -> Any:
+        """A JSON value with exact numbers, real dates, and null for each field that is left out."""
+        match value:
+            case bool() | None:
+                return value
+            case int() | float():
+                return number(str(value))
+            case list():
+                return tuple(self.item.read(each, zone) for each in value)
+            case dict():
+                given = {name: self.field(name).read(each, zone) for name, each in value.items()}
+                return dict.fromkeys(self.fields) | given
+        if self.name == "a secret":
+            raise Unclear("it reads a secret")
+        with suppress(ValueError, InvalidOperation):  # Then it stays text, which fits no number.
+            if self.name == "a number":
+                return number(value)
+            if self.name == "a date":
+                at = datetime.fromisoformat(value)
+                return at if at.tzinfo else at.replace(tzinfo=zone)
+            if self.name == "a span of time":
+                return TypeAdapter(timedelta).validate_python(value)
+        return value
+
+    @cached_property
+    def _forms(self) -> list[tuple[Schema, object]]:
+        """Each form with each of its types, but for null."""
+        found = []
+        for form in alternatives(self._schema, self._root):
+            types = form.get("type", "object" if "properties" in form else None)
+            found += [(form, each) for each in (types if isinstance(types, list) else [types])]
+        return [(form, type) for form, type in found if type != "null"]
+
+
+ANYTHING = Kind()
+
+
+def number(given: str | int | Decimal) -> Decimal:
+    value = Decimal(given)
+    if not value.is_finite() or abs(value.adjusted()) > _MOST_DIGITS:
+        raise Unclear("a number is out of range")
+    return value
+
+
+def _name(form: Schema, type: object) -> Name:
+    return (type == "string" and _OF_FORMAT.get(form.get("format"))) or _OF_SCHEMA.get(
+        type, "anything"
+    )

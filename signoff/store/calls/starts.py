@@ -1,0 +1,172 @@
+"""Clearing a call and committing its start, in one transaction, so that nothing changes between."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, replace
+from typing import Any
+
+from signoff.core import state
+from signoff.core.clearance import Allow, Around, CallFacts, Hold, Verdict, clearance, fate
+from signoff.core.notes import ToolRepeated
+from signoff.core.rules import Ruling, Share, Subject
+from signoff.core.state import Declaration
+from signoff.events import ToolPaused, ToolStarted
+from signoff.store.calls import calls, claims
+from signoff.store.db.tables import CallRow, Cleared, RunRow
+from signoff.store.db.transaction import Db, Values
+from signoff.store.log import RunTx, require_wanted
+from signoff.store.messages import queued, transcripts
+from signoff.store.people import people
+from signoff.store.rules import pauses, shares, standing, versions
+
+
+@dataclass(frozen=True)
+class _Clearing:
+    verdict: Verdict
+    subject: Subject
+    version: int | None
+    ledger: shares.Ledger
+    shares: Sequence[Share]
+    reads_groups: bool
+
+
+def verdict(tx: RunTx, call: CallRow, facts: CallFacts, arguments: dict[str, Any]) -> Verdict:
+    """What a start would be told. It changes nothing."""
+    return _clear(tx, call, facts, arguments).verdict
+
+
+def obstacle(
+    tx: RunTx, call: CallRow, facts: CallFacts, arguments: dict[str, Any]
+) -> Verdict | None:
+    """`start`, short of starting."""
+    found = _clear(tx, call, facts, arguments)
+    return None if isinstance(found.verdict, Allow) else _stop(tx, call, facts, found)
+
+
+def start(
+    tx: RunTx,
+    call: CallRow,
+    facts: CallFacts,
+    arguments: dict[str, Any],
+    handed_out_at: float = 0,
+    worker: str = "",
+    task: str | None = None,
+) -> CallRow | Verdict:
+    """Commit a start, or return what stands in its way. `task` is a sub-agent's."""
+    require_wanted(tx.run)
+    assert facts.tool
+    found = _clear(tx, call, facts, arguments)
+    if not isinstance(verdict := found.verdict, Allow):
+        return _stop(tx, call, facts, found)
+    effect = state.riskiest(call.effect, facts.tool.effect)
+    # Recorded before the body runs: after a crash, this doubt is all that is known.
+    doubt = None if effect == "agent" else "The worker stopped while the tool was running."
+    changes = _first_clearing(call, facts, found)
+    changes |= {
+        CallRow.effect: effect,
+        CallRow.arguments: arguments,
+        CallRow.tries: call.tries + 1,
+        CallRow.handed_out_at: handed_out_at,
+        CallRow.under_way: True,
+        CallRow.held: False,
+        CallRow.doubt: doubt,
+        CallRow.earlier_doubt: None if verdict.afresh else call.doubt,
+        CallRow.final: facts.tool.final,
+    }
+    if call.effect is None:
+        changes |= {CallRow.started_at: found.subject.at, CallRow.rulings: _stored(verdict.rulings)}
+    started, about = calls.change(tx, call, changes), {"key": call.key, "tool": call.tool}
+    claims.begin_body(tx, started, worker)
+    if call.effect is None:
+        found.ledger.take([(share, call.key, found.subject.at) for share in found.shares])
+        said = {"approval": "given" if facts.signers else "not_needed", "signers": facts.signers}
+        ruled = {"reasons": calls.reasons(started), "rules_version": found.version}
+        tx.emit(ToolStarted, call, **about, **said, **ruled, arguments=arguments, once=call.once)
+    elif call.doubt and effect != "read":
+        id = f"repeat:{call.key}:{call.version}"
+        tx.note(ToolRepeated, "tool_repeated", id, **about, reason=call.doubt)
+    if task is not None:
+        transcripts.add(tx, call.key, 0, [{"role": "user", "content": task}])
+    return started
+
+
+def _stored(rulings: Sequence[Ruling]) -> list[dict[str, Any]] | None:
+    return [asdict(Ruling(each.name, each.then, each.groups)) for each in rulings] or None
+
+
+def subject_of(run: RunRow, call: CallRow, tool: Declaration, arguments: dict[str, Any]) -> Subject:
+    return Subject(
+        tool=tool.name or call.tool,
+        writes=tool.writes,
+        path=call.path,
+        arguments=arguments,
+        kind=tool.arguments,
+        reversal=bool(call.undoes),
+        run=run.id,
+        user=run.user,
+        tenant=run.tenant or None,
+        values=run.given_values if run.trusted_values else {},
+    )
+
+
+def _clear(tx: RunTx, call: CallRow, facts: CallFacts, arguments: dict[str, Any]) -> _Clearing:
+    """The locks are taken in this order everywhere: names, starts, shares, standing approvals."""
+    assert facts.tool
+    run, subject = tx.run, subject_of(tx.run, call, facts.tool, arguments)
+    rivals = [claim.holder for claim in claims.rivals(tx, call, lock=True)]
+    tx.lock(versions.STARTS, shared=True)
+    today = versions.in_force(tx, run.tenant)
+    covering = today.rules.covering(subject.tool, subject.writes, tuple(call.path))
+    if counts := any(rule.counter for rule in covering):
+        shares.lock(tx, run.tenant)
+    groups = people.groups_of(tx, run.tenant, run.user or "") if today.rules.reads_groups else ()
+    subject = replace(subject, at=versions.now(tx), groups=sorted(groups))
+    own = today.rules.shares(subject, today.key) if counts else []
+    # A call has one share of a limit, however often it starts.
+    own = [share for share in own if call.effect is None or share.amount is None]
+    ledger = shares.Ledger(tx, own)
+    rulings = today.rules.rulings(subject, {share: ledger.used(share) for share in own})
+    around = Around(
+        rivals=rivals,
+        unanswered=queued.unanswered(tx, run),
+        rulings=rulings,
+        version=today.version,
+        paused=today.any_pause and _is_paused(tx, run, call, subject.tool),
+        groups=standing.signers(tx, facts.approved) if facts.approved else {},
+    )
+    said = clearance(facts, around)
+    return _Clearing(said, subject, today.version, ledger, own, today.rules.reads_groups)
+
+
+def _is_paused(db: Db, run: RunRow, call: CallRow, tool: str) -> bool:
+    found = pauses.live(db, run.tenant)
+    return any(pauses.covers(each, run.tenant, call.path, tool, call.undoes) for each in found)
+
+
+def _first_clearing(call: CallRow, facts: CallFacts, found: _Clearing) -> dict[Any, Any]:
+    """All that `rules try` needs to clear it again."""
+    if call.effect or facts.signers or isinstance(found.verdict, Hold):
+        return {}
+    subject = found.subject
+    cleared = Cleared(at=subject.at, fate=fate(found.verdict), writes=subject.writes)
+    if facts.wants_approval or facts.inherited:
+        cleared["wants"] = "waivable" if facts.waivable else "firm"
+    if getattr(found.verdict, "rivals", ()) or facts.unknown_twin or facts.last_denied:
+        cleared["doubted"] = True
+    if any(share.amount is None for share in found.shares):
+        cleared["watched"] = True
+    if found.reads_groups:
+        cleared["groups"] = list(subject.groups)
+    if cleared["fate"] != "allow":
+        cleared["arguments"] = dict(subject.arguments)
+    return {CallRow.cleared: cleared}
+
+
+def _stop(tx: RunTx, call: CallRow, facts: CallFacts, found: _Clearing) -> Verdict:
+    """It keeps its version, since the gate goes on from the row that it has."""
+    verdict, changes = found.verdict, _first_clearing(call, facts, found)
+    unchanged: Values = {CallRow.key: call.key, CallRow.version: call.version}
+    if (held := isinstance(verdict, Hold) and verdict.paused) != call.held:
+        changes |= {CallRow.held: held, CallRow.under_way: False}
+    if changes and tx.update(CallRow, unchanged, changes) and held:
+        tx.emit(ToolPaused, call, key=call.key, tool=call.tool)
+    return verdict

@@ -1,0 +1,95 @@
+"""Every version of each tenant's rules file, and what is in force at a start."""
+
+import hashlib
+import hmac
+import time
+from dataclasses import dataclass
+from functools import lru_cache
+
+import sqlalchemy as sql
+
+from signoff.core.rules import NONE, Key, Rules, file
+from signoff.store.db.prepared import Prepared
+from signoff.store.db.tables import IdentityRow, PauseRow, RulesRow
+from signoff.store.db.transaction import Db, within
+from signoff.store.people import workers
+
+STARTS = "starts"
+"""Every start shares this lock. So none is half done once a pause or a new file has had it."""
+
+_MOST_KEPT = 2000
+_THEIRS = RulesRow.tenant == sql.bindparam("tenant")
+_LAST = sql.select(sql.func.max(RulesRow.version)).where(_THEIRS).correlate(None).scalar_subquery()
+_STATE = Prepared(
+    sql.select(
+        _LAST,
+        sql.select(RulesRow.digest).where(_THEIRS, RulesRow.version == _LAST).scalar_subquery(),
+        sql.exists().where(PauseRow.lifted_at.is_(None)),
+        IdentityRow.secret,
+    )
+)
+
+_parsed: dict[str, Rules] = {}
+
+
+@dataclass(frozen=True)
+class InForce:
+    """`any_pause` is of any tenant."""
+
+    version: int | None
+    rules: Rules
+    any_pause: bool
+    key: Key
+
+
+def in_force(db: Db, tenant: str) -> InForce:
+    """One short query, which is all that a tenant with no rules pays."""
+    [(version, digest, any_pause, secret)] = _STATE.select(db.connection, {"tenant": tenant})
+    rules = (_parsed.get(digest) or rules_of(db, tenant, version)) if version else NONE
+    return InForce(version, rules, any_pause, _key(secret, tenant))
+
+
+def rules_of(db: Db, tenant: str, version: int | None) -> Rules:
+    if not (version and (row := find(db, tenant, version))):
+        return NONE
+    if not (rules := _parsed.get(row.digest)):
+        if len(_parsed) >= _MOST_KEPT:
+            _parsed.clear()
+        rules = _parsed[row.digest] = file.parse(row.text)
+    return rules
+
+
+def find(db: Db, tenant: str, version: int) -> RulesRow | None:
+    return db.find(RulesRow, {RulesRow.tenant: tenant, RulesRow.version: version})
+
+
+def last(db: Db, tenant: str) -> int:
+    return db.execute(sql.select(_LAST), {"tenant": tenant}).scalar() or 0
+
+
+def history(db: Db, tenant: str) -> list[RulesRow]:
+    return db.all(RulesRow, {RulesRow.tenant: tenant})
+
+
+def tenants(db: Db) -> list[str]:
+    return sorted(db.execute(sql.select(RulesRow.tenant).distinct()).scalars())
+
+
+def add(db: Db, tenant: str, version: int, text: str, by: str) -> RulesRow:
+    digest = hashlib.sha256(text.encode()).hexdigest()
+    row = RulesRow(tenant=tenant, version=version, at=now(db), by=by, text=text, digest=digest)
+    db.insert(row)
+    return row
+
+
+def now(db: Db) -> float:
+    """By one clock for all workers. SQLite's is this machine's, cut to milliseconds."""
+    return time.time() if db.connection.dialect.name == "sqlite" else workers.now(db)
+
+
+@lru_cache(100)
+def _key(secret: str, tenant: str) -> Key:
+    def key(text: str) -> str:
+        return hmac.digest(secret.encode(), within(tenant, text).encode(), "sha256")[:12].hex()
+
+    return lru_cache(500)(key)
