@@ -85,7 +85,8 @@ class Ask:
 
     Attributes:
         cautions: The gate's own doubts, and the rules that could not be evaluated.
-        own: It would need the tool's own approvers, with no rule and no rival.
+        own: It needs the tool's own approvers, whatever rules ask.
+        doubted: The gate has a doubt other than its `rivals`.
     """
 
     cautions: Sequence[str] = ()
@@ -93,6 +94,7 @@ class Ask:
     rulings: Sequence[Ruling] = ()
     own: bool = True
     version: int | None = None
+    doubted: bool = False
 
     @property
     def may_be_signed_ahead(self) -> bool:
@@ -157,13 +159,16 @@ def _first(call: CallFacts, around: Around) -> Allow | Ask | Block:
         )
         return Allow(rulings=[*named, *asks])
     cautions = _doubts(call)
-    own = wanted or bool(cautions)
-    if not (own or around.rivals or asks or call.signers):
+    doubted = bool(cautions)
+    own = (
+        wanted or doubted or bool(around.rivals or (call.approved and call.approved.own_approvers))
+    )
+    if not (own or asks or call.signers):
         return Allow(rulings=allows)
     if around.rivals:
         cautions.append("Its name is nearly that of another action, so it may be a duplicate.")
     cautions += map(_unclear, filter(lambda each: each.problem, asks))
-    return Ask(cautions, around.rivals, asks, own, around.version)
+    return Ask(cautions, around.rivals, asks, own, around.version, doubted)
 
 
 def _doubts(call: CallFacts) -> list[str]:

@@ -163,7 +163,7 @@ class ToolCode:
         approval, names = self._tool.policy, [each.name for each in ask.rulings]
         distinct = dict.fromkeys((each.name, tuple(each.groups)) for each in ask.rulings)
         rules = [RuleNeed(name=name, groups=list(groups)) for name, groups in distinct]
-        own = ask.own or ask.rivals or not (rules and all(rule.groups for rule in rules))
+        own = ask.own or not (rules and all(rule.groups for rule in rules))
         policy = (await self.policy()).with_rules(rules) if own else Policy.of_rules(rules)
         new = NewRequest(
             "approval",
@@ -180,7 +180,7 @@ class ToolCode:
         new = followed_up(new, approval)
         if not own:
             return replace(new, escalation=None, reread=False)
-        for_others = (ask.rivals or rules) and not ask.own
+        for_others = (ask.rivals or rules) and not ask.doubted
         if policy.for_user and for_others and not await self.needs_approval():
             return replace(new, policy=Policy(rules=rules), reread=False)  # Nothing to confirm.
         return new

@@ -5,20 +5,25 @@ import json
 import lzma
 import sqlite3
 from contextlib import closing
+from unittest.mock import patch
 
 import pytest
 import sqlalchemy as sql
 
 from signoff import Agent, Person, tool
+from signoff.core.state import WRITES
 from signoff.store import Store, log
 from signoff.store.calls import calls
 from signoff.store.db import engine, rows
+from signoff.store.db.tables import CallRow
 from signoff.store.record import search, waiting
 from signoff.store.record.search import Search
+from signoff.store.rules import versions
 from signoff.store.runs import sessions
 from signoff.testing import Kit
 from tests.support import on_both_stores, statuses
 from tests.support.processes import REPO
+from tests.support.rules import limit, rule
 
 
 def restored(release, revision, signoff_database_url, tmp_path, notes=()):
@@ -159,3 +164,28 @@ async def test_the_audit_and_the_decisions_say_what_a_release_stored(
     assert decided and sorted(decided) == sorted(
         (row.request, row.by, row.decision, row.comment) for row in decisions
     )
+
+
+@pytest.mark.parametrize(("release", "revision"), [("0.1.0", "0001"), ("0.2.0", "0014")])
+@on_both_stores
+async def test_rules_count_and_try_a_releases_calls(
+    release, revision, signoff_database_url, tmp_path, temporal
+):
+    restored(release, revision, signoff_database_url, tmp_path)
+
+    @tool
+    def refund(amount: int): ...
+
+    async with Kit.open(temporal, signoff_database_url) as kit:
+        await kit.host(Agent("a", "", tools=[refund]))
+        same = await kit.client.try_rules("")
+        blocked = await kit.client.try_rules(rule("none", "block", tool=None))
+        assert same.differences == []
+        assert {each.was for each in blocked.differences} == {"allow", "ask"}
+
+        made = await kit.client._store.read(calls.briefs, CallRow.effect.in_(WRITES))
+        runs = {run.run: run for run in await kit.client.runs(limit=1000)}
+        acted = [c for c in made if c.status in (None, "ok", "unknown") and not runs[c.run].tenant]
+        with patch.object(versions, "now", lambda db: max(each.started_at for each in made)):
+            await kit.client.set_rules(limit(1, tool=None, sum=None, window="366d"), by="ops")
+            assert [each.used for each in await kit.client.limits()] == [len(acted)] != [0]

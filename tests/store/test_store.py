@@ -112,12 +112,12 @@ async def test_an_earlier_epoch_writes_neither_deltas_nor_a_reply(stores):
 async def test_only_one_of_many_attempts_starts_a_call(stores):
     [call] = (await stores[0].write("r", commit, await stores[0].write("r", take_lease))).calls
     state = await stores[0].read(calls.load, "r", call.key)
-    starts = [
+    tries = [
         store.write("r", starts.start, state.call, CallFacts(Declaration("write")), {})
         for store in stores * 5
     ]
 
-    outcomes = await asyncio.gather(*starts, return_exceptions=True)
+    outcomes = await asyncio.gather(*tries, return_exceptions=True)
     assert (
         sorted(type(outcome).__name__ for outcome in outcomes) == ["CallRow"] + ["Superseded"] * 9
     )

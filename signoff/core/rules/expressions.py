@@ -34,7 +34,6 @@ Code = Callable[[Scope], Any]
 _FLAG, _NUMBER = Kind.named("true or false"), Kind.named("a number")
 _TEXT, _DATE = Kind.named("text"), Kind.named("a date")
 _EXACT = Context(prec=200)
-_FAILURES = (ArithmeticError, TypeError, ValueError, LookupError, rule_engine.EngineError)
 
 _QUOTED_OR_COMMENT = re.compile(r"""(["'])(?:[^\\\n]|\\.)*?\1|#.*""")
 # The first three are refused before parsing, which works out constants whatever that takes.
@@ -101,7 +100,7 @@ class Expression:
         self._context = rule_engine.Context(default_timezone=zone)
         try:
             self._tree = rule_engine.Rule(self.text, self._context).statement.expression
-        except (*_FAILURES, RecursionError) as error:
+        except Exception as error:
             why = getattr(error, "message", "it is too long or too deep").capitalize()
             raise Unclear(f"it cannot be read. {_first_of(_HINTS, bare) or why}") from None
         self._code = self._compiled(ANYTHING)
@@ -113,7 +112,9 @@ class Expression:
     def value(self, scope: Scope) -> Any:
         try:
             return self._code(scope)
-        except _FAILURES:
+        except Unclear:
+            raise
+        except Exception:
             raise Unclear("its expression fails on this call's values") from None
 
     def _compiled(self, names: Kind) -> Code:
@@ -172,7 +173,9 @@ class _Walk:
                 whole = self.part(node.container, *_SIZED)
                 ends = [self.part(end, "a number", "null").code for end in (node.start, node.stop)]
                 cut = _applied(
-                    lambda v, *at: v[slice(*(n and int(n) for n in at))], whole.code, *ends
+                    lambda v, *at: v[slice(*(n if n is None else int(n) for n in at))],
+                    whole.code,
+                    *ends,
                 )
                 return _Part(whole.kind, cut)
             case ast.LogicExpression():
@@ -237,7 +240,12 @@ class _Walk:
             if type(value) is dict and name in value:
                 return value[name]
             if name_of(value) in has_it:
-                found = self._context.resolve_attribute(None, value, name)
+                is_cast = name == "to_flt"  # Its own goes through a float, and loses digits.
+                found = (
+                    Decimal(value)
+                    if is_cast
+                    else self._context.resolve_attribute(None, value, name)
+                )
                 return number(found) if type(found) in (int, Decimal) else found
             if safe and (value is None or type(value) is dict):
                 return None
