@@ -88,7 +88,7 @@ def demands(opened: RequestOpened) -> list[list[Place]]:
         names = sorted({name for place in named for name in place.names})
         groups = sorted({group for place in named for group in place.groups})
         either = Need(names=names, groups=groups, requester=any(p.requester for p in named))
-        found.append([either, either])
+        found.append([None if [None] in found else either] * 2)
     return found
 
 

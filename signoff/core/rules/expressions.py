@@ -7,6 +7,7 @@ the rules are set, and by the values at each call.
 Importing this takes most of a second, so only rules that have an expression do.
 """
 
+import calendar
 import operator
 import re
 from collections.abc import Callable, Iterable, Sequence
@@ -76,7 +77,7 @@ _ATTRIBUTES: dict[str, tuple[Sequence[Name], Kind]] = {
     "to_flt": (["text", "a number"], _NUMBER),
     "to_str": (["text", "a number"], _TEXT),
     "date": (["a date"], _DATE),
-    "weekday": (["a date"], _TEXT),
+    "weekday": (["a date"], Kind.named("text", choices=list(calendar.day_name))),
 }
 _METHODS = {"starts_with": str.startswith, "ends_with": str.endswith}
 _OVER_LISTS: dict[str, tuple[Callable[[Any], Any], Kind]] = {
@@ -171,10 +172,7 @@ class _Walk:
             case ast.GetSliceExpression():
                 whole = self.part(node.container, *_SIZED)
                 ends = [self.part(end, "a number", "null").code for end in (node.start, node.stop)]
-                cut = _applied(
-                    lambda v, *at: v[slice(*(n and int(n) for n in at))], whole.code, *ends
-                )
-                return _Part(whole.kind, cut)
+                return _Part(whole.kind, _applied(_slice, whole.code, *ends))
             case ast.LogicExpression():
                 a, b = (self.part(each, "true or false").code for each in (node.left, node.right))
                 both = node.type == "and"
@@ -315,6 +313,8 @@ class _Walk:
         text, pattern = self.part(node.left, "text", "null").code, self.part(node.right).literal
         if not isinstance(pattern, str):
             raise Unclear("a pattern must be written out, in quotes")
+        if "\b" in pattern:
+            raise Unclear(r"in quotes, \b is a backspace. For a word's edge, double the backslash")
         whole = rf"\A(?:{pattern})" if node.type.endswith("fzm") else pattern
         try:  # Python's own engine can take for ever on text that a model wrote. This one cannot.
             schema = core_schema.str_schema(pattern=whole, regex_engine="rust-regex")
@@ -406,6 +406,10 @@ def _as(part: _Part, wanted: Sequence[Name], called: str) -> _Part:
 
 def _applied(function: Callable[..., Any], *codes: Code) -> Code:
     return lambda scope: function(*[code(scope) for code in codes])
+
+
+def _slice(whole: Any, *ends: Decimal | None) -> Any:
+    return whole[slice(*(None if end is None else int(end) for end in ends))]
 
 
 def _spend(scope: Scope, value: Any) -> Any:
