@@ -1,18 +1,23 @@
 """Accounts payable for two companies, each with its own invoices, people and inbox.
 
-Under 1,000 is paid at once. Up to 10,000 takes anyone in finance. More takes two people, one of
-them the CFO. Approvers are reminded every four hours, and after a day a director may stand in.
-However often it is asked for, an invoice is paid once.
+Up to 10,000 takes anyone in finance. More takes two people, one of them the CFO. Approvers are
+reminded every four hours, and after a day a director may stand in. However often it is asked for,
+an invoice is paid once.
+
+The code asks about every payment. With the rules in payables.toml, a company lets small ones go
+unsigned, up to a daily limit.
 
 From the repository's root, with a model set up as docs/models.md says:
 
     signoff person fay --tenant acme --group finance
     signoff person cleo --tenant acme --group finance --group cfo
     signoff worker examples.payables:payables
+    signoff rules set examples/payables.toml --tenant acme
 
     signoff run --agent payables --tenant acme --user ann --detach "Pay our open invoices."
     signoff pending --tenant acme --by fay
     signoff approve REQUEST --by fay        # then, for the large one, --by cleo
+    signoff limits --tenant acme
 """
 
 import json
@@ -28,6 +33,8 @@ INVOICES: dict[str | None, dict[str, dict[str, Any]]] = {
         "INV-1": {"vendor": "Paper & Pen", "amount": Decimal("240.00")},
         "INV-2": {"vendor": "Northwind Freight", "amount": Decimal("7500.00")},
         "INV-3": {"vendor": "Harbour Steel", "amount": Decimal("48000.00")},
+        "INV-4": {"vendor": "Corner Couriers", "amount": Decimal("860.00")},
+        "INV-5": {"vendor": "Bright Cleaning", "amount": Decimal("950.00")},
     },
     "globex": {
         "INV-1": {"vendor": "City Power", "amount": Decimal("1000.00")},
@@ -62,7 +69,6 @@ def describe(ctx: ToolContext, invoice: str, amount: Decimal) -> str:
     guard=as_invoiced,
     once="invoice:{invoice}",
     approval=Approval(
-        when=lambda amount: amount >= 1000,
         approvers=signers,
         summary=describe,
         remind=timedelta(hours=4),

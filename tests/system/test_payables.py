@@ -12,6 +12,7 @@ from tests.support import events_of, next_event, statuses
 from tests.support.processes import REPO
 
 FAY, CLEO = Person("fay", groups=["finance"]), Person("cleo", groups=["cfo"])
+RULES = REPO / "examples" / "payables.toml"
 
 
 def test_it_is_short():
@@ -34,9 +35,40 @@ async def test_the_amount_says_who_signs(
 ):
     monkeypatch.chdir(tmp_path)
     arguments = {"invoice": invoice, "amount": amount}
-    called = await call_tool(payables.pay, arguments, tenant=tenant, approved_by=signers)
+    called = await call_tool(
+        payables.pay, arguments, tenant=tenant, approved_by=signers, rules=RULES
+    )
 
     assert (called.status, (tmp_path / payables.BANK).exists()) == (status, status == "ok")
+
+
+async def test_a_company_with_no_rules_is_asked_about_everything(kit):
+    await kit.set_rules(payables.payables, RULES, tenant="globex")
+    small = {"invoice": "INV-1", "amount": "240"}
+    opened = await kit.request(await kit.call(payables.payables, "pay", small, tenant="acme"))
+
+    assert (opened.waits_for, opened.reasons) == ("1 signature from group finance", [])
+
+
+async def test_small_invoices_go_unsigned_up_to_the_daily_limit(kit, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    await kit.client.set_person("fay", tenant="acme", groups=["finance"])
+    assert not (await kit.set_rules(payables.payables, RULES, tenant="acme")).warnings
+
+    async def pay(invoice):
+        arguments = {"invoice": invoice, "amount": payables.INVOICES["acme"][invoice]["amount"]}
+        return await kit.call(payables.payables, "pay", arguments, tenant="acme")
+
+    for invoice in ("INV-1", "INV-4"):
+        [started] = await events_of(await pay(invoice), "tool_started")
+        assert started.reasons == ["small invoices"]
+    opened = await kit.approve(third := await pay("INV-5"), by="fay")
+    await third.result()
+
+    assert opened.reasons == ["small invoices in a day"]
+    paid = map(json.loads, (tmp_path / payables.BANK).read_text().splitlines())
+    assert [each["signers"] for each in paid] == [[], [], ["fay"]]
+    assert [each.used for each in await kit.client.limits(tenant="acme")] == [240 + 860 + 950]
 
 
 async def test_a_worker_killed_between_two_signatures_loses_neither_and_pays_once(site):
