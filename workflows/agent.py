@@ -113,6 +113,7 @@ class AgentWorkflow:
             match outcome := await self._steps.run_tool(call, waited=outcome is not None):
                 case CallEnd():
                     self._up_to_date.discard(call.key)
+                    self._display.settled(call, outcome)
                     return outcome
                 case Paused():
                     with self._display.waiting_for(call, outcome):

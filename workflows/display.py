@@ -13,7 +13,17 @@ from typing import Any
 from temporalio import workflow
 from temporalio.common import SearchAttributeKey
 
-from signoff.payloads import NAME_PLACEHOLDER, Begun, Call, Nudge, Paused, RunEnd, Signal, Verdict
+from signoff.payloads import (
+    NAME_PLACEHOLDER,
+    Begun,
+    Call,
+    CallEnd,
+    Nudge,
+    Paused,
+    RunEnd,
+    Signal,
+    Verdict,
+)
 from signoff.temporal.constants import AGENT_ATTRIBUTE, WAITING_ATTRIBUTE
 from signoff.text import code_span
 
@@ -39,6 +49,7 @@ class Display:
         self._parked: dict[str, Call] = {}
         self._paused: dict[str, Call] = {}
         self._verdicts = deque[str](maxlen=3)
+        self._ruled = deque[str](maxlen=_MOST_DESCRIBED)
         self._ended: RunEnd | None = None
 
     def begin(self, begun: Begun) -> None:
@@ -66,6 +77,14 @@ class Display:
 
     def paused(self, call: Call) -> AbstractContextManager[None]:
         return self._listed(self._paused, call)
+
+    def settled(self, call: Call, ended: CallEnd) -> None:
+        if ended.reasons:
+            which = f"{code_span(call.tool)} ({code_span(call.key, 300)})"
+            self._ruled.append(
+                f"- {which} ended {ended.status}, under {code_span(ended.reasons, 400)}"
+            )
+            self._describe()
 
     def end(self, ended: RunEnd) -> None:
         self._ended = ended
@@ -121,6 +140,9 @@ class Display:
             ) > 0:
                 details += f"\n\n**And {more} more.** The query `state` lists them all."
         parts = [details or f"Agent {code_span(self._agent)} is working."]
+        parts += (
+            ["**Latest calls that rules decided**", "\n".join(self._ruled)] if self._ruled else []
+        )
         parts += ["**Latest signals**", "\n".join(self._verdicts)] if self._verdicts else []
         workflow.set_current_details("\n\n".join(parts))
 
@@ -141,7 +163,7 @@ def _awaited(call: Call) -> str:
 def _paused(call: Call) -> str:
     return (
         f"**Paused.** {code_span(call.tool)} starts once the pause is lifted, and keeps its "
-        "approvals. `signoff status` says how."
+        "approvals. `signoff runs` says who paused it, and how to resume."
     )
 
 
