@@ -2,20 +2,25 @@
 
 A page's blocks share a namespace, and may use `await` at the top level. They find a Temporal
 server, a model that answers "Done.", and the README's agent as the module `shop`. Functions named
-`test_` are then called, with a `kit` if they take one.
+`test_` are then called, with a `kit` if they take one. A page's first TOML block is `rules.toml`.
 """
 
 import ast
 import inspect
 import re
 import sys
+from datetime import date
 from functools import cache
 from types import ModuleType
+from typing import Literal
 from urllib.parse import unquote, urlsplit
 
 import pytest
 from markdown_it import MarkdownIt
 
+from signoff import SignoffError, tool
+from signoff.core.rules import file
+from signoff.gate.facts import declaration
 from signoff.testing import Kit, ScriptedModel
 from tests.support.processes import REPO
 
@@ -38,6 +43,10 @@ def anchors(page):
     return {re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles}
 
 
+def rules_in(page):
+    return [each.content for each in tokens(page) if each.type == "fence" and each.info == "toml"]
+
+
 async def run_as_module(page, name, monkeypatch):
     module = ModuleType(name)
     monkeypatch.setitem(sys.modules, name, module)
@@ -55,6 +64,8 @@ async def run_as_module(page, name, monkeypatch):
 )
 async def test_a_pages_python_runs(page, temporal, signoff_temporal_address, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    for text in rules_in(page)[:1]:
+        (tmp_path / "rules.toml").write_text(text)
     monkeypatch.setenv("TEMPORAL_ADDRESS", signoff_temporal_address)
     monkeypatch.setenv("SIGNOFF_TASK_QUEUE", name_of(page))
     with ScriptedModel(lambda request: "Done.") as scripted:
@@ -69,6 +80,28 @@ async def test_a_pages_python_runs(page, temporal, signoff_temporal_address, tmp
                 await test(kit)
         elif name.startswith("test_"):
             await test()
+
+
+@pytest.mark.parametrize("page", [*filter(rules_in, PAGES)], ids=name_of)
+def test_a_pages_rules_can_be_read(page):
+    assert all(file.parse(text).all for text in rules_in(page))
+
+
+def test_the_reference_is_right_about_what_an_expression_refuses():
+    @tool
+    def pay(amount: int, currency: Literal["EUR", "USD"], code: str, due: date) -> None: ...
+
+    def check(when):
+        rules = file.parse(f'[[rule]]\nname = "a"\nthen = "ask"\nwhen = "{when}"')
+        file.check(rules, [file.Hosted("pay", True, ("shop",), declaration(pay).arguments)])
+
+    table = (REPO / "docs/reference/rules.md").read_text().partition("| Refused |")[2]
+    rows = re.findall(r"(?m)^\| `(.+?)` \|.+\| `(.+)` \|$", table.partition("\n\n")[0])
+    assert rows
+    for refused, remedy in rows:
+        check(remedy)
+        with pytest.raises(SignoffError, match="in `when`"):
+            check(refused)
 
 
 def test_every_relative_link_leads_somewhere():

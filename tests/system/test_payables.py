@@ -4,6 +4,7 @@ import json
 from datetime import timedelta
 
 import pytest
+from temporalio.api.sdk.v1 import WorkflowMetadata
 
 from examples import payables
 from signoff import Person, RequestRefused
@@ -50,7 +51,9 @@ async def test_a_company_with_no_rules_is_asked_about_everything(kit):
     assert (opened.waits_for, opened.reasons) == ("1 signature from group finance", [])
 
 
-async def test_small_invoices_go_unsigned_up_to_the_daily_limit(kit, tmp_path, monkeypatch):
+async def test_small_invoices_go_unsigned_up_to_the_daily_limit(
+    kit, temporal, tmp_path, monkeypatch
+):
     monkeypatch.chdir(tmp_path)
     await kit.client.set_person("fay", tenant="acme", groups=["finance"])
     assert not (await kit.set_rules(payables.payables, RULES, tenant="acme")).warnings
@@ -60,8 +63,12 @@ async def test_small_invoices_go_unsigned_up_to_the_daily_limit(kit, tmp_path, m
         return await kit.call(payables.payables, "pay", arguments, tenant="acme")
 
     for invoice in ("INV-1", "INV-4"):
-        [started] = await events_of(await pay(invoice), "tool_started")
+        [started] = await events_of(run := await pay(invoice), "tool_started")
         assert started.reasons == ["small invoices"]
+    handle = temporal.get_workflow_handle(run.id)
+    shown = await handle.query("__temporal_workflow_metadata", result_type=WorkflowMetadata)
+    assert "ended ok, under `small invoices`" in shown.current_details
+
     opened = await kit.approve(third := await pay("INV-5"), by="fay")
     await third.result()
 

@@ -10,9 +10,9 @@ from tests.support import next_event
 from tests.support.processes import REPO
 
 
-async def test_the_readme_takes_a_reader_to_an_approved_refund(site):
+async def test_the_readme_takes_a_reader_to_an_approved_refund_and_a_limit(site):
     section = (REPO / "README.md").read_text().partition("## Your own agent")[2]
-    source, commands = re.findall(r"```\w+\n(.*?)```", section, re.DOTALL)[:2]
+    source, commands, limit = re.findall(r"```\w+\n(.*?)```", section, re.DOTALL)[:3]
     (site.folder / "shop.py").write_text(source)
     worker, start, pending, approve, watch = re.findall(r"\$ signoff ([^&\n]*)", commands)
 
@@ -32,3 +32,8 @@ async def test_the_readme_takes_a_reader_to_an_approved_refund(site):
 
         assert "It is refunded." in await output_of(watch.replace("first", site.task_queue))
         assert hosting.log.read_text().count("Paying 680 for order 12345") == 1
+
+        assert len(limit.splitlines()) == 5
+        await site.client.set_rules(limit, by="fay")
+        last = await site.client.call("shop", "refund", {"order_id": "2", "amount": 5000 - 679})
+        assert (await next_event(last, "request_opened")).reasons == ["daily refunds"]
