@@ -16,7 +16,7 @@ from typing import Any
 
 from signoff.client import dates
 from signoff.client.dates import When
-from signoff.core.rules import Limit, Rules, file, is_among
+from signoff.core.rules import Limit, Rule, Rules, file
 from signoff.core.standing import Terms
 from signoff.core.trial import Difference, Trial
 from signoff.define.inputs import check_name, check_names, is_name
@@ -365,8 +365,9 @@ def _check_scope(db: Db, scope: PauseRow) -> None:
     tools = past_calls.hosted(db) if scope.agent or scope.tool else []
     agents = {agent for each in tools for agent in each.path}
     problem = file.check_names("an agent", [scope.agent or "*"], agents)
-    theirs = {t.tool for t in tools if any(is_among(a, [scope.agent or "*"]) for a in t.path)}
-    problem = problem or file.check_names("a tool", [scope.tool or "*"], theirs)
+    writes = Rule(name="", then="block", agents=[scope.agent or "*"])
+    theirs = {each.tool for each in tools if writes.covers(each.tool, each.writes, each.path)}
+    problem = problem or (scope.tool and file.check_names("a writing tool", [scope.tool], theirs))
     if tools and problem:
         raise SignoffError("invalid_input", f"Nothing was paused: {problem}")
 

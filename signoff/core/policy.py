@@ -173,7 +173,7 @@ def obstacle(opened: RequestOpened, members: Groups) -> str | None:
 
 
 def has_another_signer(opened: RequestOpened, editor: str, members: Groups) -> bool:
-    return all(None in each for each in demands(opened)) or any(
+    return None in demands(opened)[-1] or any(
         folded(name) != folded(editor)
         and any(_counts(part, opened, name, groups) for part in parts(opened) if part)
         for name, groups in _everyone(opened, members).items()

@@ -36,6 +36,8 @@ async def test_a_pause_has_its_scope_and_only_the_same_scope_lifts_it(company):
     client = company.client
     with pytest.raises(SignoffError, match=r"Nothing was paused.*Did you mean 'pay'"):
         await client.pause(by="ops", tool="pya")
+    with pytest.raises(SignoffError, match="a writing tool 'balance'"):
+        await client.pause(by="ops", tool="balance")
     await client.pause(by="fay", tenant="a", agent="bank")
     runs = [await company.pay(1, tenant=each) for each in ("a", "b", None)]
     assert [run.fate for run in runs] == ["paused", "ok", "ok"]

@@ -280,11 +280,14 @@ class _Walk:
                 _require_choices([one.literal], other.kind)
         op = _ORDERS.get(node.type) or getattr(operator, node.type)
         first, second = left.code, right.code
+        is_flag = any(type(each.literal) is bool for each in (left, right))
 
         def code(scope: Scope) -> Any:
             a, b = first(scope), second(scope)
             if type(a) is not type(b):
                 _require_alike(name_of(a), name_of(b), node.left)
+                if is_flag and (a is None or b is None):  # Left out, as for `not urgent`.
+                    return op(bool(a), bool(b))
             return op(a, b)
 
         return _Part(_FLAG, code)
