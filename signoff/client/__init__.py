@@ -340,12 +340,13 @@ class Client(Controls):
         tenant: str | None = None,
         agent: str | None = None,
         tool: str | None = None,
+        comment: str | None = None,
     ) -> list[Pause]:
         """Lift the pauses with exactly this scope, and return them. Any other stays in force.
 
         It is safe to call again, and after an outage that wakes the runs at once.
         """
-        lifted = await self._lift(by, tenant, agent, tool)
+        lifted = await self._lift(by, tenant, agent, tool, comment=comment)
         await signals.wake_paused(self._services)
         return lifted
 

@@ -241,9 +241,11 @@ class Controls:
         agent: str | None,
         tool: str | None,
         only_own: bool = False,
+        comment: str | None = None,
     ) -> list[Pause]:
         """The store's half of `Client.resume`."""
         scope = self._scope(by, tenant, agent, tool)
+        scope.comment = comment and cut(clean(comment), 4000)
         return [*map(_pause, await self._store.transact(pauses.lift, scope, only_own=only_own))]
 
     async def _count_earlier_calls(

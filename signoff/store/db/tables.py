@@ -433,6 +433,7 @@ class PauseRow(Row, table="signoff_pauses"):
     at: Col[float] = column(Double, default=0)
     lifted_at: Col[float | None] = column(Double, nullable=True, default=None)
     lifted_by: Col[str | None] = column(Text, nullable=True, default=None)
+    lifted_comment: Col[str | None] = column(Json, nullable=True, default=None)
 
 
 Index("signoff_pauses_live", PauseRow.lifted_at)

@@ -48,7 +48,7 @@ def lift(db: Db, scope: PauseRow, *, only_own: bool = False) -> list[PauseRow]:
     db.lock(versions.STARTS)
     found = _with_scope(db, scope, scope.by if only_own else None)
     for row in found:
-        row.lifted_at, row.lifted_by = versions.now(db), scope.by
+        row.lifted_at, row.lifted_by, row.lifted_comment = versions.now(db), scope.by, scope.comment
     db.rewrite(*found)
     return found
 

@@ -26,7 +26,7 @@ def upgrade() -> None:
     serial = sql.BigInteger().with_variant(sql.Integer, "sqlite")
     _table(
         "signoff_pauses",
-        "tenant? agent? tool? by comment? at. lifted_at.? lifted_by?",
+        "tenant? agent? tool? by comment? at. lifted_at.? lifted_by? lifted_comment?",
         sql.Column("serial", serial, primary_key=True),
     )
     op.create_index("signoff_pauses_live", "signoff_pauses", ["lifted_at"])
