@@ -8,7 +8,19 @@ from typing import Annotated, Any
 import typer
 from typer import Option
 
-from signoff.cli.commands import chat, demo, doctor, people, records, requests, runs, serve, upkeep
+from signoff.cli.commands import (
+    chat,
+    demo,
+    doctor,
+    pauses,
+    people,
+    records,
+    requests,
+    rules,
+    runs,
+    serve,
+    upkeep,
+)
 from signoff.cli.commands.worker import worker
 from signoff.cli.lazy import lazy_imports
 from signoff.cli.terminal import say
@@ -27,7 +39,9 @@ COMMANDS: list[list[Callable[..., Any]]] = [
     [records.runs, records.decisions, records.audit],
     [people.person, people.people, people.token, people.tokens, people.revoke],
     [upkeep.agents, doctor.doctor, upkeep.replay, upkeep.erase, upkeep.prune, upkeep.down],
+    [pauses.pause, pauses.resume, requests.standing, rules.limits],
 ]
+RULES: list[Callable[..., Any]] = [rules.set_, rules.show, rules.history, rules.try_]
 
 app = typer.Typer(
     add_completion=False,
@@ -56,16 +70,21 @@ def signoff(
     """
 
 
-def _add(command: Callable[..., Any]) -> None:
+def _add(to: typer.Typer, command: Callable[..., Any]) -> None:
     @wraps(command)
     def in_a_loop(**flags: Any) -> None:
         silence_the_sdk()
         asyncio.run(command(**flags))
 
     name = command.__name__.removesuffix("_")
-    app.command(name)(in_a_loop if iscoroutinefunction(command) else command)
+    to.command(name)(in_a_loop if iscoroutinefunction(command) else command)
 
 
 for group in COMMANDS:
     for each in group:
-        _add(each)
+        _add(app, each)
+
+_rules = typer.Typer(no_args_is_help=True, rich_markup_mode=None)
+for each in RULES:
+    _add(_rules, each)
+app.add_typer(_rules, name="rules", help="Set, show and try the file of rules and limits.")

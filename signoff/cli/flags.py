@@ -2,6 +2,8 @@
 
 import getpass
 import json
+import re
+from collections.abc import Iterable
 from typing import Annotated, Any
 
 from typer import Argument, Option
@@ -35,6 +37,7 @@ Files = Annotated[
 By = Annotated[
     str | None, Option("--by", metavar="NAME", help="Who decides. Default: your login name.")
 ]
+Since = Annotated[str | None, Option(metavar="DATE", help="Such as 2026-10-01, 2026-Q4 or 7d.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON object a line, and nothing else.")]
 
 
@@ -52,6 +55,19 @@ def decider(by: str | None) -> str:
         return getpass.getuser() if by is None else by
     except (KeyError, OSError):
         raise SignoffError("invalid_input", "You have no login name. Pass --by NAME.") from None
+
+
+def bounds(pairs: Iterable[str]) -> dict[str, str]:
+    """The most that each argument may be, typed as ARG=N."""
+    found: dict[str, str] = {}
+    for pair in pairs:
+        name, _, most = map(str.strip, pair.partition("="))
+        if not (name and re.fullmatch(r"\d+(\.\d+)?", most)):
+            message = f"Write {pair!r} as ARG=N, in plain digits, such as amount=1000."
+            raise SignoffError("invalid_input", message)
+        if found.setdefault(name, most) != most:
+            raise SignoffError("invalid_input", f"{name} has two bounds. Give one.")
+    return found
 
 
 def json_object(text: str) -> dict[str, Any]:

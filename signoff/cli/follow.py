@@ -6,6 +6,7 @@ from contextlib import aclosing, suppress
 from typing import TypeVar
 
 from signoff import settings
+from signoff.cli.controls import paused
 from signoff.cli.flags import DESK
 from signoff.cli.terminal import note, say
 from signoff.cli.view import View
@@ -55,7 +56,7 @@ class Follower:
         return not self._task.done()
 
     def waits(self) -> bool:
-        """Whether the agent has had its say, and a call waits for a person or a job."""
+        """Whether the agent has had its say, and a call waits for a person, a job or a pause."""
         return bool(self._parked) and not self._busy and self._seq >= self._stored_up_to
 
     def next_request(self) -> RequestOpened | None:
@@ -148,13 +149,13 @@ class Follower:
             case "request_opened":
                 self._requests[event.request], self._busy = event, False
                 self._parked.add(event.request)
-            case "tool_pending":
+            case "tool_pending" | "tool_paused":
                 self._busy = False
                 self._parked.add(event.key)
             case "request_closed":
                 self._requests.pop(event.request, None)
                 self._parked.discard(event.request)
-            case "tool_finished":
+            case "tool_started" | "tool_finished":
                 self._parked.discard(event.key)
         self._changed.set()
 
@@ -163,7 +164,7 @@ class Follower:
         while True:
             await asyncio.sleep(_CHECK_SECONDS)
             with suppress(SignoffError):  # The reader of events deals with outages.
-                if (advice := await why_stalled(self.run)) and not warned:
+                if (advice := await why_stalled(self.run)) and advice != warned:
                     self.view.warn(advice)
                 warned = advice
 
@@ -175,6 +176,8 @@ async def why_stalled(run: Run) -> str | None:
         if error.code != "no_worker":
             raise
         return untaken(settings.task_queue())  # It has no status until a worker has stored it.
+    if status.paused and not status.stalled:
+        return "\n".join(paused(await operator.pauses_of(run, status.tenant)))
     hint = "\nThe bundled desk needs only: signoff worker" if status.agent == DESK else ""
     return status.stalled and status.stalled + hint
 

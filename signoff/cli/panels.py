@@ -1,5 +1,7 @@
 """A request, as a panel with the commands that decide it."""
 
+from collections.abc import Sequence
+
 from rich.console import Group, RenderableType
 from rich.panel import Panel
 from rich.table import Column, Table
@@ -11,13 +13,17 @@ from signoff.events import RequestOpened
 _WIDEST = 88
 
 
-def show_request(request: RequestOpened) -> None:
+def show_request(request: RequestOpened, pauses: Sequence[str] = ()) -> None:
     view = RequestView(request)
     body: list[RenderableType] = [text((view.heading, "bold"))]
     if view.arguments:
         body += ["", _grid({name: literal(value) for name, value in view.arguments.items()})]
+    if view.why:
+        body += ["", text((view.why, "yellow"))]
     if request.signers or request.waits_for:
-        signed = f"Signed by {', '.join(request.signers)}. " if request.signers else ""
+        ahead = {name: f" (standing approval {id})" for name, id in request.signed_ahead.items()}
+        signers = ", ".join(name + ahead.get(name, "") for name in request.signers)
+        signed = f"Signed by {signers}. " if signers else ""
         body += ["", text((signed, "green"), f"Waits for {request.waits_for}.")]
     for each in request.queued:
         line = f"Queued: {each}, sent {moment(each.at)}. No worker has judged it yet."
@@ -41,6 +47,12 @@ def show_request(request: RequestOpened) -> None:
     # Outside the panel, whose borders would end up in a copy of a command that wraps.
     for line in _commands(view):
         say("  ", (line, "cyan"))
+    show_pauses(pauses)
+
+
+def show_pauses(pauses: Sequence[str]) -> None:
+    for line in pauses:
+        say(("  Even if approved, it will wait: ", "yellow"), line)
 
 
 def _grid(rows: dict[str, str]) -> Table:

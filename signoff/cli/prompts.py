@@ -1,6 +1,7 @@
 """Asking the person at the terminal. A prompt that is cancelled gives the terminal back."""
 
 import asyncio
+import re
 import signal
 from contextlib import suppress
 from difflib import get_close_matches
@@ -11,10 +12,14 @@ from prompt_toolkit.history import History
 from prompt_toolkit.output import create_output
 from prompt_toolkit.output.vt100 import Vt100_Output
 
-from signoff.cli.flags import decider, json_object
+from signoff.cli.controls import given, paused
+from signoff.cli.flags import bounds, decider, json_object
+from signoff.cli.panels import show_pauses
 from signoff.cli.terminal import QUEUED, complain, literal, say
-from signoff.client import Client
+from signoff.client import Client, dates, operator
 from signoff.client.signals import Decided
+from signoff.core import standing
+from signoff.core.request_view import RequestView
 from signoff.errors import RequestRefused, SignoffError
 from signoff.events import RequestOpened
 from signoff.text import inert
@@ -26,6 +31,7 @@ _CHOICES = {
     "approval": ("approve", "edit", "deny", "leave it waiting"),
     "outcome": ("approve (run it again)", "deny (leave it unknown)", "supply the result", "leave"),
 }
+_REMEMBER = "remember (approve, and don't ask again for…)"
 _SYNONYMS = {"y": "a", "yes": "a", "n": "d", "no": "d"}
 
 
@@ -55,6 +61,7 @@ async def settle(
 ) -> str | None:
     """Ask until a decision counts or the request is left waiting. Returns a chat's message."""
     name = request.user if request.for_user and request.user else decider(by)
+    show_pauses(paused(await operator.pauses_over_one(client, request.request)))
     while decision := await choose(request, name, chatting):
         if isinstance(decision, str):
             return decision
@@ -69,6 +76,10 @@ async def settle(
             if refusal.code == "not_allowed":
                 say(("To decide as someone else, add --by NAME to the command.", "dim"))
                 break
+        finally:  # The request's end cancels this, often before `send` has returned.
+            if "until" in decision:
+                for made in await operator.standing_given(client, request.request, name):
+                    say(("✓ ", "green"), given(made))
     write = "Type to write to the agent. " if chatting else ""
     say((f"Left waiting. {write}Ctrl-C stops watching, and the run stays as it is.", "dim"))
     return None
@@ -97,6 +108,7 @@ async def choose(
 async def _pick(request: RequestOpened, name: str, chatting: bool) -> Decision | str | None:
     """There is no default: a stray Enter must decide nothing."""
     choices = [each for each in _CHOICES[request.kind] if each != "edit" or not request.undo_by]
+    choices += [_REMEMBER] if RequestView(request).may_stand else []
     words = {word: choice[0] for choice in choices for word in (choice[0], choice.split()[0])}
     words |= _SYNONYMS
     offer = "  ".join(f"[{choice[0]}]{choice[1:]}" for choice in choices)
@@ -109,6 +121,8 @@ async def _pick(request: RequestOpened, name: str, chatting: bool) -> Decision |
                 return {"decision": "approve"}
             case "e" if (edited := await _edit(request)) is not None:
                 return {"decision": "approve", "arguments": edited}
+            case "r" if terms := await _terms(request):
+                return {"decision": "approve", **terms}
             case "d":
                 comment = await read_line("comment (optional)> ")
                 return {"decision": "deny", "comment": comment or None}
@@ -118,6 +132,23 @@ async def _pick(request: RequestOpened, name: str, chatting: bool) -> Decision |
                 return None
             case None if chatting and not is_a_slip:
                 return line
+
+
+async def _terms(request: RequestOpened) -> dict[str, Any] | None:
+    """Those of a standing approval. None goes back."""
+    say(("Give a span such as 2h or 7d, or a date. An empty line goes back.", "dim"))
+    while when := await read_line("don't ask again for> "):
+        try:
+            until, words = dates.deadline(when, standing.LONGEST), list[str]()
+            if request.arguments:
+                how = "Name any that may differ, as ARG for anything or ARG=N for 0 to N"
+                say((f"Later calls must have the same arguments. {how}.", "dim"))
+                words = re.split(r",?\s+", re.sub(r"\s*=\s*", "=", await read_line("may differ> ")))
+            free = [word for word in words if word and "=" not in word]
+            return {"until": until, "any": free, "up_to": bounds(w for w in words if "=" in w)}
+        except SignoffError as error:
+            complain(error.message)
+    return None
 
 
 async def _edit(request: RequestOpened) -> dict[str, Any] | None:

@@ -3,8 +3,11 @@
 import json
 import shlex
 import sys
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import is_dataclass
 from datetime import datetime
+from decimal import Decimal
 from typing import Any
 
 from rich.console import Console, RenderableType
@@ -15,6 +18,7 @@ from signoff.text import inert
 
 with lazy_imports():
     from pydantic_core import to_jsonable_python
+    from rich import progress
 
 QUEUED = "The decision is queued: no worker has confirmed it yet, and the next one will judge it."
 STAND_IN_NOTICE = "No SIGNOFF_MODEL is set, so a scripted stand-in plays the model."
@@ -97,11 +101,51 @@ def complain(message: str) -> None:
     note(("Error: ", "bold red"), " ".join(message.split()))
 
 
+def warn(*messages: str) -> None:
+    for message in messages:
+        note(("Warning: ", "bold yellow"), " ".join(message.split()))
+
+
 def emit(value: Any) -> None:
-    """One line of JSON, in UTF-8 whatever the locale."""
-    line = inert(literal(to_jsonable_python(value)))
-    sys.stdout.buffer.write(f"{line}\n".encode())
+    """One line of JSON."""
+    verbatim(f"{inert(_json(value))}\n")
+
+
+def _json(value: Any) -> str:
+    """A dataclass's `Decimal` fields are numbers with all their digits, which no float has."""
+    plain = to_jsonable_python(value)
+    fields = vars(value) if is_dataclass(value) else {}
+    if not (exact := {name: f"{n:f}" for name, n in fields.items() if isinstance(n, Decimal)}):
+        return literal(plain)
+    pairs = (f"{literal(name)}: {exact.get(name) or literal(each)}" for name, each in plain.items())
+    return f"{{{', '.join(pairs)}}}"
+
+
+def verbatim(words: str) -> None:
+    """In UTF-8 whatever the locale. Only for a screen is anything in it spelt out."""
+    sys.stdout.buffer.write((inert(words) if sys.stdout.isatty() else words).encode())
     sys.stdout.buffer.flush()
+
+
+@contextmanager
+def progress_bar(doing: str) -> Iterator[Callable[[int, int], None] | None]:
+    """Tell it how many are done, and of how many. It shows from then on, and only on a screen."""
+    if not err.is_terminal:
+        yield None
+        return
+    columns = doing, progress.BarColumn(), progress.MofNCompleteColumn()
+    bar = progress.Progress(
+        *columns, progress.TimeRemainingColumn(), console=err, transient=True, redirect_stdout=False
+    )
+    task = bar.add_task(doing)
+
+    def advance(done: int, total: int) -> None:
+        bar.update(task, completed=done, total=total)
+        if not bar.live.is_started:
+            shown.enter_context(bar)
+
+    with ExitStack() as shown:
+        yield advance
 
 
 def command(verb: str, subject: str, *options: str) -> str:

@@ -55,6 +55,8 @@ class View:
         self._last_panel: events.RequestOpened | None = None
         self._running: dict[str, str] = {}
         self._open: set[str] = set()
+        self._paused: set[str] = set()
+        self._asked: set[str] | None = None  # Calls' keys, unless the run's start was skipped.
         self._held: list[events.Event] | None = None
         self._status: Live | None = None
 
@@ -105,6 +107,8 @@ class View:
         if taken or not (out.is_terminal and err.is_terminal):
             return
         doing = "waiting for a decision" if self._open else "waiting for the agent"
+        if self._paused and not self._open:
+            doing = "paused"
         if self._running:
             doing = f"running {', '.join(self._running.values())}"
         spinner = Spinner("dots", text((preview(doing, 60), "dim")))
@@ -120,7 +124,7 @@ class View:
         match event:
             case events.RunStarted():
                 said = event.input if isinstance(event.input, str) else text_of(event.input[-1])
-                self._user = event.undo_by or event.user or "user"
+                self._user, self._asked = event.undo_by or event.user or "user", set()
                 self._said(said, event.files)
             case events.UserMessage():
                 self._said(event.text, event.files)
@@ -139,6 +143,12 @@ class View:
                 self.clear()
                 once = f" as {preview(event.once)}" if event.once else ""
                 glimpse((f"→ {preview(call_text(event.tool, event.arguments))}{once}", "dim"))
+                self._paused.discard(event.key)
+                self._why_unasked(event)
+            case events.ToolPaused():
+                self._running.pop(event.key, None)
+                self._paused.add(event.key)
+                self._line(("… ", "yellow"), f"{event.tool} is paused, and waits to be resumed.")
             case events.ToolPending():
                 self._running[event.key] = event.tool
                 until, key = moment(event.expires_at), shlex.quote(event.key)
@@ -151,11 +161,14 @@ class View:
                 pass  # Each call that it took back has its own line.
             case events.ToolFinished():
                 self._running.pop(event.key, None)
+                self._paused.discard(event.key)
                 self._result(event)
                 self._files(event.files)
             case events.RequestOpened():
                 self._running.pop(event.key, None)
                 self._open.add(event.request)
+                if self._asked is not None:
+                    self._asked.add(event.key)
                 self._panel(event)
             case events.RequestSigned() | events.RequestReminded() | events.RequestEscalated():
                 self._about(event.request, _progress(event))
@@ -164,6 +177,13 @@ class View:
                 self._open.discard(event.request)
             case events.RunFinished():
                 self._finish(event)
+
+    def _why_unasked(self, event: events.ToolStarted) -> None:
+        if event.reasons and not event.signers:
+            names = ", ".join(map(repr, event.reasons))
+            say((f"  allowed by {names} (rules version {event.rules_version})", "dim"))
+        elif event.signers and self._asked is not None and event.key not in self._asked:
+            say((f"  signed by a standing approval of {', '.join(event.signers)}", "dim"))
 
     def _is_a_withdrawal(self, event: events.ToolFinished) -> bool:
         return event.key not in self._running and event.result.startswith('{"withdrawn": [')
@@ -221,6 +241,7 @@ class View:
             glimpse(mark, f" {event.tool} {by}", (preview(event.result), "dim"))
         else:
             reason = preview(_reason(event.result), 400)
+            reason += f" (rules version {event.rules_version})" if event.reasons else ""
             say(mark, f" {event.tool} {event.status}: ", (reason, "dim"))
 
     def _finish(self, event: events.RunFinished) -> None:

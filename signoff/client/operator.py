@@ -2,12 +2,14 @@
 
 import time
 from collections import Counter
-from collections.abc import AsyncIterator, Callable, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from contextlib import asynccontextmanager
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
 from signoff import settings
-from signoff.client import Client
+from signoff.client import Client, connect, signals
+from signoff.client.controls import Controls, Pause, StandingApproval, _pause, doubts_about_rules
 from signoff.client.run import Run
 from signoff.client.search import DecisionRecord, decision_pages
 from signoff.define.inputs import check_names
@@ -17,7 +19,8 @@ from signoff.store import Db, Store
 from signoff.store.calls import requests
 from signoff.store.db.tables import TokenRow, WorkerRow
 from signoff.store.people import agents, people, tokens, workers
-from signoff.store.record import request_views
+from signoff.store.record import past_calls, request_views, search
+from signoff.store.rules import pauses
 from signoff.store.runs import totals
 from signoff.store.runs.runs import SessionBusy as SessionBusy
 
@@ -52,6 +55,81 @@ async def left_open(client: Client, request: str) -> RequestOpened | None:
 def decisions(client: Client, **filters: Any) -> AsyncIterator[list[DecisionRecord]]:
     """`Client.decisions` by pages."""
     return decision_pages(client._services, **filters)
+
+
+@asynccontextmanager
+async def controls(tenant: str | None = None) -> AsyncIterator[Controls]:
+    async with Store.open(settings.database_url()) as store:
+        yield Controls(store, tenant)
+
+
+async def lift(
+    controls: Controls,
+    by: str,
+    tenant: str | None,
+    agent: str | None,
+    tool: str | None,
+    why: str | None,
+) -> list[Pause]:
+    """With `wake`, this is `Client.resume`."""
+    return await controls._lift(by, tenant, agent, tool, comment=why)
+
+
+async def wake(controls: Controls) -> None:
+    """It needs Temporal only if some run has waited."""
+    if await controls._store.read(pauses.runs_to_wake, None):
+        async with connect() as client:
+            await signals.wake_paused(client._services)
+
+
+async def doubts_about_scope(controls: Controls, tenant: str | None) -> list[str]:
+    """Why a pause or a file may bind nothing. Neither is refused: it may come before any run."""
+
+    def look(db: Db) -> list[str]:
+        if not agents.listed(db, None):
+            where = controls._store.location
+            return [f"No worker has ever used the store {where}. Check SIGNOFF_DATABASE_URL."]
+        known = (
+            tenant is None
+            or search.runs(db, search.Search(tenant=tenant), None, 1)
+            or people.listed(db, tenant)
+            or any(row.tenant == tenant for row in tokens.valid(db))
+        )
+        unheard = f"No run, person or token has the tenant {tenant!r}. Check its spelling."
+        return [] if known else [unheard]
+
+    return await controls._store.read(look)
+
+
+async def pauses_over(client: Client, waiting: Sequence[RequestOpened]) -> dict[str, list[Pause]]:
+    """For each request, the pauses that would hold its call."""
+
+    def look(db: Db) -> dict[str, list[Pause]]:
+        live, found = pauses.live(db), {}
+        tools = past_calls.hosted(db) if live else []
+        reads = {(each.path, each.tool) for each in tools if not each.writes}
+        for each in waiting:
+            call = each.tenant or "", each.path, each.tool, each.undo_by
+            writes = each.kind != "question" and (tuple(each.path), each.tool) not in reads
+            found[each.request] = [_pause(p) for p in live if writes and pauses.covers(p, *call)]
+        return found
+
+    return await client._store.read(look)
+
+
+async def pauses_of(run: Run, tenant: str | None) -> list[Pause]:
+    """All that bind the run's tenant."""
+    return [*map(_pause, await run._store.read(pauses.live, tenant or ""))]
+
+
+async def pauses_over_one(client: Client, request: str) -> list[Pause]:
+    row = await client._store.read(requests.find, request)
+    return (await pauses_over(client, [row.opened]))[row.id] if row else []
+
+
+async def standing_given(client: Client, request: str, by: str) -> list[StandingApproval]:
+    found = await client.standing()
+    return [each for each in found if (each.request, each.by) == (request, by.strip())]
 
 
 async def set_person(person: Person) -> None:
@@ -95,6 +173,8 @@ class StoreFacts:
     open_runs: Mapping[str, int]
     ahead: float
     with_no_approver: list[str]
+    pauses: Sequence[Pause] = ()
+    doubts_about_rules: Sequence[str] = ()
 
 
 async def store_facts(addresses: list[str]) -> StoreFacts:
@@ -112,7 +192,8 @@ async def store_facts(addresses: list[str]) -> StoreFacts:
         return StoreFacts(store.location, live, identities, open_runs, ahead, tenants)
 
     async with Store.open(settings.database_url()) as store:
-        return await store.transact(look)
+        facts, doubts = await store.transact(look), await store.read(doubts_about_rules)
+        return replace(facts, pauses=await Controls(store).pauses(), doubts_about_rules=doubts)
 
 
 async def _transact(change: Callable[..., T], *arguments: Any) -> T:

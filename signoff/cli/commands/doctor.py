@@ -6,11 +6,12 @@ import time
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import aclosing, suppress
 from datetime import timedelta
-from typing import Annotated
+from typing import Annotated, Literal
 
 from typer import Argument, Exit
 
 from signoff import settings
+from signoff.cli.controls import paused
 from signoff.cli.lazy import lazy_imports
 from signoff.cli.terminal import count, say
 from signoff.errors import SignoffError
@@ -30,12 +31,17 @@ with lazy_imports():
     from signoff.temporal.connect import connect_to_temporal, silence_the_sdk
     from signoff.wire.address import address
 
-Finding = tuple[bool | None, str]
-"""Whether all is well, or None if that could not be checked, and what to say."""
+Finding = tuple[bool | Literal["meant"] | None, str]
+"""Whether all is well, and what to say. None could not be checked, and a pause is `meant`."""
 Pollers = Mapping[str, Collection[str]]
 """Who has polled each task queue lately."""
 
-_MARKS = {True: ("✓", "green"), False: ("✗", "bold red"), None: ("-", "dim")}
+_MARKS = {
+    True: ("✓", "green"),
+    False: ("✗", "bold red"),
+    None: ("-", "dim"),
+    "meant": ("!", "yellow"),
+}
 _MODEL_SECONDS = 30
 _POLL_SECONDS = 90  # An idle worker begins a new poll each minute.
 _FIRST_POLL_SECONDS = 5
@@ -48,7 +54,7 @@ def doctor(
         Argument(metavar="[MODULE:AGENT]...", help="Try their models, and not SIGNOFF_MODEL."),
     ] = None,
 ) -> None:
-    """Check Temporal, the store, the workers, their clocks and the model."""
+    """Check Temporal, the store, the workers, the rules, the clocks and the model."""
     loaded = with_sub_agents([load_agent(target) for target in agents or ()])
     given = [model for agent in loaded if agent.instruction for model in models_of(agent)]
     models = given if agents else [model_named(name) for name in settings.model_names()]
@@ -91,6 +97,8 @@ async def _report(models: Sequence[Model]) -> dict[str, list[Finding]]:
         unsent = "Requests wait for an approver, and none has an address."
         remedies = [how_to_add_an_approver(each, addresses) for each in stored.with_no_approver]
         report["People"] = [(False, f"{unsent} {remedy}") for remedy in remedies]
+        report["Rules"] = [(False, words) for words in stored.doubts_about_rules]
+        report["Pauses"] = [("meant", words) for words in paused(stored.pauses)]
         clocks["the store"] = stored.ahead
         for worker in stored.live:
             clocks[f"worker {worker.identity}"] = stored.ahead + worker.clock - worker.seen_at

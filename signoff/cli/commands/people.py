@@ -59,9 +59,12 @@ async def token(
     approver: Annotated[bool, Option("--approver", help="May decide others' requests.")] = False,
     auditor: Annotated[bool, Option("--auditor", help="Reads all, and decides nothing.")] = False,
     service: Annotated[bool, Option("--service", help="May complete pending calls.")] = False,
+    admin: Annotated[bool, Option("--admin", help="May set rules, and lift any pause.")] = False,
 ) -> None:
     """Print a new token for the gateway."""
-    who = Person(name, tenant=tenant, approver=approver, auditor=auditor, service=service)
+    who = Person(
+        name, tenant=tenant, approver=approver, auditor=auditor, service=service, admin=admin
+    )
     if approver and auditor:
         note(("An auditor decides nothing, so --approver has no effect on this token.", "yellow"))
     say(await operator.create_token(who))
@@ -73,6 +76,7 @@ async def tokens(tenant: Tenant = None, json: Json = False) -> None:
     for id, who in (await operator.list_tokens(tenant)).items():
         created_at = datetime.fromtimestamp(who.created_at, UTC)
         roles = {"approver": who.approver, "auditor": who.auditor, "service": who.service}
+        roles["admin"] = who.admin
         named = {"id": id, "name": who.name, "tenant": who.tenant or None}
         objects.append({**named, **roles, "created_at": created_at.isoformat()})
         role, at = ",".join(filter(roles.get, roles)) or "user", moment(created_at)

@@ -7,7 +7,8 @@ from typing import Annotated, Any
 
 from typer import Option
 
-from signoff.cli.flags import Json, RunId, Tenant
+from signoff.cli.controls import paused
+from signoff.cli.flags import Json, RunId, Since, Tenant
 from signoff.cli.lazy import lazy_imports
 from signoff.cli.terminal import Row, emit, listing, literal, moment, note, out, say, speaker
 from signoff.errors import SignoffError
@@ -19,17 +20,18 @@ with lazy_imports():
     from signoff.client.search import DecisionRecord, as_csv
     from signoff.client.status import RunSummary
 
-Since = Annotated[str | None, Option(metavar="DATE", help="Such as 2026-10-01, 2026-Q4 or 7d.")]
 Until = Annotated[str | None, Option(metavar="DATE", help="Up to the end of this.")]
 Matching = Annotated[
     list[str] | None, Option(metavar="K=V", help="Only runs with this value. May be repeated.")
 ]
 
+_RULED = ("reasons", "rules_version")
 _STATUS_STYLES = {"running": "cyan", "waiting": "yellow", "completed": "green", "failed": "red"}
 _STYLES = {
     **dict.fromkeys(["approved", "signed", "answered", "ok", "completed"], "green"),
     **dict.fromkeys(["denied", "blocked", "refused", "dropped", "error", "failed"], "red"),
     "withheld": "red",
+    "paused": "yellow",
     **dict.fromkeys(["waiting", "expired", "cancelled", "unknown", "late", "retry"], "yellow"),
 }
 
@@ -54,7 +56,10 @@ async def runs(
     filters |= {"status": status, "since": since, "until": until, "before": before}
     async with connect() as client:
         found = await client.runs(**filters, values=parse_values(value or ()), limit=limit)
+        pauses = await client.pauses(tenant=tenant) if any(run.paused for run in found) else []
     listing(found, json, map(_row, found), "No runs.", cut_last=True)
+    for line in paused(pauses):
+        note((line, "yellow"))
     if len(found) == limit:
         note(("There may be more. For the next page, add: ", "dim"), f"--before {found[-1].run}")
 
@@ -62,7 +67,7 @@ async def runs(
 def _row(run: RunSummary) -> Row:
     return {
         "RUN": run.run,
-        "STATUS": (run.status, _STATUS_STYLES.get(run.status, "dim")),
+        "STATUS": (run.status + ", paused" * run.paused, _STATUS_STYLES.get(run.status, "dim")),
         "AGENT": run.agent,
         "USER": run.user or "-",
         "STARTED": moment(run.started_at)[5:16],
@@ -132,6 +137,7 @@ def _lines(entry: dict[str, Any]) -> Iterator[tuple[str, str]]:
     match entry:
         case {"type": type} if entry.get("erased"):
             fields = ["tool", "request", "decision", "by", "signers", "status", "code"]
+            fields += ["standing", *_RULED]
             yield "(erased)", type + _details(entry, *fields)
         case {"type": "run_started", "input": input, "user": user, "agent": agent}:
             said = input if isinstance(input, str) else text_of(input[-1])
@@ -152,7 +158,7 @@ def _lines(entry: dict[str, Any]) -> Iterator[tuple[str, str]]:
             yield "retry", f"{model}: {reason}"
         case {"type": "request_opened", "request": request, "kind": kind, "tool": tool}:
             call = call_text(tool, entry["arguments"])
-            asked = f"{kind} {request}{_details(entry, 'replaces')}"
+            asked = f"{kind} {request}{_details(entry, 'replaces', *_RULED, 'signed_ahead')}"
             yield "waiting", f"{asked}: {entry['question'] or entry['summary']} [{call}]"
         case {"type": "request_closed", "request": request, "decision": decision}:
             several = ["signers"] if entry["signers"] != [entry["by"]] else []
@@ -166,8 +172,18 @@ def _lines(entry: dict[str, Any]) -> Iterator[tuple[str, str]]:
         case {"type": "signal_refused", "signal": signal, "reason": reason}:
             yield "refused", f"{signal}{_details(entry, 'by', 'request', 'payload')}: {reason}"
         case {"type": "tool_started", "tool": tool, "arguments": arguments}:
-            approval = " (needed no approval)" if entry["approval"] == "not_needed" else ""
-            yield "ran", call_text(tool, arguments) + _details(entry, "once") + approval
+            unsigned = " (allowed by rule)" if entry.get("reasons") else " (needed no approval)"
+            approval = unsigned if entry["approval"] == "not_needed" else ""
+            yield "ran", call_text(tool, arguments) + _details(entry, "once", *_RULED) + approval
+        case {"type": "tool_paused", "tool": tool, "key": key}:
+            yield "paused", f"{tool} {key}"
+        case {"type": "standing_given", "standing": id, "by": by, "tool": tool}:
+            terms = _details(entry["terms"], "until", "any", "up_to", "times")
+            yield "standing", f"{by} gave the standing approval {id} for {tool}:{terms}"
+        case {"type": "standing_used", "standing": id, "by": by, "tool": tool, "key": key}:
+            yield "signed", f"{tool} {key}: {by}, by the standing approval {id}"
+        case {"type": "standing_revoked", "standing": id, "by": by}:
+            yield "revoked", f"{by} ended the standing approval {id}"
         case {"type": "tool_pending", "tool": tool, "key": key, "expires_at": until}:
             yield "pending", f"{tool}: awaits the result of {key} until {_time(until)}"
         case {"type": "tool_reconciled", "tool": tool, "reason": reason, "finding": finding}:
@@ -175,7 +191,7 @@ def _lines(entry: dict[str, Any]) -> Iterator[tuple[str, str]]:
         case {"type": "name_released", "key": key}:
             yield "released", key + _details(entry, "once", "by", "comment")
         case {"type": "tool_finished", "tool": tool, "status": status, "result": result}:
-            yield status, f"{tool}{_details(entry, 'by')}: {result}"
+            yield status, f"{tool}{_details(entry, 'by', *_RULED)}: {result}"
         case {"type": "tool_repeated", "tool": tool, "reason": reason}:
             yield "ran again", f"{tool}, because: {reason}"
         case {"type": "withheld", "reference": reference, "source": source, "text": text}:

@@ -1,17 +1,19 @@
-"""Commands for what waits: requests, and calls that need a result."""
+"""Commands for what waits: requests, standing approvals, and calls that need a result."""
 
 from typing import Annotated, Any
 
 from typer import Argument, BadParameter, Option
 
-from signoff.cli.flags import By, Json, Tenant, decider, json_object
+from signoff.cli.controls import given, paused, signed_calls
+from signoff.cli.flags import By, Json, Tenant, bounds, decider, json_object
 from signoff.cli.lazy import lazy_imports
-from signoff.cli.terminal import QUEUED, emit, say
+from signoff.cli.terminal import QUEUED, emit, listing, moment, say
 from signoff.errors import SignoffError
 
 with lazy_imports():
     from signoff.cli.panels import show_request
     from signoff.client import connect, operator
+    from signoff.define.inputs import check_names
 
 CallKey = Annotated[str, Argument(metavar="KEY", help="The call's ctx.key, such as run-1a2b:1.1.")]
 RequestIds = Annotated[
@@ -37,8 +39,9 @@ async def pending(
         while page := await client.pending(
             user=user, by=by, tenant=tenant, after=last, limit=_PAGE
         ):
+            pauses = {} if json else await operator.pauses_over(client, page)
             for request in page:
-                emit(request) if json else show_request(request)
+                emit(request) if json else show_request(request, paused(pauses[request.request]))
             last = page[-1].request
     if last is None and not json:
         say(f"No request is waiting for {by}." if by else "No request is waiting.")
@@ -51,12 +54,56 @@ async def approve(
     arguments: Annotated[
         str | None, Option(metavar="JSON", help="Run the call with these in place of its own.")
     ] = None,
+    until: Annotated[
+        str | None,
+        Option(metavar="WHEN", help="Don't ask again until this date, or for a span such as 2h."),
+    ] = None,
+    any: Annotated[
+        list[str] | None,
+        Option(metavar="ARG", help="In later calls, it may be anything. May be repeated."),
+    ] = None,
+    up_to: Annotated[
+        list[str] | None,
+        Option(metavar="ARG=N", help="In later calls, it may be from 0 to N. May be repeated."),
+    ] = None,
+    times: Annotated[
+        int | None, Option(metavar="N", min=1, help="Sign at most this many later calls.")
+    ] = None,
 ) -> None:
-    """Let a call run, or several."""
+    """Let a call run, or several. With --until, also later calls like it."""
+    if until is None and (any or up_to or times):
+        raise BadParameter("--any, --up-to and --times need --until, such as --until 2h.")
+    if until is not None and len(requests) > 1:  # Each would have all of --times to itself.
+        raise BadParameter("--until signs calls like one call. Give one request with it.")
     if arguments is not None and len(requests) > 1:
         raise BadParameter("--arguments edits one call. Give one request with it.")
     edited = None if arguments is None else json_object(arguments)
-    await _decide("approve", requests, decider(by), comment=comment, arguments=edited)
+    terms = {"until": until, "any": any, "up_to": bounds(up_to or ()) or None, "times": times}
+    await _decide("approve", requests, decider(by), comment=comment, arguments=edited, **terms)
+
+
+async def standing(
+    tenant: Tenant = None,
+    json: Json = False,
+    revoke: Annotated[str | None, Option(metavar="ID", help="End this one.")] = None,
+    by: By = None,
+) -> None:
+    """List the standing approvals, or revoke one."""
+    check_names(tenant=tenant)
+    async with operator.controls(tenant) as controls:
+        if revoke is not None:
+            ended = await controls.revoke(revoke.strip(), by=decider(by))
+            said = f"Revoked {ended.id}, by which {ended.by} signed {signed_calls(ended)}."
+            return emit(ended) if json else say(("✓ ", "green"), said)
+        found = await controls.standing()
+    rows = (
+        {"ID": each.id, "BY": each.by, "UNTIL": moment(each.until)[:16]}
+        | {"USED": f"{each.used:,}" + (f" of {each.times:,}" if each.times else "")}
+        | {"TENANT": each.tenant, "USER": each.user, "AGENT": each.agent}
+        | {"SIGNS": signed_calls(each)}
+        for each in found
+    )
+    listing(found, json, rows, "No standing approvals.")
 
 
 async def deny(requests: RequestIds, by: By = None, comment: Comment = None) -> None:
@@ -110,10 +157,18 @@ async def _decide(verb: str, ids: list[str], by: str, **fields: Any) -> None:
                 say(("✗ ", "red"), which, verdict.error.message)
             elif verdict.status == "queued":
                 say(("… ", "yellow"), which, QUEUED + verdict.behind)
+                if fields.get("until"):
+                    say("The standing approval begins then. See it with: signoff standing")
             else:
                 say(("✓ ", "green"), f"{_DONE[verb]} {id} as {by}: accepted.")
                 if left := await operator.left_open(client, id):
                     edit = f"The edit is request {left.request}. " if left.request != id else ""
                     say(("… ", "yellow"), f"{edit}It waits for {left.waits_for}.")
+                if fields.get("until"):
+                    for made in await operator.standing_given(client, id, by):
+                        say(("✓ ", "green"), given(made))
+            if verb == "approve" and not verdict.error:
+                for line in paused(await operator.pauses_over_one(client, id)):
+                    say(("… ", "yellow"), which, f"The call will not start yet: {line}")
     if lost := sum(verdict.error is not None for verdict in verdicts):
         raise SignoffError("refused", f"{lost} of {len(verdicts)} decisions did not go through.")

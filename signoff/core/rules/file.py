@@ -79,6 +79,26 @@ def check(rules: Rules, hosted: Sequence[Hosted]) -> list[str]:
     return [warning for rule in rules.all for warning in _check(rule, hosted)]
 
 
+def changes(old: str, new: str) -> dict[str, list[str]]:
+    """What was added, changed and removed between two files that have been set."""
+
+    def parts(text: str) -> dict[str, object]:
+        given = _toml(text)
+        found: dict[str, object] = (
+            {"the timezone": given["timezone"]} if "timezone" in given else {}
+        )
+        return found | {
+            f"{k} {each['name'].strip()!r}": each for k in _KEYS for each in given.get(k, [])
+        }
+
+    was, now = parts(old), parts(new)
+    return {
+        "Added": [name for name in now if name not in was],
+        "Changed": [name for name in now if was.get(name, now[name]) != now[name]],
+        "Removed": [name for name in was if name not in now],
+    }
+
+
 def check_names(what: str, patterns: Sequence[str], known: set[str]) -> str | None:
     """What is wrong with the first pattern that fits none of those `known`."""
     for pattern in patterns:
