@@ -48,11 +48,14 @@ _REFUSED = {
 _HINTS = {
     r"\d[,_ '\u00a0\u202f]\d": "Write a number with nothing between its digits, as 10000 or 12.5",
     r"\b(AND|OR|NOT|IN|And|Or|Not)\b": "Write `and`, `or`, `not` and `in` in lower case",
+    r"=[<>]": "Write `<=` or `>=`",
     r"(?<![=!<>])=(?![=~])|===|<>|\bis\b": "Compare with `==` or `!=`",
     r"[‘’“”„«»]": "Use straight quotes, such as 'EUR'",
     r"[<>]=?[\w\s.]+[<>]": "Write a range in two parts, as `amount > 1 and amount <= 5`",
     r"[^\0-\x7f]": "Outside quotes, use only ASCII: no special spaces, ≤ or currency signs",
     r"\bin\s*\(": "Write a list in square brackets, as ['EUR', 'USD']",
+    r"\$ ?\d|\d ?([kKM]|[A-Z]{3})\b|\d%\s*$": "Write a number in plain digits, with no unit",
+    r"!(?![=~])": "Write `not` in words",
 }
 
 _ORDERS = {"lt": operator.lt, "le": operator.le, "gt": operator.gt, "ge": operator.ge}
@@ -103,6 +106,8 @@ class Expression:
             self._tree = rule_engine.Rule(self.text, self._context).statement.expression
         except (*_FAILURES, RecursionError) as error:
             why = getattr(error, "message", "it is too long or too deep").capitalize()
+            if why.startswith("Syntax error"):  # Its line numbers run on from the last one parsed.
+                why = "Write it like: amount <= 1000 and (currency == 'EUR' or 'rent' in memo)"
             raise Unclear(f"it cannot be read. {_first_of(_HINTS, bare) or why}") from None
         self._code = self._compiled(ANYTHING)
 
@@ -427,7 +432,10 @@ def _total(numbers: Iterable[Decimal]) -> Decimal:
 def _field(of: Kind, name: str, what: str) -> Kind:
     if name not in of.fields and (of.fields or what == "argument") and of is not ANYTHING:
         quotes = " Text goes in quotes." if what == "argument" else ""
-        raise Unclear(f"there is no {what} `{name}`. {did_you_mean(name, of.fields)}{quotes}")
+        hint = did_you_mean(name, of.fields) + quotes
+        if "ctx" in of.fields and name in of.fields["ctx"].fields:
+            hint = f"Did you mean `ctx.{name}`?"
+        raise Unclear(f"there is no {what} `{name}`. {hint}")
     return of.field(name)
 
 
@@ -435,6 +443,7 @@ def _require_alike(one: Name, other: Name, node: Any) -> None:
     if one != other and not {one, other} & {"null", "anything"}:
         remedy = {
             "a number": ". A number has no quotes, and text has",
+            "a list": ". To look for an item, write `in`",
             "a date": '. A date is written d"2026-10-31"',
         }
         hint = (remedy.get(one) or remedy.get(other, "")) if "text" in (one, other) else ""
@@ -454,7 +463,8 @@ def _is_text(part: _Part) -> bool:
 
 def _unsupported(node: Any) -> Unclear:
     functions = ", ".join(f"${name}" for name in ["abs", "split", *_OVER_LISTS])
-    return Unclear(f"{_called(node)} is not supported so. The functions are {functions}")
+    of_text = "`.length`, `.as_lower`, `.starts_with(…)` and `.ends_with(…)`"
+    return Unclear(f"{_called(node)} cannot be used so. Use {functions}, or after text {of_text}")
 
 
 def _called(node: Any) -> str:
