@@ -27,15 +27,34 @@ LONGEST_WINDOW = timedelta(days=366)
 
 _SHARED = ("name", "tool", "agent", "when", "then", "groups")
 _KEYS = {"rule": (*_SHARED, "first_time"), "limit": (*_SHARED, "sum", "per", "window", "max")}
+_HEADER = re.compile(r"\W*\[\s*(rule|limit)", re.IGNORECASE)
+_NAME = re.compile(r"""\s*name\s*=\s*["'“](.+?)["'”]\s*(#|$)""")
+# `tomllib` takes minutes over a.b.c.… with thousands of parts.
+_LONG_KEY = re.compile(r"""(?:\.[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+){50}""")
+_TWO_BRACKETS = "Begin each rule with a line [[rule]], and each limit with [[limit]]"
+_A_LIST = 'For several, write a list: ["a", "b"]'
+# The first that fits is taken: by what `tomllib` says, and then by the line.
+_TOML_FAULTS = {
+    "Cannot overwrite": "Give each key once. Is a [[rule]] or [[limit]] line missing above it?",
+    "Unterminated": "Close the quotes, here or above",
+    "Unclosed array": "In a list, here or above, put commas between the items and ] at the end",
+    "Unescaped": "Inside double quotes, write a backslash twice",
+    "recursion|digits": "Something in it is far too long or too deep. Shorten it",
+}
 _TOML_HINTS = {
-    r"[‘’“”„«»]": "Use straight quotes.",
-    r"[\u00a0\u3000\u200b]": "It has a special space. Type the line again.",
-    r"=\s*[$€£¥]?\d+[, ']\d|=\s*[$€£¥]\d": "Write a number in plain digits, as 5000 or 12.5.",
-    r"^\s*\[\s*(rule|limit)\s*\]": "Begin each with two brackets, as [[rule]].",
-    r"^\s*\w+\s*:": "Write `=` after a key.",
-    r"\\": "For a backslash, put the text in single quotes.",
-    r"""=\s*(\d+[a-z]|[^\s"'\[\d])""": "Put text in quotes.",
-    r'=\s*"[^"]*"[^"#]*"': "Inside double quotes, use single ones.",
+    r"[\0-\b\v-\x1f]": "Save it as plain text, in UTF-8",
+    r"[‘’“”„«»]": "Use straight quotes",
+    r"[\u00a0\u3000\u200b\ufeff\uff01-\uff5e]": "It has a special space or sign. Type it again",
+    r"^(\[|rules?:|limits?:)": _TWO_BRACKETS,
+    r"^(;|//|--)|\s//": "Begin a comment with #",
+    r"^max ?=": "Write a number in plain digits, as 5000 or 12.5",
+    r"""^\w+ ?= ?(\[ ?\w|"[^"]*", ?")""": _A_LIST,
+    r"""^\w+ ?= ?[^\s"'\[]""": "Put text in quotes",
+    r"[,;]$": "Leave out the last sign",
+    r'^\w+ ?= ?"[^"]*"[^"]*"': "Inside double quotes, use single ones",
+    r"^\w+ ?= ?'[^']*'[^']*'": "Around text that has single quotes, use double ones",
+    r"""^\w+ ?= ?("[^"]*$|'[^']*$)""": 'Close the quotes. For several lines, use """ at both ends',
+    "": 'Write each line as key = "value"',
 }
 
 
@@ -54,14 +73,14 @@ def parse(text: str) -> Rules:
     if len(text) > MOST_CHARACTERS:
         _refuse(f"The file has over {MOST_CHARACTERS:,} characters. Shorten it.")
     given = _toml(text)
-    for key in given.keys() - {"timezone", *_KEYS}:
-        hint = "A rule begins with [[rule]], and a limit with [[limit]]."
+    for key in [each for each in given if each not in ("timezone", *_KEYS)]:
+        hint = "Write `timezone`" if re.search("zone|^tz$", key.lower()) else _TWO_BRACKETS
         _refuse(f"The file has the unknown key {preview(key)!r}. {hint}")
     zone, found = _zone(given.get("timezone", "UTC")), []
     for kind in _KEYS:
         tables = given.get(kind, [])
         if not isinstance(tables, list) or not all(isinstance(each, dict) for each in tables):
-            _refuse(f"Begin each {kind} with two brackets: [[{kind}]]")
+            _refuse(f"Begin each {kind} with two brackets and nothing more: [[{kind}]]")
         if len(tables) > MOST_RULES:
             _refuse(f"The file has over {MOST_RULES:,} {kind}s. Join some, with lists.")
         found += [_Table(kind, n, each, zone).read() for n, each in enumerate(tables, 1)]
@@ -103,7 +122,11 @@ def check_names(what: str, patterns: Sequence[str], known: set[str]) -> str | No
     """What is wrong with the first pattern that fits none of those `known`."""
     for pattern in patterns:
         if not any(is_among(name, [pattern]) for name in known):
-            hint = "For several, write a list." if "," in pattern else did_you_mean(pattern, known)
+            hint = (
+                f"{_A_LIST}."
+                if re.search(r"\w[,;| ]+\w", pattern)
+                else did_you_mean(pattern, known)
+            )
             return f"no worker hosts {what} {preview(pattern)!r}. {hint}"
     return None
 
@@ -114,10 +137,10 @@ def title(rule: Rule) -> str:
 
 def _check(rule: Rule, hosted: Sequence[Hosted]) -> Iterator[str]:
     def refuse(problem: str) -> NoReturn:
-        _refuse(f"{title(rule)}: {problem.rstrip('.')}{'' if problem.endswith('?') else '.'}")
+        _refuse(f"{title(rule)}: {problem}")
 
     if not hosted:
-        refuse("no worker has hosted an agent, so its tools are not known. Start one first")
+        refuse("no worker has used this store, so no tool is known. Start one: signoff worker")
     agents, tools = {a for each in hosted for a in each.path}, {each.tool for each in hosted}
     if problem := check_names("an agent", rule.agents, agents):
         refuse(problem)
@@ -153,19 +176,14 @@ def _misfit(rule: Rule, hosted: Hosted) -> str | None:
 class _Table:
     def __init__(self, kind: str, number: int, given: dict[str, Any], zone: tzinfo) -> None:
         self._kind, self._given, self._zone = kind, given, zone
-        name = given.get("name")
-        named = isinstance(name, str) and name.strip()
-        self._title = f"{kind.capitalize()} {repr(preview(named)) if named else number}"
+        self._title = _title(kind, given.get("name"), number)
 
     def read(self) -> Rule:
-        given, keys = self._given, _KEYS[self._kind]
-        for key in sorted(given.keys() - {*keys}):
-            hint = "Move it to the top of the file" if key == "timezone" else ""
-            self._refuse(
-                f"it has the unknown key {preview(key)!r}. {hint or did_you_mean(key, keys)}"
-            )
+        given = self._given
+        for key in sorted(given.keys() - {*_KEYS[self._kind]}):
+            self._refuse(f"it has the unknown key {preview(key)!r}. {self._instead_of(key)}")
         if not is_name(given.get("name")):
-            self._refuse('it needs a name on one line, such as name = "small refunds"')
+            self._refuse('it needs a short name in visible letters, such as name = "small refunds"')
         then, groups = self._then(), self._texts("groups")
         if groups and then != "ask":
             self._refuse('`groups` says whom to ask, so it needs then = "ask"')
@@ -179,6 +197,13 @@ class _Table:
         if "first_time" in given and then == "allow":
             self._refuse('`first_time` finds what is new, so it needs then = "ask" or "block"')
         return Rule(**shared, first_time=self._expressions("first_time"))
+
+    def _instead_of(self, key: str) -> str:
+        if key.lower() == "timezone":
+            return "Put `timezone` at the top of the file, above the first rule or limit"
+        for kind in (each for each, keys in _KEYS.items() if key in keys):
+            return f"Only a {kind} has that, and it begins with [[{kind}]]"
+        return did_you_mean(key, _KEYS[self._kind])
 
     def _limit(self, shared: dict[str, Any]) -> Limit:
         window = str(self._given.get("window", "")).strip().lower()
@@ -194,8 +219,11 @@ class _Table:
                 raise Unclear
         except Unclear:
             self._refuse(f"{self._found('max')}. Give a number from 0, with no quotes: max = 5000")
-        if re.fullmatch(r"[1-9]\d{0,2}\.000", str(most)):
-            self._refuse(f"max = {most} is not thousands. Write it with no point")
+        if re.fullmatch(r"[1-9]\d{0,2}\.\d\d0", typed := str(most)):
+            either = typed.replace(".", ""), typed.rstrip("0").rstrip(".")
+            self._refuse(
+                f"in max = {typed}, the point is a decimal one. Write {' or '.join(either)}"
+            )
         return Limit(
             **shared,
             sum=self._expression("sum", "a number"),
@@ -236,6 +264,12 @@ class _Table:
             return []
         from signoff.core.rules.expressions import Expression
 
+        for text in texts if key in ("first_time", "per") else ():
+            if re.fullmatch(r"""(?i)'[^']*'|"[^"]*"|true|false|\d+""", text):
+                same = f"`{key}` is {preview(text)}, which is the same for every call"
+                self._refuse(f'{same}. Name an argument, as in {key} = "iban"')
+            if re.fullmatch(r"[\w.]+(, *[\w.]+)+", text):
+                self._refuse(f"{self._found(key)}. {_A_LIST}")
         try:
             return [Expression(text, self._zone, wanted) for text in texts]
         except Unclear as error:
@@ -243,28 +277,43 @@ class _Table:
 
     def _found(self, key: str) -> str:
         given = self._given.get(key)
-        shown = repr(given) if isinstance(given, str | list) else str(given)
+        shown = repr(given) if isinstance(given, str | list) else str(given).lower()
         return f"`{key}` is {'missing' if given is None else preview(shown, 60)}"
 
     def _refuse(self, problem: str) -> NoReturn:
-        _refuse(f"{self._title}: {problem.rstrip('.')}{'' if problem.endswith('?') else '.'}")
+        _refuse(f"{self._title}: {problem}")
 
 
 def _toml(text: str) -> dict[str, Any]:
+    if _LONG_KEY.search(text):
+        _refuse(f"The file has a key of many dotted parts. {_TWO_BRACKETS}.")
     try:
         return tomllib.loads(text.removeprefix("\ufeff"), parse_float=Decimal)
     except (ValueError, RecursionError, ArithmeticError) as error:
-        at = re.search(r"at line (\d+)", str(error))
-        lines = text.split("\n")[: int(at[1]) if at else None]
-        hint = next((h for pattern, h in _TOML_HINTS.items() if re.search(pattern, lines[-1])), "")
-        table = re.split(r"(?m)^\s*\[\[", "\n".join(lines))[-1]
-        names = re.findall(r"""(?m)^\s*name\s*=\s*["'](.*)["']""", table)
-        within = f", in {preview(names[0])!r}" if names else ""
-        if "Cannot overwrite" in str(error) and not hint:
-            hint = "A key comes twice. Is a [[rule]] or [[limit]] line missing above it?"
-        _refuse(
-            f"The file is not TOML{within}: {error}: {preview(lines[-1], 100)!r}. {hint}".strip()
-        )
+        why, lines = str(error), text.rstrip().split("\n")
+    hint = _first_of(_TOML_FAULTS, why)
+    if not (at := re.search(r"\(at (?:line (\d+)|end)", why)):
+        _refuse(f"The file is not TOML. {hint or 'Write each number in plain digits'}.")
+    number = min(int(at[1] or len(lines)), len(lines))
+    line = re.sub(r"[ \t]+", " ", lines[number - 1][:1000]).strip(" \r")
+    hint = hint or _first_of(_TOML_HINTS, line)
+    _refuse(f"{_around(lines, number)}line {number} is not TOML: {preview(line, 100)!r}. {hint}")
+
+
+def _around(lines: Sequence[str], number: int) -> str:
+    """What to call the rule or limit that has this line, before a sentence about it."""
+    headers = {n: found[1] for n, line in enumerate(lines) if (found := _HEADER.match(line))}
+    if not (above := [n for n in headers if n < number]):
+        return "The file's "
+    kind, end = headers[above[-1]].capitalize(), min(headers.keys() - above, default=None)
+    names = (found[1] for line in lines[above[-1] : end] if (found := _NAME.match(line[:1000])))
+    place = sum(headers[n].capitalize() == kind for n in above)
+    return f"{_title(kind, next(names, None), place)}: "
+
+
+def _title(kind: str, name: object, place: int) -> str:
+    named = isinstance(name, str) and name.strip()
+    return f"{kind.capitalize()} {repr(preview(named, 100)) if named else place}"
 
 
 def _zone(name: object) -> tzinfo:
@@ -272,10 +321,21 @@ def _zone(name: object) -> tzinfo:
         return UTC
     # Not all that ZoneInfo takes: "localtime" would differ from worker to worker.
     known = {each.lower(): each for each in available_timezones() - {"localtime"}}
-    if found := known.get(str(name).strip().replace(" ", "_").lower()):
-        return ZoneInfo(found)
-    _refuse(f'There is no timezone {preview(str(name))!r}. Give a place, such as "Asia/Shanghai".')
+    typed = str(name).strip().replace(" ", "_").lower()
+    shown = f"The timezone {preview(str(name), 60)!r}"
+    if re.fullmatch(r"etc/gmt[-+][1-9]\d?|est|mst", typed):
+        trap = "has its sign reversed" if "/" in typed else "has no summer time"
+        _refuse(f'{shown} {trap}. Give a place, such as "America/New_York".')
+    if typed not in known:
+        place = next((known[z] for z in sorted(known) if z.endswith(f"/{typed}")), "Asia/Shanghai")
+        _refuse(f'{shown} is not known. Give a region and a city, such as "{place}".')
+    return ZoneInfo(known[typed])
+
+
+def _first_of(hints: dict[str, str], text: str) -> str | None:
+    return next((hint for pattern, hint in hints.items() if re.search(pattern, text)), None)
 
 
 def _refuse(message: str) -> NoReturn:
-    raise SignoffError("invalid_rules", inert(message)) from None
+    sentence = message if message.endswith((".", "?")) else f"{message}."
+    raise SignoffError("invalid_rules", inert(sentence)) from None
