@@ -67,7 +67,7 @@ def _grid(rows: dict[str, str]) -> Table:
 def _commands(view: RequestView) -> list[str]:
     request, names = view.opened, view.approvers
     only = names[0] if len(names) == 1 and not request.waits_for else "NAME"
-    by = ["--by", only] if names or request.needs else []
+    by = ["--by", only] if names or request.needs or request.waits_for else []
     return [
         command(verb, request.request, *by) + (" TEXT" if verb == "answer" else "")
         for verb in view.verbs
