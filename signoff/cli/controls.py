@@ -23,7 +23,7 @@ def scope(pause: Pause) -> str:
 def resume_command(pause: Pause) -> str:
     named = {"--tenant": pause.tenant, "--agent": pause.agent, "--tool": pause.tool}
     words = [word for flag, name in named.items() if name for word in (flag, name)]
-    return shlex.join(["signoff", "resume", *["--no-tenant"] * (pause.tenant == ""), *words])
+    return shlex.join(["signoff", "resume", *words])
 
 
 def paused(pauses: Iterable[Pause]) -> list[str]:

@@ -19,7 +19,7 @@ from signoff.store import Db, Store
 from signoff.store.calls import requests
 from signoff.store.db.tables import TokenRow, WorkerRow
 from signoff.store.people import agents, people, tokens, workers
-from signoff.store.record import past_calls, request_views, search
+from signoff.store.record import request_views, search
 from signoff.store.rules import pauses
 from signoff.store.runs import totals
 from signoff.store.runs.runs import SessionBusy as SessionBusy
@@ -58,9 +58,9 @@ def decisions(client: Client, **filters: Any) -> AsyncIterator[list[DecisionReco
 
 
 @asynccontextmanager
-async def controls(tenant: str | None = None) -> AsyncIterator[Controls]:
+async def controls() -> AsyncIterator[Controls]:
     async with Store.open(settings.database_url()) as store:
-        yield Controls(store, tenant)
+        yield Controls(store)
 
 
 async def lift(
@@ -105,14 +105,8 @@ async def pauses_over(client: Client, waiting: Sequence[RequestOpened]) -> dict[
     """For each request, the pauses that would hold its call."""
 
     def look(db: Db) -> dict[str, list[Pause]]:
-        live, found = pauses.live(db), {}
-        tools = past_calls.hosted(db) if live else []
-        reads = {(each.path, each.tool) for each in tools if not each.writes}
-        for each in waiting:
-            call = each.tenant or "", each.path, each.tool, each.undo_by
-            writes = each.kind != "question" and (tuple(each.path), each.tool) not in reads
-            found[each.request] = [_pause(p) for p in live if writes and pauses.covers(p, *call)]
-        return found
+        live = pauses.live(db)
+        return {each.request: [*map(_pause, pauses.over(db, live, each))] for each in waiting}
 
     return await client._store.read(look)
 

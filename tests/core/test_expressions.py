@@ -121,6 +121,7 @@ def test_it_means_what_it_says(text):
         ("key == 'k'", "secret"),
         ("amount > 10_000", "nothing between its digits"),
         ("amount > 1,000", "nothing between its digits"),
+        ("amount in [500, 1,500]", "two numbers"),
         ("amount > 10.000", "not a thousand"),
         ("amount > 1 AND urgent", "lower case"),
         ("amount > 1 && urgent", "in words"),

@@ -85,6 +85,14 @@ async def test_no_repeat_starts_and_none_is_used_up(kit, how):
     assert len(await events_of(run, "tool_paused")) == 1
 
 
+async def test_with_no_tenants_the_operator_lifts_a_pause_from_the_page(company):
+    await company.open()
+    await Controls(company.client._store, "").pause(by="fay")
+    run = await company.pay(1)
+    assert [each.by for each in await company.client.resume(by="ops")] == ["fay"]
+    assert [run.fate, (await settled(run)).fate] == ["paused", "ok"]
+
+
 async def test_fresh_calls_do_not_wait_for_one_that_is_paused(company):
     await company.open(approval=Approval(fresh=True))
     await company.client.pause(by="ops")

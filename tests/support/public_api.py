@@ -84,7 +84,8 @@ def _is_model(thing):
 
 def _commands():
     program = typer.main.get_command(app)
-    for name, command in {"": program, **program.commands}.items():
+    below = {f"rules {name}": each for name, each in program.commands["rules"].commands.items()}
+    for name, command in {"": program, **program.commands, **below}.items():
         flags = [flag for each in command.params for flag in each.opts if flag.startswith("-")]
         yield from (" ".join(f"$ signoff {name} {flag}".split()) for flag in ["", *flags])
 

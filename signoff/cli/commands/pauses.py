@@ -2,7 +2,7 @@
 
 from typing import Annotated
 
-from typer import BadParameter, Option
+from typer import Option
 
 from signoff.cli.controls import paused, resume_command, scope
 from signoff.cli.flags import By, decider
@@ -48,14 +48,9 @@ async def resume(
     tool: OneTool = None,
     by: By = None,
     comment: Why = None,
-    no_tenant: Annotated[
-        bool, Option("--no-tenant", help="The pause that someone with no tenant set on the page.")
-    ] = False,
 ) -> None:
     """Lift the pauses that were set with exactly these flags."""
-    if no_tenant and tenant is not None:
-        raise BadParameter("Give either --tenant or --no-tenant.")
-    async with operator.controls("" if no_tenant else None) as controls:
+    async with operator.controls() as controls:
         lifted = await operator.lift(controls, decider(by), tenant, agent, tool, comment)
         for each in lifted:
             say(("✓ ", "green"), f"Lifted {each.by}'s pause of {scope(each)}.")

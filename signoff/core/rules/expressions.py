@@ -43,6 +43,7 @@ _REFUSED = {
     r"\||&(?![.\[])": "Write `and` and `or` in words",
     r"\b\d+\.?\d*[eE][-+]?\d{3}|\b(inf|nan)\b": "Write a number in plain digits",
     r"\b[1-9]\d{0,2}\.000\b": "A number such as 1.000 is one, and not a thousand. Write 1 or 1000",
+    r"\d,\d{3}, |\d, \d+,\d{3}\b": "In a list, 1,500 is two numbers. Write 1500",
     r"\b(True|False|None|TRUE|FALSE|NULL)\b": "Write `true`, `false` and `null`",
 }
 _HINTS = {

@@ -20,7 +20,7 @@ from signoff.text import did_you_mean, inert, preview, span_of
 if TYPE_CHECKING:
     from signoff.core.rules.expressions import Expression
 
-MOST_CHARACTERS = 500_000
+MOST_CHARACTERS = 200_000
 MOST_RULES = 1000
 MOST_COUNTERS = 50
 LONGEST_WINDOW = timedelta(days=366)

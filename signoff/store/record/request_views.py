@@ -43,8 +43,7 @@ def of(
         if queued := [each for each in sent[row.id] if each.status == "queued"]:
             opened = opened.model_copy(update={"queued": queued})
         shown = [s for s in sent[row.id] if person and (person.auditor or s.by == person.name)]
-        call = row.tenant, opened.path, opened.tool, opened.undo_by
-        paused = row.is_open and any(pauses.covers(each, *call) for each in pausing)
+        paused = row.is_open and bool(pauses.over(db, pausing, opened))
         views.append(RequestView(opened, row.closed, row.id in theirs, shown, paused))
     return views
 

@@ -7,6 +7,7 @@ import sqlalchemy as sql
 
 from signoff.core.rules import is_among
 from signoff.core.state import WRITES
+from signoff.events import RequestOpened
 from signoff.store.db.tables import CallRow, PauseRow, RunRow
 from signoff.store.db.transaction import Db
 from signoff.store.rules import versions
@@ -31,6 +32,15 @@ def covers(pause: PauseRow, tenant: str, path: Sequence[str], tool: str, undoes:
     return pause.tenant in (None, tenant) and by_agent and is_among(tool, tools)
 
 
+def over(db: Db, among: Sequence[PauseRow], asked: RequestOpened) -> list[PauseRow]:
+    """Those that would hold the call of this request, if it were approved."""
+    call = asked.tenant or "", asked.path, asked.tool, asked.undo_by
+    if asked.kind == "question" or not (found := [each for each in among if covers(each, *call)]):
+        return []
+    cleared = db.execute(sql.select(CallRow.cleared).where(CallRow.key == asked.key)).scalar()
+    return found if cleared is None or cleared["writes"] else []
+
+
 def add(db: Db, new: PauseRow) -> PauseRow:
     """Returns it, or the same person's that stands already."""
     db.lock(versions.STARTS)
@@ -43,10 +53,13 @@ def add(db: Db, new: PauseRow) -> PauseRow:
 def lift(db: Db, scope: PauseRow, *, only_own: bool = False) -> list[PauseRow]:
     """Lift those with exactly this scope, in the name of its `by`.
 
-    Not those within it, which someone else may have set for a reason of their own.
+    Not those within it, which someone else may have set for a reason of their own. But in an
+    installation with no tenants, a pause from the page is the same as one of all.
     """
     db.lock(versions.STARTS)
     found = _with_scope(db, scope, scope.by if only_own else None)
+    if scope.tenant is None:
+        found += _with_scope(db, PauseRow(**vars(scope) | {"tenant": ""}), None)
     for row in found:
         row.lifted_at, row.lifted_by, row.lifted_comment = versions.now(db), scope.by, scope.comment
     db.rewrite(*found)
