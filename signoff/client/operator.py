@@ -58,9 +58,9 @@ def decisions(client: Client, **filters: Any) -> AsyncIterator[list[DecisionReco
 
 
 @asynccontextmanager
-async def controls() -> AsyncIterator[Controls]:
+async def controls(tenant: str | None = None) -> AsyncIterator[Controls]:
     async with Store.open(settings.database_url()) as store:
-        yield Controls(store)
+        yield Controls(store, tenant)
 
 
 async def lift(

@@ -59,7 +59,8 @@ def lift(db: Db, scope: PauseRow, *, only_own: bool = False) -> list[PauseRow]:
     db.lock(versions.STARTS)
     found = _with_scope(db, scope, scope.by if only_own else None)
     if scope.tenant is None:
-        found += _with_scope(db, PauseRow(**vars(scope) | {"tenant": ""}), None)
+        of_page = PauseRow(tenant="", agent=scope.agent, tool=scope.tool, by=scope.by)
+        found += _with_scope(db, of_page, None)
     for row in found:
         row.lifted_at, row.lifted_by, row.lifted_comment = versions.now(db), scope.by, scope.comment
     db.rewrite(*found)
