@@ -100,7 +100,7 @@ class Expression:
             raise Unclear(f"it cannot be read. {refusal}")
         self._context = rule_engine.Context(default_timezone=zone)
         try:
-            self._tree = rule_engine.Rule(self.text, self._context).statement.expression
+            self.tree = rule_engine.Rule(self.text, self._context).statement.expression
         except Exception as error:
             why = getattr(error, "message", "it is too long or too deep").capitalize()
             raise Unclear(f"it cannot be read. {_first_of(_HINTS, bare) or why}") from None
@@ -120,7 +120,7 @@ class Expression:
 
     def _compiled(self, names: Kind) -> Code:
         walk = _Walk(self._context, names)
-        code = walk.part(self._tree, *self._wanted).code
+        code = walk.part(self.tree, *self._wanted).code
         return (lambda scope: scope.update({"#": 0}) or code(scope)) if walk.loops else code
 
 
