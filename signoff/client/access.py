@@ -1,8 +1,10 @@
 """Finding what a person asks for. What they may not see looks like it isn't there."""
 
 from collections.abc import Collection
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from typing import Any
 
+from signoff.client.controls import Pause, StandingApproval, _pause, _standing
 from signoff.core import policy
 from signoff.core.request_view import RequestView
 from signoff.define.files import File
@@ -12,11 +14,12 @@ from signoff.define.person import Person
 from signoff.errors import SignoffError
 from signoff.store import Db
 from signoff.store.calls import call_ends, requests
-from signoff.store.db.tables import RequestRow, RunRow, SessionRow
+from signoff.store.db.tables import RequestRow, RunRow, SessionRow, StandingRow
 from signoff.store.messages import files, transcripts
 from signoff.store.people import agents
-from signoff.store.people.access import Action, may, reads_all
+from signoff.store.people.access import Action, Control, may, may_control, reads_all
 from signoff.store.record import request_views
+from signoff.store.rules import pauses, standing
 from signoff.store.runs import runs, sessions
 from signoff.temporal.services import Services
 from signoff.text import preview
@@ -28,6 +31,25 @@ _NOT_ALLOWED = {
     "complete": "Only a --service token may complete call {}.",
     "release": "Only one of its run's approvers may release call {}.",
 }
+_NOT_THEIRS = {
+    "read": "Rules, limits and pauses are for approvers, auditors and admins to read.",
+    "try": "Only an auditor or an admin may try rules on the stored calls.",
+    "set": "Only an admin who is no auditor may set the rules. See: signoff token --help",
+    "pause": "Only an approver or an admin may pause and resume, and never an auditor.",
+}
+
+
+@dataclass(frozen=True)
+class Standing(StandingApproval):
+    """`arguments` and `comment` are null for someone who may not read its `request`."""
+
+    arguments: dict[str, Any] | None  # type: ignore[assignment]
+    may_revoke: bool
+
+
+@dataclass(frozen=True)
+class PauseInForce(Pause):
+    may_lift: bool = False
 
 
 async def hosted_names(services: Services) -> set[str]:
@@ -121,6 +143,50 @@ def may_have_gained_a_place(db: Db, person: Person, id: str) -> bool:
     if not (row and row.is_open and row.reread and row.tenant == (person.tenant or "")):
         return False
     return person.approver and not may(db, person, "read", row)
+
+
+def check_control(person: Person, control: Control) -> None:
+    if not may_control(person, control):
+        raise SignoffError("not_allowed", _NOT_THEIRS[control])
+
+
+def pauses_in_force(db: Db, person: Person) -> list[PauseInForce]:
+    """The comment on a pause of all tenants is the operator's own."""
+    check_control(person, "read")
+    found = [
+        PauseInForce(**vars(_pause(row)), may_lift=may(db, person, "end", row))
+        for row in pauses.live(db, person.tenant or "")
+    ]
+    return [replace(each, comment=None) if each.tenant is None else each for each in found]
+
+
+def standing_rows(db: Db, person: Person) -> list[StandingRow]:
+    """Those that can still sign, oldest first."""
+    theirs = [] if may_control(person, "read") else [StandingRow.by == person.name]
+    found = standing.live(db, person.tenant or "", *theirs)
+    return [row for row in found if may(db, person, "read", row)]
+
+
+def standing_approvals(db: Db, person: Person, offset: int, limit: int) -> list[Standing]:
+    return [_shown(db, person, row) for row in standing_rows(db, person)[offset : offset + limit]]
+
+
+def revocable(db: Db, person: Person, id: str) -> Standing:
+    row = standing.find(db, id) if is_name(id) else None
+    if not (row and may(db, person, "read", row)):
+        raise SignoffError("unknown_standing", f"You have no standing approval {preview(id)!r}.")
+    if not may(db, person, "end", row):
+        raise SignoffError("not_allowed", f"Only its giver or an admin may revoke {id}.")
+    return _shown(db, person, row)
+
+
+def _shown(db: Db, person: Person, row: StandingRow) -> Standing:
+    if given_on := requests.find(db, row.request):
+        may_read = may(db, person, "read", given_on)
+    else:  # It has been pruned.
+        may_read = reads_all(person) or person.name in (row.by, row.user)
+    whole = Standing(**vars(_standing(row)), may_revoke=may(db, person, "end", row))
+    return whole if may_read else replace(whole, arguments=None, comment=None)
 
 
 def missing(what: str, id: str) -> SignoffError:

@@ -2,9 +2,11 @@
 
 from collections.abc import AsyncIterator, Callable, Iterable
 from dataclasses import replace
+from datetime import datetime
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from signoff.client import Client, access, search, signals
+from signoff.client.controls import LimitUse, Pause, RulesVersion, Tried
 from signoff.client.run import Run
 from signoff.client.signals import Decided, Decision
 from signoff.client.status import RunSummary
@@ -103,3 +105,45 @@ class Caller:
     async def messages(self, session: str) -> list[Message]:
         await self.read(access.session, session)
         return await self._client.messages(session)
+
+    async def rules(self, version: int | None) -> RulesVersion | None:
+        access.check_control(self.person, "read")
+        return await self._client.rules(version)
+
+    async def rules_history(self) -> list[RulesVersion]:
+        access.check_control(self.person, "read")
+        return await self._client.rules_history()
+
+    async def limits(self, most: int) -> list[LimitUse]:
+        access.check_control(self.person, "read")
+        return await self._client.limits(most=most)
+
+    async def set_rules(self, text: str) -> RulesVersion:
+        access.check_control(self.person, "set")
+        return await self._client.set_rules(text, by=self.person.name)
+
+    async def try_rules(self, text: str, since: datetime | None) -> Tried:
+        access.check_control(self.person, "try")
+        return await self._client.try_rules(text, since=since)
+
+    async def revoke(self, id: str) -> access.Standing:
+        found = await self.read(access.revocable, id)
+        await self._client.revoke(id, by=self.person.name)
+        return found
+
+    async def pause(self, agent: str | None, tool: str | None, comment: str | None) -> Pause:
+        access.check_control(self.person, "pause")
+        return await self._client.pause(
+            by=self.person.name, agent=agent, tool=tool, comment=comment
+        )
+
+    async def resume(self, agent: str | None, tool: str | None) -> list[Pause]:
+        """It is refused if it lifts nothing, and a pause with that scope is someone else's."""
+        access.check_control(person := self.person, "pause")
+        lifted = await self._client._lift(person.name, None, agent, tool, only_own=not person.admin)
+        await signals.wake_paused(self.in_tenant)
+        for left in () if lifted else await self._client.pauses():
+            if (left.agent, left.tool) == (agent, tool):
+                who = "the operator" if left.tenant is None else f"{left.by} or an admin"
+                raise SignoffError("not_allowed", f"That pause is for {who} to lift.")
+        return lifted

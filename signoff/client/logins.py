@@ -34,6 +34,7 @@ async def by_token(services: Services, token: str) -> Person:
         approver=row.approver,
         auditor=row.auditor,
         service=row.service,
+        admin=row.admin,
     )
 
 

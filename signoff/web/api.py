@@ -1,5 +1,6 @@
 """The routes under /api."""
 
+import json
 from collections.abc import AsyncIterator
 from datetime import UTC
 from typing import Annotated, Any, Literal
@@ -9,6 +10,7 @@ from fastapi.responses import StreamingResponse
 
 from signoff.client import access, conversations
 from signoff.client.caller import Caller, ListedAgent
+from signoff.client.controls import LimitUse, Pause, RulesVersion, Tried
 from signoff.client.dates import period
 from signoff.client.search import DecisionRecord, RecordedDecision, as_csv
 from signoff.client.status import RunSummary, Status
@@ -234,7 +236,8 @@ async def list_requests(
 
 @router.get("/requests/{request}")
 async def get_request(caller: TheCaller, request: Id) -> shapes.RequestDetail:
-    return shapes.RequestDetail(**vars(await caller.read(access.request_view, request)))
+    view = await caller.read(access.request_view, request)
+    return shapes.RequestDetail(**vars(view), may_stand=view.may_stand)
 
 
 @router.get("/requests/{request}/messages")
@@ -247,9 +250,17 @@ async def list_messages_leading_to_request(
 
 @router.post("/requests/{request}/approve")
 async def approve(
-    caller: TheCaller, request: Id, body: shapes.Approve | None = None
+    caller: TheCaller, request: Id, sent: Request, body: shapes.Approve | None = None
 ) -> shapes.Decided:
-    return await _decide(caller, request=request, decision="approve", **dict(body or {}))
+    fields = dict(body or {})
+    if body and body.up_to:
+        fields["up_to"] = (await _as_typed(sent))["up_to"]
+    return await _decide(caller, request=request, decision="approve", **fields)
+
+
+async def _as_typed(sent: Request) -> Any:
+    """The body with its fractions as text. FastAPI reads them as floats, which can lose digits."""
+    return json.loads(await sent.body(), parse_float=str)
 
 
 @router.post("/requests/{request}/deny")
@@ -269,10 +280,16 @@ async def _decide(caller: Caller, **decision: Any) -> shapes.Decided:
 
 
 @router.post("/decisions")
-async def decide_several(caller: TheCaller, body: shapes.Several) -> list[shapes.Verdict]:
+async def decide_several(
+    caller: TheCaller, sent: Request, body: shapes.Several
+) -> list[shapes.Verdict]:
     """Decide several requests. Each gets its own verdict, and a refusal stops no other."""
-    verdicts = []
-    for each in await caller.decide_all(one.model_dump() for one in body.decisions):
+    verdicts, typed = [], (await _as_typed(sent))["decisions"]
+    decisions = [
+        one.model_dump() | {"up_to": exact.get("up_to")}
+        for one, exact in zip(body.decisions, typed, strict=True)
+    ]
+    for each in await caller.decide_all(decisions):
         error = each.error and RunError(code=each.error.code, message=for_the_caller(each.error)[1])
         told = {"request": clean(each.request), "error": error}
         verdicts.append(shapes.Verdict.model_validate(vars(each) | told))
@@ -310,3 +327,75 @@ async def _after(first: bytes, rest: AsyncIterator[bytes]) -> AsyncIterator[byte
     yield first
     async for chunk in rest:
         yield chunk
+
+
+# Rules, limits, standing approvals and pauses
+
+
+@router.get("/rules")
+async def get_rules(caller: TheCaller, version: int | None = None) -> RulesVersion | None:
+    """Your tenant's file in force, or null if it has never had one. Or else that `version`."""
+    return await caller.rules(version)
+
+
+@router.put("/rules")
+async def set_rules(caller: TheCaller, body: shapes.NewRules) -> RulesVersion:
+    """Put a file in force. Only for an admin. With any mistake in it, nothing changes."""
+    return await caller.set_rules(body.text)
+
+
+@router.get("/rules/history")
+async def list_versions(caller: TheCaller, page: Page, offset: Count = 0) -> list[RulesVersion]:
+    """Oldest first."""
+    return page.sliced(await caller.rules_history(), offset)
+
+
+@router.post("/rules/try")
+async def try_rules(caller: TheCaller, body: shapes.RulesToTry) -> Tried:
+    """The stored calls whose fate a file would change. For an auditor or an admin."""
+    return await caller.try_rules(body.text, period(body.since or None, None, UTC)[0])
+
+
+@router.get("/limits")
+async def list_limits(
+    caller: TheCaller,
+    page: Page,
+    most: Annotated[int, Query(ge=1, le=1000, description="Of each limit's totals.")] = 100,
+    offset: Count = 0,
+) -> list[LimitUse]:
+    """Each limit's totals in its present window, fullest first."""
+    return page.sliced(await caller.limits(most), offset)
+
+
+@router.get("/standing")
+async def list_standing(caller: TheCaller, page: Page, offset: Count = 0) -> list[access.Standing]:
+    """The standing approvals that can still sign, oldest first. A customer gets only their own."""
+    found = await caller.read(access.standing_approvals, offset, page.wanted)
+    return page.of(found, lambda _: {"offset": offset + page.limit})
+
+
+@router.post("/standing/{standing}/revoke")
+async def revoke_standing(caller: TheCaller, standing: Id) -> access.Standing:
+    """End one that you gave. An admin may end any. It is safe to send again."""
+    return await caller.revoke(standing)
+
+
+@router.get("/pauses")
+async def list_pauses(
+    caller: TheCaller, page: Page, offset: Count = 0
+) -> list[access.PauseInForce]:
+    """Those that bind your tenant. One whose `tenant` is null is the operator's, of all tenants."""
+    return page.sliced(await caller.read(access.pauses_in_force), offset)
+
+
+@router.post("/pause")
+async def pause(caller: TheCaller, body: shapes.NewPause | None = None) -> Pause:
+    """Once this returns, no write in its scope starts. `under_way` has those that had started."""
+    return await caller.pause(**dict(body or shapes.NewPause()))
+
+
+@router.post("/resume")
+async def resume(caller: TheCaller, body: shapes.Scope | None = None) -> shapes.Resumed:
+    """Lift your own pause with exactly this scope. An admin lifts everyone's."""
+    lifted = await caller.resume(**dict(body or shapes.Scope()))
+    return shapes.Resumed(lifted=lifted, in_force=await caller.read(access.pauses_in_force))

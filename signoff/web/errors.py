@@ -24,6 +24,8 @@ _CODES = {
         "unknown_file",
         "unknown_request",
         "unknown_tool",
+        "unknown_version",
+        "unknown_standing",
         "not_exposed",
     ],
     409: [
@@ -47,6 +49,8 @@ _CODES = {
         "empty_input",
         "invalid_file",
         "invalid_date",
+        "invalid_rules",
+        "invalid_standing",
         "malformed",
         "invalid_arguments",
         "blocked",

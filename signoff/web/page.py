@@ -5,7 +5,7 @@ from typing import Annotated
 from fastapi import Depends, Header, Query, Request, Response
 
 from signoff.client import access
-from signoff.client.views import changes, screens, shapes
+from signoff.client.views import changes, rules, screens, shapes
 from signoff.events import RequestKind
 from signoff.web import stream
 from signoff.web.routing import Id, TheCaller, TheGateway, download, guarded_router
@@ -75,3 +75,13 @@ async def show_overview(
     utc_offset: Annotated[int, Query(ge=-840, le=840, description="In minutes.")] = 0,
 ) -> shapes.Overview:
     return await caller.read(screens.overview, days, utc_offset)
+
+
+@router.get("/rules")
+async def show_rules(caller: TheCaller, versions: Limit = 5, standing: Limit = 30) -> shapes.Rules:
+    return await rules.screen(caller, versions, standing)
+
+
+@router.get("/rules/{version}")
+async def show_version(caller: TheCaller, version: int) -> shapes.Changed:
+    return await rules.changed(caller, version)

@@ -2,16 +2,31 @@
 
 from collections.abc import Sequence
 from datetime import datetime
+from decimal import Decimal
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, JsonValue, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    ConfigDict,
+    Field,
+    JsonValue,
+    StrictInt,
+    model_validator,
+)
 
+from signoff.client.access import PauseInForce
 from signoff.client.caller import Completion
+from signoff.client.controls import Pause
 from signoff.client.signals import Receipt, Status
 from signoff.client.status import RunStatus
 from signoff.core.decisions import Verb
 from signoff.define.files import as_part, from_part, is_readable
 from signoff.events import RequestClosed, RequestOpened, RunError, SentDecision
+
+_RULES = (
+    '[[limit]]\nname = "refunds"\ntool = "refund"\nsum = "amount"\nwindow = "day"\nmax = 5000\n'
+)
 
 
 def example(**body: Any) -> ConfigDict:
@@ -95,7 +110,16 @@ class Deny(_Body):
     comment: str | None = None
 
 
-class Approve(Deny):
+class _Terms(_Body):
+    until: str | None = Field(
+        None, description="Also sign later calls like it until then: a span such as 2h, or a date."
+    )
+    any: list[str] | None = Field(None, description="The arguments in which those may differ.")
+    up_to: dict[str, Decimal] | None = Field(None, description="Those that may be from 0 to this.")
+    times: StrictInt | None = Field(None, description="How many later calls to sign at most.")
+
+
+class Approve(_Terms, Deny):
     model_config = example(comment="The parcel came back.")
 
     arguments: dict[str, JsonValue] | None = Field(None, description="Replaces all the arguments.")
@@ -122,7 +146,7 @@ class Release(_Body):
     comment: str | None = None
 
 
-class OneOfSeveral(_Body):
+class OneOfSeveral(_Terms):
     request: str
     decision: Verb
     comment: str | None = None
@@ -136,12 +160,45 @@ class Several(_Body):
     decisions: list[OneOfSeveral] = Field(max_length=100)
 
 
+class NewRules(_Body):
+    model_config = example(text=_RULES)
+
+    text: str = Field(description="The whole file, in TOML.")
+
+
+class RulesToTry(NewRules):
+    model_config = example(text=_RULES, since="30d")
+
+    since: str | None = Field(None, description="A date, a time, 2026-Q4 or 7d. UTC by default.")
+
+
+class Scope(_Body):
+    """What is left out is all of your tenant's."""
+
+    model_config = example(tool="refund")
+
+    agent: str | None = None
+    tool: str | None = None
+
+
+class NewPause(Scope):
+    model_config = example(tool="refund", comment="The bank reports double payments.")
+
+    comment: str | None = None
+
+
+class Resumed(BaseModel):
+    lifted: list[Pause]
+    in_force: list[PauseInForce] = Field(description="The pauses that remain.")
+
+
 class Me(BaseModel):
     name: str
     approver: bool
     tenant: str | None
     auditor: bool
     service: bool
+    admin: bool
 
 
 class RunRef(BaseModel):
@@ -166,6 +223,7 @@ class Session(BaseModel):
     agent: str
     run: str
     status: str
+    paused: bool
     started_at: datetime
 
 
@@ -173,6 +231,8 @@ class RequestDetail(BaseModel):
     opened: RequestOpened
     closed: RequestClosed | None
     may_decide: bool
+    may_stand: bool = Field(description="Whether an approval of it can take an `until`.")
+    paused: bool = Field(description="Its call will not start until a pause is lifted.")
     sent: list[SentDecision] = Field(
         [], description="Your decisions on it, each with its verdict. An auditor gets everyone's."
     )

@@ -23,10 +23,13 @@ PEOPLE = {
     "signer": ("fay", ["finance"], {"approver": True}),
     "member_with_a_plain_token": ("finn", ["finance"], {}),
     "approver_of_other_things": ("otto", ["legal"], {"approver": True}),
-    "auditor": ("audrey", ["finance"], {"auditor": True, "approver": True}),
+    "auditor": ("audrey", ["finance"], {"auditor": True, "approver": True, "admin": True}),
     "service": ("bank", [], {"service": True}),
+    "admin": ("ada", [], {"admin": True}),
 }
 READERS = "user signer auditor"
+PAUSERS = "signer approver_of_other_things admin"
+STAFF = f"{PAUSERS} auditor"
 
 
 @dataclass(frozen=True)
@@ -58,8 +61,16 @@ class ForAuditors:
 
 
 @dataclass(frozen=True)
+class ByRole:
+    """It is about the caller's own tenant. Anyone but those `allowed` gets 403."""
+
+    allowed: str
+    body: object = None
+
+
+@dataclass(frozen=True)
 class ByItsBody:
-    """Its path names nothing of anyone's. It takes a login, and has a test of its own."""
+    """Its path names nothing of the run's. It takes a login, and has a test of its own."""
 
 
 ROUTES = {
@@ -101,6 +112,18 @@ ROUTES = {
     "POST /api/calls/{key}/release": Guarded(
         "signer", "user auditor service approver_of_other_things"
     ),
+    "GET /api/rules": ByRole(STAFF),
+    "GET /api/rules/history": ByRole(STAFF),
+    "PUT /api/rules": ByRole("admin", {"text": ""}),
+    "POST /api/rules/try": ByRole("auditor admin", {"text": ""}),
+    "GET /api/limits": ByRole(STAFF),
+    "GET /api/pauses": ByRole(STAFF),
+    "POST /api/pause": ByRole(PAUSERS),
+    "POST /api/resume": ByRole(PAUSERS),
+    "GET /api/standing": Listing(),  # None is given here. See also test_rules.py.
+    "POST /api/standing/{standing}/revoke": ByItsBody(),
+    "GET /api/views/rules": Listing(),
+    "GET /api/views/rules/{version}": ByRole(STAFF),
     "GET /api/views/changes": Listing(),
     "GET /api/views/inbox": Listing("signer auditor"),
     "GET /api/views/overview": ForAuditors('"waiting":1'),
@@ -156,7 +179,7 @@ async def test_each_kind_of_person_gets_what_the_table_says(kit, web, parked):
     run = kit.client.run(parked.run)
     [started] = [entry for entry in await run.audit() if entry["type"] == "run_started"]
     ids = {"run": run.id, "request": parked.request, "key": parked.key, "session": "hers"}
-    ids |= {"file": started["files"][0]["id"], "agent": "a"}
+    ids |= {"file": started["files"][0]["id"], "agent": "a", "standing": "sa-1", "version": "1"}
     callers = {}
     for tenant in ("acme", "globex", ""):
         for kind, (name, groups, roles) in PEOPLE.items():
@@ -179,6 +202,9 @@ async def test_each_kind_of_person_gets_what_the_table_says(kit, web, parked):
             if isinstance(rule, Listing):
                 listed = run.id in (await send(caller, route)).raise_for_status().text
                 assert listed == (kind in rule.shown.split()), (route, kind)
+            elif isinstance(rule, ByRole):
+                expected = 200 if kind.partition("@")[0] in rule.allowed.split() else 403
+                assert (await send(caller, route)).status_code == expected, (route, kind)
             elif isinstance(rule, ForAuditors) and kind.startswith("auditor"):
                 counts_it = re.search(rule.one, (await send(caller, route)).raise_for_status().text)
                 assert bool(counts_it) == (kind == "auditor"), (route, kind)

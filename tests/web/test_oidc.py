@@ -177,6 +177,15 @@ async def test_the_api_takes_the_providers_jwts_and_no_others(kit, web, issuer, 
             assert failure(await me(good)) == (401, "unauthorized")
 
 
+async def test_no_login_through_a_provider_is_an_admins(web, issuer):
+    said = {"sub": "u1", "admin": True, "groups": ["admin", "admins", "finance"]}
+    assert not BY_SUB.person(said).admin
+    await web.token("bob@acme.example", admin=True, tenant="acme")
+    async with gateway_for(web, issuer) as url:
+        logins = [await on_the_page(url, "u1"), await by_token(url, await jwt_of(issuer, "u1"))]
+    assert [(me.json()["approver"], me.json()["admin"]) for me in logins] == [(True, False)] * 2
+
+
 async def test_with_an_audience_the_api_takes_access_tokens(web, issuer):
     issued = await tokens_of(issuer, "u1")
     async with gateway_for(web, issuer, API) as url:

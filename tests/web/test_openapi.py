@@ -57,6 +57,9 @@ async def test_the_examples_work_on_the_desk(kit, web):
         assert (await kit.client.run(call).result())["order_id"] == "12345"
         assert "RUN_FINISHED" in (await post(user, "/api/ag-ui/{agent}", agent="desk")).text
         await post(bob, "/api/decisions")
+        await post(bob, "/api/pause")
+        assert len((await post(bob, "/api/resume")).json()["lifted"]) == 1
+        assert (await post(await web.login("ada", admin=True), "/api/rules/try")).json()["calls"]
         await kit.stop_worker()
 
     for path, body in given.items():  # These get as far as looking for what their path names.

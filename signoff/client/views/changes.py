@@ -34,6 +34,7 @@ class Watched:
     session: str | None = None
     request: str | None = None
     run: str | None = None
+    rules: bool = False
 
 
 class Changes(BaseModel):
@@ -78,6 +79,8 @@ async def follow(caller: Caller, watched: Watched) -> AsyncGenerator[Changes, No
 
 
 def _screen(db: Db, person: Person, watched: Watched) -> tuple[RunRow | None, str]:
+    if watched.rules:  # Windows move and standing approvals run out, with no write to tell of it.
+        return None, _digest([time.time() // _BEAT_SECONDS])
     id = None
     try:
         if watched.session:

@@ -18,8 +18,9 @@ from signoff.errors import SignoffError, TemporalUnavailable
 from signoff.store import Db
 from signoff.store.db.tables import RequestRow, RunRow, TurnRow
 from signoff.store.people import agents
-from signoff.store.people.access import may, reads_all
+from signoff.store.people.access import may, may_control, reads_all
 from signoff.store.record import request_views, search, stories, waiting
+from signoff.store.rules import pauses
 from signoff.store.runs import runs, sessions, turns
 from signoff.turn.failover import Attempt
 
@@ -35,7 +36,13 @@ async def inbox(
 ) -> shapes.Inbox:
     def read(db: Db, person: Person) -> shapes.Inbox:
         found = waiting.search(db, person, words, kind, tool, order, limit)
-        return shapes.Inbox(**vars(found), cards=_cards(db, person, found.rows))
+        reads_rules = may_control(person, "read")
+        return shapes.Inbox(
+            **vars(found),
+            cards=_cards(db, person, found.rows),
+            paused=reads_rules and bool(pauses.live(db, person.tenant or "")),
+            has_standing=not reads_rules and bool(access.standing_rows(db, person)),
+        )
 
     check_names(tool=tool)
     first = await caller.read(read)

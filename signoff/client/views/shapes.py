@@ -1,11 +1,15 @@
 """The JSON of the page's views. It changes with the page, and is not part of the public API."""
 
 from datetime import date, datetime
+from decimal import Decimal
 from typing import Any, Literal
 
 from pydantic import BaseModel
 
+from signoff.client.access import PauseInForce, Standing
+from signoff.client.controls import LimitUse
 from signoff.client.status import RunSummary, Status
+from signoff.client.views.conditions import Condition
 from signoff.client.views.markdown import Nodes
 from signoff.core.request_view import Kind
 from signoff.events import RequestClosed, RunError, SentDecision
@@ -43,12 +47,31 @@ class Card(BaseModel):
     may_decide: bool
     may_edit: bool
     edit_needs_another: bool
+    path: list[str]
+    reasons: list[str]
+    rules_version: int | None
+    signed_ahead: list[str]
+    may_stand: bool
+    numbers: list[str]
+    """The arguments that a standing approval may be able to bound."""
+    paused: bool
+
+
+class Ruled(BaseModel):
+    """The rules and limits that decided a step."""
+
+    then: Literal["allow", "ask", "block"]
+    reasons: list[str]
+    version: int | None
 
 
 class Step(BaseModel):
-    """One attempt at a model's reply or at a call, or one request. It may not have ended."""
+    """An attempt at a reply or a call, a request, or a wait for a pause. It may not have ended.
 
-    kind: Literal["model", "tool", "person"]
+    One of the kind `standing` is the moment when a standing approval was given, used or revoked.
+    """
+
+    kind: Literal["model", "tool", "person", "pause", "standing"]
     name: str
     path: list[str]
     status: str
@@ -57,6 +80,8 @@ class Step(BaseModel):
     by: list[str] = []
     detail: str = ""
     request: str | None = None
+    ruled: Ruled | None = None
+    terms: dict[str, Any] | None = None
 
 
 class Call(BaseModel):
@@ -109,6 +134,9 @@ class Transcript(BaseModel):
     stopping: bool
     retrying: bool
     continued: bool = False
+    paused: bool
+    held: bool
+    """One of its calls waits for nothing but the pause."""
     writes: list[Call]
 
 
@@ -148,10 +176,14 @@ class Timeline(RunSummary):
 
 
 class Inbox(BaseModel):
+    """Every screen loads it, so it also says if there is a pause or a standing approval to see."""
+
     cards: list[Card]
     matching: int
     total: int
     tools: list[str]
+    paused: bool
+    has_standing: bool
 
 
 class ToolDecisions(BaseModel):
@@ -180,3 +212,53 @@ class Overview(BaseModel):
     doubts: list[Card]
     tools: list[ToolDecisions]
     days: list[Day]
+
+
+class Rule(BaseModel):
+    """The parts of a rule's sentence. `condition` is `when`, if that is simple enough for words."""
+
+    name: str
+    then: str
+    tools: list[str]
+    agents: list[str]
+    groups: list[str]
+    when: str | None
+    condition: Condition | None
+    first_time: list[str]
+
+
+class Limit(Rule):
+    """`totals` are the fullest, and with `more` there are others."""
+
+    sum: str | None
+    per: list[str]
+    window: str
+    max: Decimal
+    totals: list[LimitUse]
+    more: bool
+
+
+class Version(BaseModel):
+    version: int
+    at: datetime
+    by: str
+
+
+class Rules(BaseModel):
+    """A customer has only `standing`. `versions` are the newest first."""
+
+    standing: list[Standing]
+    more_standing: bool
+    may_pause: bool = False
+    pauses: list[PauseInForce] = []
+    zone: str = "UTC"
+    rules: list[Rule] = []
+    limits: list[Limit] = []
+    versions: list[Version] = []
+
+
+class Changed(BaseModel):
+    """One version. `lines` are a unified diff from the one before."""
+
+    text: str
+    lines: list[str]

@@ -3,13 +3,13 @@
 import json
 from collections.abc import Sequence
 from datetime import datetime
-from typing import Any
+from typing import Any, Literal
 from urllib.parse import quote
 
 from signoff import events
 from signoff.client.views import markdown
-from signoff.client.views.shapes import Call, Card, FileLink, Reply, Said, Step, Transcript
-from signoff.core import notes, policy
+from signoff.client.views.shapes import Call, Card, FileLink, Reply, Ruled, Said, Step, Transcript
+from signoff.core import notes, policy, standing
 from signoff.core.request_view import RequestView
 from signoff.define.inputs import as_messages
 from signoff.define.person import Person
@@ -18,6 +18,7 @@ from signoff.text import text_of, to_json
 
 CallEvent = (
     events.ToolStarted
+    | events.ToolPaused
     | events.ToolPending
     | events.ToolReconciled
     | events.ToolFinished
@@ -44,6 +45,15 @@ class Reader:
         shown = message if code in _FOR_USERS else self.detail(message)
         return events.RunError(code=code, message=shown)
 
+    def ruled(
+        self,
+        then: Literal["allow", "ask", "block"],
+        event: events.ToolStarted | events.RequestOpened | events.ToolFinished,
+    ) -> Ruled | None:
+        if not (event.reasons and self.is_staff):
+            return None
+        return Ruled(then=then, reasons=event.reasons, version=event.rules_version)
+
     def card(self, request: str) -> Card:
         view = self.views[request]
         summary = view.without_advice
@@ -59,6 +69,11 @@ class Reader:
             "may_decide": view.may_decide,
             "may_edit": view.may_edit,
             "edit_needs_another": policy.an_edit_needs_another(opened),
+            "reasons": opened.reasons if self.is_staff else [],
+            "signed_ahead": list(opened.signed_ahead),
+            "may_stand": view.may_decide and view.may_stand,
+            "numbers": [name for name, v in opened.arguments.items() if standing.is_number(v)],
+            "paused": view.paused,
         }
         return Card.model_validate(dict(opened) | fields)
 
@@ -71,10 +86,15 @@ class CallLog:
 
     def apply(self, event: CallEvent) -> None:
         call = self.call
+        self._end_pause(event.at)
         match event:
+            case events.ToolPaused():
+                self._step("pause", call.tool, "held", event.at)
             case events.ToolStarted():
                 call.arguments = event.arguments
                 self._attempt("running", event.at, to_json(event.arguments))
+                if event.approval == "not_needed":  # Or else its request has named the rules.
+                    call.steps[-1].ruled = self._reader.ruled("allow", event)
             case events.ToolPending():
                 self._end("pending", event.at)
                 self._attempt("pending", event.at)
@@ -86,8 +106,14 @@ class CallLog:
                 self._finish(event)
 
     def repeat(self, at: datetime, reason: str) -> None:
-        self._end("interrupted", at, reason)
+        held_at = self._end_pause(at)
+        self._end("interrupted", held_at or at, reason)
         self._attempt("running", at)
+
+    def note(self, note: notes.StandingNote) -> None:
+        what = note.type.removeprefix("standing_")
+        said = {"by": [note.by], "detail": note.standing, "terms": note.terms}
+        self._step("standing", "standing", what, note.at, end=note.at, **said)
 
     def _request(self, opened: events.RequestOpened) -> None:
         call, card = self.call, self._reader.card(opened.request)
@@ -108,6 +134,7 @@ class CallLog:
             by=by,
             detail="\n".join(filter(None, said)),
             request=opened.request,
+            ruled=self._reader.ruled("ask", opened),
         )
         call.steps.append(step)
 
@@ -120,17 +147,29 @@ class CallLog:
         if not ok:
             kind, result = _field(result, "kind"), _field(result, "message")
             status = kind if kind in ("expired", "cancelled") else status
-        if not any(step.end is None or step.kind == "person" for step in call.steps):
+        ruled = self._reader.ruled("block", event) if event.status == "blocked" else None
+        if ruled or not any(step.end is None or step.kind == "person" for step in call.steps):
             self._attempt(status, event.at)  # It never started, or `reconcile=` has settled it.
+            call.steps[-1].ruled = ruled
         self._end(status, event.at, result)
         call.status, call.result = status, result if ok else self._reader.detail(result)
 
     def _attempt(self, status: str, at: datetime, detail: str = "") -> None:
         self.call.status = status
-        name, path = self.call.tool, self._path
+        self._step("tool", self.call.tool, status, at, detail=detail)
+
+    def _step(self, kind: Any, name: str, status: str, at: datetime, **more: Any) -> None:
         self.call.steps.append(
-            Step(kind="tool", name=name, path=path, status=status, start=at, detail=detail)
+            Step(kind=kind, name=name, path=self._path, status=status, start=at, **more)
         )
+
+    def _end_pause(self, at: datetime) -> datetime | None:
+        """Returns when it began, if there was one."""
+        for step in self.call.steps:
+            if step.kind == "pause" and step.end is None:
+                step.end = at
+                return step.start
+        return None
 
     def _end(self, status: str, at: datetime, detail: str = "") -> None:
         for step in self.call.steps:
@@ -155,6 +194,10 @@ class Fold:
         # By `parent`, since two sub-agents of one name may speak at once.
         self._drafts: dict[str | None, list[events.TextDelta | events.ReasoningDelta]] = {}
         self._turns: dict[str | None, int] = {}
+        heard = {each.request for each in story.log if isinstance(each, events.RequestOpened)}
+        # Standing approvals signed these in full, so they are in no event.
+        self._unheard = [row.opened for id, row in story.requests.items() if id not in heard]
+        self._given_on: dict[str, str | None] = {}
         self._answered = False
         self._end: events.RunFinished | None = None
         self.said: dict[Any, Said] = {}
@@ -171,6 +214,8 @@ class Fold:
             unread = Said(key=key, text=text_of(row.message), files=files, state="unread")
             self._entries.append(self.said.setdefault(story.run.last_seq + row.number, unread))
         self.calls: dict[str, Call] = {key: each.call for key, each in self._logs.items()}
+        for key in story.held & self.calls.keys():
+            self.calls[key].status = "held"
         self.transcript = self._transcript(continued)
 
     def _transcript(self, continued: bool) -> Transcript:
@@ -188,6 +233,8 @@ class Fold:
             stopping=story.run.cancelling and not end,
             retrying=isinstance(last, events.ModelRetry),
             continued=continued,
+            paused=story.paused,
+            held=bool(story.held),
             writes=[c for c in self.calls.values() if c.is_write and c.status in ("ok", "unknown")],
         )
 
@@ -214,6 +261,8 @@ class Fold:
                     self._reply(event, output if isinstance(output, str) else to_json(output))
             case notes.ToolRepeated() if event.key in self._logs:
                 self._logs[event.key].repeat(event.at, event.reason)
+            case notes.StandingNote():
+                self._note_standing(event)
             case notes.MessageRefused() if self._reader.name == self._story.run.user:
                 reason = self._reader.error(event.code, event.reason).message
                 said = Said(key=str(event.at), text=event.text, state="refused", reason=reason)
@@ -221,11 +270,28 @@ class Fold:
             case _ if isinstance(event, CallEvent):
                 self._apply_to_call(event)
 
-    def _apply_to_call(self, event: CallEvent) -> None:
+    def _note_standing(self, note: notes.StandingNote) -> None:
+        if note.type == "standing_given":
+            self._given_on[note.standing] = note.key
+        key = note.key or self._given_on.get(note.standing)
+        asked = (row.opened for row in self._story.requests.values() if row.call == key)
+        if (opened := next(asked, None)) and (
+            self._reader.is_staff or self._reader.name == note.by
+        ):
+            self._log_of(opened).note(note)
+        for opened in list(self._unheard):
+            if opened.key == note.key and note.standing in opened.signed_ahead.values():
+                self._unheard.remove(opened)
+                self._apply_to_call(opened)
+
+    def _log_of(self, event: CallEvent) -> CallLog:
         if event.key not in self._logs:  # A direct call, which no model's message proposed.
             log = self._log(event, event.key, event.tool, {})
             self._reply(event, "").calls = [log.call]
-        log = self._logs[event.key]
+        return self._logs[event.key]
+
+    def _apply_to_call(self, event: CallEvent) -> None:
+        log = self._log_of(event)
         log.apply(event)
         if isinstance(event, events.ToolFinished):
             log.call.files = self._links(event.files)

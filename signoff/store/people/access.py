@@ -7,20 +7,29 @@ from typing import Literal
 
 from signoff.core import policy
 from signoff.define.person import Person
-from signoff.store.db.tables import RequestRow, RunRow, SessionRow
+from signoff.store.db.tables import PauseRow, RequestRow, RunRow, SessionRow, StandingRow
 from signoff.store.db.transaction import Db
 from signoff.store.people import people
 
-Action = Literal["read", "audit", "steer", "complete", "release", "undo", "decide"]
+Action = Literal["read", "audit", "steer", "complete", "release", "undo", "decide", "end"]
 """To steer a run or a session is to add to it, stop it or continue it. To complete a run is to
 give its pending calls their results, and to release it is to free their names.
-Only a request can be decided."""
+Only a request can be decided, and only a standing approval or a pause ended."""
+Control = Literal["read", "try", "set", "pause"]
+"""What is done to a tenant's rules. To read them is also to read its limits and its pauses."""
+Thing = RunRow | SessionRow | RequestRow | StandingRow | PauseRow
 
 
-def may(db: Db, person: Person, action: Action, thing: RunRow | SessionRow | RequestRow) -> bool:
+def may(db: Db, person: Person, action: Action, thing: Thing) -> bool:
     """Whether `person` may do this. Their groups are read from the store, and not from `person`."""
     if thing.tenant != (person.tenant or ""):
         return False
+    if isinstance(thing, StandingRow | PauseRow):
+        is_own = thing.by == person.name
+        confirmed_it = is_own and isinstance(thing, StandingRow) and thing.user == person.name
+        reads = confirmed_it or may_control(person, "read")
+        ends = reads and (is_own or person.admin) and not person.auditor
+        return {"read": reads, "end": ends}.get(action, False)
     user = thing.opened.user if isinstance(thing, RequestRow) else thing.user
     match action, thing:
         case "decide", RequestRow():
@@ -45,6 +54,19 @@ def may(db: Db, person: Person, action: Action, thing: RunRow | SessionRow | Req
         case "read", RunRow():
             return any(may(db, person, "read", each) for each in _requests(db, thing))
     return False
+
+
+def may_control(person: Person, control: Control) -> bool:
+    """Whoever approves calls can stop them all, but cannot change which ones need approving."""
+    match control:
+        case "read":
+            return person.approver or person.auditor or person.admin
+        case "try":  # Its answers tell of every call's arguments.
+            return person.auditor or person.admin
+        case "set":
+            return person.admin and not person.auditor
+        case "pause":
+            return (person.approver or person.admin) and not person.auditor
 
 
 def reads_all(person: Person) -> bool:

@@ -7,7 +7,7 @@ import sqlalchemy as sql
 
 from signoff.define.person import Person
 from signoff.store.db import filters
-from signoff.store.db.tables import DecisionRow, LogRow, ReceiptRow, RequestRow, RunRow
+from signoff.store.db.tables import DecisionRow, LogRow, PauseRow, ReceiptRow, RequestRow, RunRow
 from signoff.store.db.transaction import Db
 from signoff.store.people.access import reads_all
 from signoff.store.record import waiting
@@ -30,6 +30,7 @@ def of_lists(db: Db, person: Person) -> list[Any]:
         sql.select(sql.func.max(RunRow.serial)).where(*runs),
         sql.select(sql.func.sum(RunRow.serial)).where(*running),
         sql.select(sql.func.max(DecisionRow.at)).where(*decided),
+        *_pauses(tenant),
     ]
     if not sees_all:  # Whether their own runs wait, for requests that are in others' inboxes.
         own = sql.select(RunRow.id).where(*running)
@@ -42,7 +43,14 @@ def of_run(db: Db, run: RunRow) -> list[Any]:
     notes = count.where(LogRow.run == run.id, LogRow.note > "")
     state = [run.id, run.status, run.cancelling, run.pruned]
     progress = [run.last_seq, run.last_queued, run.iterations]
-    return [*state, *progress, *_each(db, [notes, count.where(ReceiptRow.run == run.id)])]
+    counts = [notes, count.where(ReceiptRow.run == run.id), *_pauses(run.tenant)]
+    return [*state, *progress, *_each(db, counts)]
+
+
+def _pauses(tenant: str) -> list[sql.Select[Any]]:
+    """A new one raises the highest number, and lifting one lowers the sum."""
+    binding = PauseRow.lifted_at.is_(None), PauseRow.tenant.is_(None) | (PauseRow.tenant == tenant)
+    return [sql.select(of(PauseRow.serial)).where(*binding) for of in (sql.func.max, sql.func.sum)]
 
 
 def _each(db: Db, queries: Sequence[sql.Select[Any]]) -> list[Any]:

@@ -10,6 +10,7 @@ from signoff.core.notes import Entry
 from signoff.core.state import WRITES
 from signoff.store.db.tables import CallRow, LogRow, QueuedRow, RequestRow, RunRow, TurnRow
 from signoff.store.db.transaction import Db
+from signoff.store.rules import pauses
 from signoff.store.runs import deltas
 
 
@@ -30,6 +31,7 @@ class Story:
         log: Without the deltas of finished replies, which their messages repeat.
         unread: The user's messages that no worker has seen yet.
         writes: The keys of its calls that may change something.
+        paused: A pause covers it. `held` has the keys of the calls that wait for that alone.
     """
 
     run: RunRow
@@ -38,6 +40,8 @@ class Story:
     unread: list[QueuedRow] = field(default_factory=list)
     writes: set[str] = field(default_factory=set)
     reversals: dict[str, Reversal] = field(default_factory=dict)
+    paused: bool = False
+    held: set[str] = field(default_factory=set)
 
 
 def leading_to(db: Db, last: RunRow, limit: int) -> list[RunRow]:
@@ -70,6 +74,10 @@ def read(db: Db, runs: Sequence[RunRow]) -> list[Story]:
         known = stories[run_of[key]].reversals
         if key not in known or known[key].status != "ok":
             known[key] = Reversal(run, by, status or "waiting")
+    held = sql.select(CallRow.key).where(CallRow.held == sql.true(), CallRow.status.is_(None))
+    for run in pauses.of_runs(db, runs):
+        stories[run].paused = True
+        stories[run].held = set(db.execute(held.where(CallRow.run == run)).scalars())
     return list(stories.values())
 
 

@@ -57,7 +57,7 @@ class Screen:
         self.pause()
 
     def show(self, event: events.Event) -> list[Json]:
-        if event.type.startswith("request_"):
+        if event.type.startswith("request_") or event.type == "tool_paused":
             value = event.model_dump(mode="json")
             return [{"type": "CUSTOM", "name": f"signoff.{event.type}", "value": value}]
         match event:

@@ -9,19 +9,34 @@ import {
   form,
   isStaff,
   notice,
+  pausedBadge,
   pill,
   problem,
   relative,
   route,
   submitOnEnter,
 } from "./parts.js";
+import { quoted } from "./sentences.js";
+import { chosenTerms, termsForm } from "./standing.js";
 import { act, busy, field, kept, problems } from "./state.js";
 import { refetch } from "./views.js";
 import { KINDS, statusOf, t } from "./words.js";
 
 const CHOICES = {
-  approval: { approve: t("Approve"), edit: t("Approve as edited"), deny: t("Deny") },
-  confirmation: { approve: t("Confirm"), edit: t("Confirm as edited"), deny: t("Decline") },
+  approval: {
+    approve: t("Approve"),
+    edit: t("Approve as edited"),
+    offer: t("Approve, and don't ask again for…"),
+    stand: t("Approve, and don't ask again"),
+    deny: t("Deny"),
+  },
+  confirmation: {
+    approve: t("Confirm"),
+    edit: t("Confirm as edited"),
+    offer: t("Confirm, and don't ask again for…"),
+    stand: t("Confirm, and don't ask again"),
+    deny: t("Decline"),
+  },
   outcome: {
     approve: t("Run it again"),
     answer: t("Enter its result"),
@@ -43,9 +58,16 @@ export function card(request, ...more) {
   return h(
     "section.request",
     { key: request.request, "aria-label": KINDS[kind], "data-open": !closed, tabindex: -1 },
-    h("header", h("span.label", KINDS[kind]), !closed && deadline(request), state(request)),
+    h(
+      "header",
+      h("span.label", KINDS[kind]),
+      !closed && deadline(request),
+      pausedBadge(request),
+      state(request),
+    ),
     summary(request),
     kind !== "question" && argumentList(request),
+    reasons(request),
     signatures(request),
     more,
     h(
@@ -157,6 +179,16 @@ function edited(request) {
   return Object.fromEntries(entries);
 }
 
+const reasons = ({ reasons, rules_version: version, signed_ahead }) => [
+  reasons.length > 0 &&
+    h(
+      "p.why",
+      t("Asked because of {rules} (rules version {version})", { rules: quoted(reasons), version }),
+    ),
+  signed_ahead.length > 0 &&
+    h("p.why", t("{who} signed by a standing approval", { who: names(signed_ahead) })),
+];
+
 function signatures({ closed, signers, missing, waits_for, escalated }) {
   if (closed?.replaced_by) {
     const link = h("a", { href: route("inbox", closed.replaced_by) }, t("Open the new request"));
@@ -191,7 +223,7 @@ function controls(asked) {
       const section = currentTarget.closest("section");
       problems.delete(request);
       await kept.set(`mode ${request}`, next);
-      section.querySelector("textarea")?.focus();
+      section.querySelector("textarea, select")?.focus();
     };
   const back = button("", switchTo(null), { key: "back" }, t("Back"));
   const comment =
@@ -226,6 +258,19 @@ function controls(asked) {
       h(".actions", button(".primary", submit, { key: "edit" }, icon("check"), words.edit), back),
     ];
   }
+  if (mode === "stand") {
+    const terms = chosenTerms(asked);
+    const submit = send("approve", () => terms);
+    return [
+      termsForm(asked),
+      comment,
+      h(
+        ".actions",
+        button(".primary", submit, { key: "stand", disabled: !terms }, icon("check"), words.stand),
+        back,
+      ),
+    ];
+  }
   // Running a call in doubt again may do it twice, so that is not offered as the usual thing.
   const inDoubt = kind === "outcome";
   return [
@@ -245,5 +290,6 @@ function controls(asked) {
         button("", switchTo("edit"), t("Edit")),
       button(".danger", send("deny"), words.deny),
     ),
+    asked.may_stand && button(".quiet.offer", switchTo("stand"), words.offer),
   ];
 }

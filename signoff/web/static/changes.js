@@ -82,7 +82,9 @@ function hear(changes) {
   last = changes;
   app.needsWorker = changes.needs_worker;
   setOnline(true);
-  refetch((view) => lists || (screen && !view.isList) || Boolean(view.error?.outage));
+  refetch(
+    (view) => (lists && !view.isCostly) || (screen && !view.isList) || Boolean(view.error?.outage),
+  );
   redraw(); // Also keeps "3 minutes ago" true.
   return true;
 }

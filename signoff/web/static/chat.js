@@ -14,6 +14,8 @@ import {
   form,
   noWorker,
   pagesOf,
+  pausedBadge,
+  pausedNotice,
   pending,
   problem,
   relative,
@@ -39,13 +41,13 @@ export function chatList() {
     pages: pagesOf("sessions"),
     isList: true,
   });
-  const line = ({ session, title, status, started_at }) =>
+  const line = ({ session, title, status, paused, started_at }) =>
     h(
       "li",
       { key: session },
       entry(route("chat", session), title, [
         relative(started_at),
-        status !== "completed" && badge(status),
+        pausedBadge({ paused }) || (status !== "completed" && badge(status)),
       ]),
     );
   return [
@@ -180,7 +182,8 @@ function greeting(agent, agents, send) {
   );
 }
 
-function status({ is_own, may_write, may_continue }, { run, status, stopping, retrying }) {
+function status({ is_own, may_write, may_continue }, last) {
+  const { run, status, stopping, retrying, held } = last;
   const steer = (verb) =>
     act(`steer ${run}`, () => post(path`runs/${run}/${verb}`).finally(refetch));
   const withdraw = async () => {
@@ -199,10 +202,13 @@ function status({ is_own, may_write, may_continue }, { run, status, stopping, re
   const mayStop = is_own && !stopping;
   return [
     isOpen({ status }) && noWorker(),
+    pausedNotice(last),
     (status === "running" || retrying) &&
       h(
         ".working",
-        !app.needsWorker && h("span", { role: "status" }, icon("spinner"), doing),
+        !app.needsWorker &&
+          (stopping || !held) &&
+          h("span", { role: "status" }, icon("spinner"), doing),
         status === "running" &&
           mayStop &&
           button(".quiet", () => steer("cancel"), icon("stop"), t("Stop")),

@@ -12,6 +12,11 @@ const UNITS = [
 const HIDDEN = /[\0-\x08\x0b-\x1f\x7f-\x9f\u200b\u200e\u200f\u2028-\u202e\u2066-\u2069\ufeff]/g;
 
 const relative = new Intl.RelativeTimeFormat(language);
+const decimals = new Intl.NumberFormat(language, {
+  minimumFractionDigits: 2,
+  maximumFractionDigits: 100,
+  trailingZeroDisplay: "stripIfInteger",
+});
 const moments = new Intl.DateTimeFormat(language, { dateStyle: "medium", timeStyle: "short" });
 const times = new Intl.DateTimeFormat(language, { timeStyle: "medium", hour12: false });
 
@@ -25,6 +30,9 @@ export const asText = (value, indent = 2) =>
 export const names = (people) => people.join(t(", "));
 
 export const count = (number) => number.toLocaleString(language);
+
+/** Of a decimal in text, which `Intl` reads without losing a digit. */
+export const exact = (decimal) => decimals.format(decimal);
 
 export const dollars = (amount) =>
   `$${amount.toLocaleString(language, amount < 1 && amount ? { maximumSignificantDigits: 2 } : { minimumFractionDigits: 2, maximumFractionDigits: 2 })}`;

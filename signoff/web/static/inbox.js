@@ -10,6 +10,7 @@ import {
   entry,
   notice,
   pagesOf,
+  pausedBadge,
   pending,
   pill,
   problem,
@@ -122,6 +123,7 @@ function line(asked) {
   };
   const marks = [
     deadline(asked),
+    pausedBadge(asked),
     asked.queued.length > 0 && pill("busy", t("Decision queued")),
     kind !== "approval" && pill("warn", KINDS[kind]),
     signers.length + missing > 1 &&

@@ -9,9 +9,10 @@ import { icon } from "./icons.js";
 import { inbox, inboxList } from "./inbox.js";
 import { signIn, takeTokenFromLink } from "./login.js";
 import { overviewScreen } from "./overview.js";
-import { brand, iconButton, isStaff } from "./parts.js";
+import { brand, iconButton, isStaff, readsRules } from "./parts.js";
 import { decisionsScreen, runsScreen } from "./record.js";
 import { requestScreen } from "./request.js";
+import { rulesScreen } from "./rules.js";
 import { app, redraw } from "./state.js";
 import { timelineScreen } from "./timeline.js";
 import { language, t } from "./words.js";
@@ -22,7 +23,8 @@ let [signOut, cameFrom] = [null, null];
 function current() {
   const [, name, encoded] = location.hash.split("/");
   const id = encoded && decodeURIComponent(encoded);
-  const home = app.me.auditor ? "overview" : app.me.approver ? "inbox" : "new";
+  const { auditor, approver, admin } = app.me;
+  const home = auditor ? "overview" : approver ? "inbox" : admin ? "rules" : "new";
   const pane = id ? "detail" : "list";
   const chat = (session, pane) => ({
     section: "chat",
@@ -46,6 +48,7 @@ function current() {
         ? { section: "runs", about: { run: id }, screen: () => timelineScreen(id, cameFrom) }
         : { section: "runs", screen: runsScreen },
     decisions: () => ({ section: "decisions", screen: decisionsScreen }),
+    rules: () => ({ section: "rules", about: { rules: true }, screen: rulesScreen }),
     overview: () => ({ section: "overview", screen: overviewScreen }),
   };
   return {
@@ -56,7 +59,8 @@ function current() {
 }
 
 function rail(section, waiting) {
-  const { name, approver, auditor } = app.me;
+  const { name, approver, auditor, admin } = app.me;
+  const { paused, has_standing } = inbox().data ?? {};
   const tab = (to, picture, words, ...more) =>
     h(
       "a",
@@ -74,12 +78,19 @@ function rail(section, waiting) {
       tab("inbox", "inbox", t("Inbox"), waiting > 0 && h("span.count", count(waiting))),
     isStaff() && tab("decisions", "seal", t("Decisions")),
     auditor && tab("runs", "list", t("Runs")),
+    (readsRules() || has_standing || section === "rules") &&
+      tab(
+        "rules",
+        "rules",
+        readsRules() ? t("Rules") : t("Standing approvals"),
+        paused && h("span.count.warn", icon("pause"), h("span.unseen", t("paused"))),
+      ),
     tab("chat", "chat", t("Chat")),
     h(
       ".who",
       h("span.avatar", [...name][0]),
       h("b", name),
-      h("small", auditor ? t("Auditor") : approver && t("Approver")),
+      h("small", auditor ? t("Auditor") : admin ? t("Admin") : approver && t("Approver")),
     ),
     signOut && iconButton(".quiet", signOut, "leave", t("Sign out")),
   );

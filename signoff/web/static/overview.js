@@ -3,7 +3,7 @@
 import { query } from "./api.js";
 import { h } from "./dom.js";
 import { count, dollars, fromNow, visible } from "./format.js";
-import { bar, entry, pending, relative, route, scroller, select } from "./parts.js";
+import { bar, entry, pausedBadge, pending, relative, route, scroller, select } from "./parts.js";
 import { kept } from "./state.js";
 import { view } from "./views.js";
 import { STATUSES, language, t } from "./words.js";
@@ -43,8 +43,16 @@ function figures({ waiting, oldest, ages, in_doubt, doubts, tools, days }) {
   const unpriced = total(days, "unpriced");
   const tile = (name, figure, note) =>
     h("div", h("dt", name), h("dd", h("b", figure), h("small.soft", note)));
-  const doubt = ({ request, summary, user, at }) =>
-    h("li", entry(route("inbox", request), visible(summary), [h("span", user), relative(at)]));
+  const doubt = ({ request, summary, user, at, paused }) =>
+    h(
+      "li",
+      entry(
+        route("inbox", request),
+        visible(summary),
+        [h("span", user), relative(at)],
+        pausedBadge({ paused }),
+      ),
+    );
   return [
     h(
       "dl.tiles",

@@ -9,6 +9,8 @@ import { statusOf, t } from "./words.js";
 
 export const isStaff = () => app.me.approver || app.me.auditor;
 
+export const readsRules = () => isStaff() || app.me.admin;
+
 export const route = (screen, id) => `#/${screen}/${encodeURIComponent(id)}`;
 
 export const brand = () =>
@@ -20,6 +22,22 @@ export function badge(status, kind = "") {
   const [words, tone] = statusOf(status, kind);
   return pill(tone, words);
 }
+
+export const pausedBadge = ({ paused }) => paused && pill("warn", icon("pause"), t("paused"));
+
+/** Who paused it, and why, is only on the screen of the rules. */
+export const pausedNotice = ({ paused }) =>
+  paused &&
+  h(
+    ".notice.warn",
+    { role: "status" },
+    icon("pause"),
+    h(
+      "div",
+      t("Actions are paused for now. Nothing is lost, and they go on once the pause ends. "),
+      readsRules() && h("a", { href: "#/rules" }, t("See the pause")),
+    ),
+  );
 
 export const standIn = () => h("span.badge.plain.stand-in", t("scripted stand-in, not a model"));
 

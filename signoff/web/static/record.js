@@ -11,6 +11,7 @@ import {
   button,
   form,
   pagesOf,
+  pausedBadge,
   pending,
   problem,
   route,
@@ -83,7 +84,7 @@ const RUNS = {
   key: ({ run }) => run,
   cells: (each) => [
     moment(each.started_at),
-    badge(each.status),
+    [badge(each.status), " ", pausedBadge(each)],
     each.user,
     h("a.clamped", { href: route("runs", each.run) }, each.title || each.run),
     each.agent,

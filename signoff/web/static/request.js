@@ -11,6 +11,7 @@ import {
   noWorker,
   notice,
   pagesOf,
+  pausedNotice,
   pending,
   relative,
   scroller,
@@ -50,6 +51,7 @@ export function requestScreen(id) {
         [t("Open to"), open_to === "anyone" ? t("any approver") : open_to],
       ]),
       noWorker(),
+      pausedNotice({ paused: asked.paused || call.status === "held" }),
       warning && notice("warn", warning),
       card(
         asked,

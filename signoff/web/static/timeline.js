@@ -4,7 +4,18 @@ import { path } from "./api.js";
 import { h } from "./dom.js";
 import { count, dollars, duration, moment } from "./format.js";
 import { icon } from "./icons.js";
-import { badge, bar, facts, noWorker, notice, pending, route, scroller } from "./parts.js";
+import {
+  badge,
+  bar,
+  facts,
+  noWorker,
+  notice,
+  pausedBadge,
+  pausedNotice,
+  pending,
+  route,
+  scroller,
+} from "./parts.js";
 import { app } from "./state.js";
 import { steps } from "./steps.js";
 import { action } from "./undo.js";
@@ -38,7 +49,7 @@ export function timelineScreen(id, from) {
       id,
       ".sheet.wide",
       facts([
-        [t("Status"), badge(run.status)],
+        [t("Status"), [badge(run.status), " ", pausedBadge(run)]],
         [t("User"), run.user],
         [t("Agent"), run.agent],
         [t("Started"), moment(run.started_at)],
@@ -53,6 +64,7 @@ export function timelineScreen(id, from) {
         [t("Run"), h("code", run.run)],
       ]),
       noWorker(),
+      pausedNotice(run),
       run.error?.message && notice(run.status === "failed" ? "bad" : "plain", run.error.message),
       steps(run.steps),
       run.writes.length > 0 &&

@@ -31,15 +31,15 @@ class View {
 
 /**
  * While a new `url` for the same `name` loads, the last answer stays on the screen.
- * With `pages`, `data` is `{ items, more }`.
+ * With `pages`, `data` is `{ items, more }`. One that `isCostly` is not fetched for a change of lists.
  */
-export function view(name, url, { pages = 0, isList = false } = {}) {
+export function view(name, url, { pages = 0, isList = false, isCostly = false } = {}) {
   const found = views.get(name) ?? new View();
   views.delete(name);
   views.set(name, found);
   if (views.size > REMEMBERED) views.delete(views.keys().next().value);
   found.stale ||= found.url !== url || found.pages !== pages;
-  Object.assign(found, { url, pages, isList });
+  Object.assign(found, { url, pages, isList, isCostly });
   if (found.stale && !found.loading) found.load();
   return found;
 }
