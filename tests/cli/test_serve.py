@@ -34,7 +34,7 @@ async def test_tokens_are_made_listed_and_revoked_with_no_temporal(site):
     url = await url_of(gateway)
     async with http(url, old.strip()) as revoked, http(url, new.strip()) as valid:
         assert failure(await revoked.get("/api/me")) == (401, "unauthorized")
-        roles = {"approver": False, "auditor": False, "service": False}
+        roles = {"approver": False, "auditor": False, "service": False, "admin": False}
         assert (await valid.get("/api/me")).json() == {"name": "李四", "tenant": None, **roles}
 
 
