@@ -4,7 +4,7 @@ from collections.abc import Collection
 from dataclasses import dataclass, replace
 from typing import Any
 
-from signoff.client.controls import Pause, StandingApproval, _pause, _standing
+from signoff.client.controls import Pause, StandingApproval, pause_of, standing_of
 from signoff.core import policy
 from signoff.core.request_view import RequestView
 from signoff.define.files import File
@@ -154,7 +154,7 @@ def pauses_in_force(db: Db, person: Person) -> list[PauseInForce]:
     """The comment on a pause of all tenants is the operator's own."""
     check_control(person, "read")
     found = [
-        PauseInForce(**vars(_pause(row)), may_lift=may(db, person, "end", row))
+        PauseInForce(**vars(pause_of(row)), may_lift=may(db, person, "end", row))
         for row in pauses.live(db, person.tenant or "")
     ]
     return [replace(each, comment=None) if each.tenant is None else each for each in found]
@@ -185,7 +185,7 @@ def _shown(db: Db, person: Person, row: StandingRow) -> Standing:
         may_read = may(db, person, "read", given_on)
     else:  # It has been pruned.
         may_read = reads_all(person) or person.name in (row.by, row.user)
-    whole = Standing(**vars(_standing(row)), may_revoke=may(db, person, "end", row))
+    whole = Standing(**vars(standing_of(row)), may_revoke=may(db, person, "end", row))
     return whole if may_read else replace(whole, arguments=None, comment=None)
 
 

@@ -133,9 +133,15 @@ class Caller:
 
     async def pause(self, agent: str | None, tool: str | None, comment: str | None) -> Pause:
         access.check_control(self.person, "pause")
-        return await self._client.pause(
-            by=self.person.name, agent=agent, tool=tool, comment=comment
-        )
+        try:
+            scope = {"agent": agent, "tool": tool}
+            return await self._client.pause(by=self.person.name, comment=comment, **scope)
+        except SignoffError as error:
+            if error.code != "invalid_input":
+                raise
+            # Its hints would name agents that this gateway does not serve.
+            message = "Nothing was paused. Check the names of the agent and of the writing tool."
+            raise SignoffError(error.code, message) from None
 
     async def resume(self, agent: str | None, tool: str | None) -> list[Pause]:
         """It is refused if it lifts nothing, and a pause with that scope is someone else's."""

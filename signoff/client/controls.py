@@ -197,14 +197,14 @@ class Controls:
     async def standing(self, *, tenant: str | None = None) -> list[StandingApproval]:
         """The standing approvals that can still sign, oldest first."""
         found = await self._store.read(standing.live, tenant_for(self._tenant, tenant))
-        return [*map(_standing, found)]
+        return [*map(standing_of, found)]
 
     async def revoke(self, id: str, *, by: str) -> StandingApproval:
         """End a standing approval. Calls that it has signed and that have not started ask again."""
         check_name("name", by)
         row = await self._find_standing(id)
         await self._store.write(row.run, standing.revoke, id, by.strip())
-        return _standing(row)
+        return standing_of(row)
 
     async def pause(
         self,
@@ -225,14 +225,14 @@ class Controls:
         row, patience = await store.transact(pauses.add, new), time.monotonic() + _SECONDS_TO_END
         while (going := await store.read(pauses.under_way, row)) and time.monotonic() < patience:  # noqa: ASYNC110
             await asyncio.sleep(0.05)
-        return _pause(row, tuple(going))
+        return pause_of(row, tuple(going))
 
     async def pauses(self, *, tenant: str | None = None) -> list[Pause]:
         """Those in force. A client of one tenant is not told the comment on a pause of all."""
         found = await self._store.read(pauses.live, tenant_for(self._tenant, tenant))
         for row in found if self._tenant is not None else ():
             row.comment = None if row.tenant is None else row.comment
-        return [*map(_pause, found)]
+        return [*map(pause_of, found)]
 
     async def _lift(
         self,
@@ -246,7 +246,7 @@ class Controls:
         """The store's half of `Client.resume`."""
         scope = self._scope(by, tenant, agent, tool)
         scope.comment = comment and cut(clean(comment), 4000)
-        return [*map(_pause, await self._store.transact(pauses.lift, scope, only_own=only_own))]
+        return [*map(pause_of, await self._store.transact(pauses.lift, scope, only_own=only_own))]
 
     async def _count_earlier_calls(
         self, change: rule_changes.Change, progress: Progress | None
@@ -378,14 +378,14 @@ def _version(row: RulesRow, warnings: tuple[str, ...] = ()) -> RulesVersion:
     return RulesVersion(row.version, row.tenant or None, _time(row.at), row.by, row.text, warnings)
 
 
-def _standing(row: StandingRow) -> StandingApproval:
+def standing_of(row: StandingRow) -> StandingApproval:
     same = {name: getattr(row, name) for name in ("id", "by", "user", "tool", "arguments", "used")}
     same |= {"request": row.request, "comment": row.comment, "at": _time(row.at)}
     same |= {"tenant": row.tenant or None, "agent": "/".join(row.path)}
     return StandingApproval(**same, **dict(Terms(**row.terms)))
 
 
-def _pause(row: PauseRow, under_way: tuple[str, ...] = ()) -> Pause:
+def pause_of(row: PauseRow, under_way: tuple[str, ...] = ()) -> Pause:
     return Pause(row.tenant, row.agent, row.tool, row.by, row.comment, _time(row.at), under_way)
 
 

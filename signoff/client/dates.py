@@ -28,12 +28,12 @@ def period(
     return first, last
 
 
-def deadline(given: When | timedelta, longest: timedelta) -> datetime:
+def deadline(given: When | timedelta, longest: timedelta, zone: tzinfo | None = None) -> datetime:
     """The end of a date, or a span from now. The last day that `longest` reaches is cut short."""
     now = datetime.now(UTC)
     typed = given.strip().lower() if isinstance(given, str) else ""
     span = given if isinstance(given, timedelta) else span_of(typed)
-    first, last = (now + span,) * 2 if span is not None else _span("until", given, None)  # type: ignore[arg-type]
+    first, last = (now + span,) * 2 if span is not None else _span("until", given, zone)  # type: ignore[arg-type]
     if last <= now or first > now + longest:
         when = "has passed" if last <= now else f"is over {longest.days} days away"
         message = f"until: {preview(str(given), 60)!r} {when}. Give a date, or a span such as 2h."

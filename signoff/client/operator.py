@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 from signoff import settings
 from signoff.client import Client, connect, signals
-from signoff.client.controls import Controls, Pause, StandingApproval, _pause, doubts_about_rules
+from signoff.client.controls import Controls, Pause, StandingApproval, doubts_about_rules, pause_of
 from signoff.client.run import Run
 from signoff.client.search import DecisionRecord, decision_pages
 from signoff.define.inputs import check_names
@@ -106,14 +106,14 @@ async def pauses_over(client: Client, waiting: Sequence[RequestOpened]) -> dict[
 
     def look(db: Db) -> dict[str, list[Pause]]:
         live = pauses.live(db)
-        return {each.request: [*map(_pause, pauses.over(db, live, each))] for each in waiting}
+        return {each.request: [*map(pause_of, pauses.over(db, live, each))] for each in waiting}
 
     return await client._store.read(look)
 
 
 async def pauses_of(run: Run, tenant: str | None) -> list[Pause]:
     """All that bind the run's tenant."""
-    return [*map(_pause, await run._store.read(pauses.live, tenant or ""))]
+    return [*map(pause_of, await run._store.read(pauses.live, tenant or ""))]
 
 
 async def pauses_over_one(client: Client, request: str) -> list[Pause]:

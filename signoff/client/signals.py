@@ -8,6 +8,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from datetime import UTC, tzinfo
 from typing import Any, Literal, get_args
 
 from pydantic_core import to_jsonable_python
@@ -100,14 +101,16 @@ async def _send_as(services: Services, person: Person, request: str, decision: D
     if not (outsider := await services.store.read(access.may_have_gained_a_place, person, request)):
         await services.store.read(access.decidable_request, person, request)
     try:
-        return await _send(services, person.name, decision)
+        return await _send(services, person.name, decision, UTC)
     except RequestRefused:
         if outsider:  # The reason is only for those whom the request now takes in.
             await services.store.read(access.request, person, request)
         raise
 
 
-async def _send(services: Services, by: str, decision: Decision) -> Decided:
+async def _send(
+    services: Services, by: str, decision: Decision, zone: tzinfo | None = None
+) -> Decided:
     store, fields = services.store, {"by": by, **decision}
     verb, request = fields.pop("decision", None), fields.pop("request", None)
     if verb not in get_args(Verb) or "by" in decision:
@@ -118,7 +121,7 @@ async def _send(services: Services, by: str, decision: Decision) -> Decided:
         raise decisions.unknown_request(str(request))
     signal_id = secrets.token_hex(8)
     if fields.get("until") is not None:
-        fields["until"] = dates.deadline(fields["until"], standing.LONGEST)
+        fields["until"] = dates.deadline(fields["until"], standing.LONGEST, zone)
     if fields.get("any") is not None:
         fields["any"] = [fields["any"]] if isinstance(fields["any"], str) else fields["any"]
     try:

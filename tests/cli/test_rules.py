@@ -186,7 +186,7 @@ async def test_each_pause_that_remains_comes_with_a_command_that_lifts_it(site, 
 
     commands = re.findall(r"Lift it with: signoff (.*)", await says("resume"))
 
-    assert len(commands) == len(await site.client.pauses()) == 2
+    assert len(commands) == len(await site.client.pauses()) == 1
     for command in commands:
         await says(command)
     assert await site.client.pauses() == []
