@@ -86,7 +86,8 @@ class Inquiry:
             refusal = results.duplicate(held.name, held.holder, held.state)
             return CallFacts(declared, refusal=refusal)
 
-        earlier = await record.earlier() if not tool.read_only or tool.policy.when else Earlier()
+        may_be_asked = not tool.read_only or tool.policy.when or record.stored.ruled
+        earlier = await record.earlier() if may_be_asked else Earlier()
         denials = [each for each in earlier.denials if self._is_same_tool(each.call)]
         unknown = filter(
             self._is_same_tool, earlier.unknown if declared.writes and not named else ()

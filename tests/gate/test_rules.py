@@ -292,3 +292,15 @@ async def test_rules_hold_for_a_models_calls_through_sub_agents_and_for_named_re
         ("pay", "ok", []),
         ("spy", "blocked", ["hidden"]),
     ]
+
+
+async def test_no_means_no_for_a_read_that_only_a_rule_asks_about(kit):
+    @tool(read_only=True)
+    def salaries(rows: int): ...
+
+    agent = Agent("desk", "Help.", tools=[salaries])
+    kit.script(*(call("salaries", rows=rows) for rows in (10, 10, 5)), "Sorry.")
+    await kit.set_rules(agent, rule("many", "ask", tool="salaries", when="rows > 5"))
+    await kit.deny(run := await kit.start(agent, "Go."))
+    assert (await kit.deny(run)).arguments == {"rows": 5}
+    assert await statuses(run) == ["denied"] * 3

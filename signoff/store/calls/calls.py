@@ -17,6 +17,7 @@ from signoff.store.calls import claims
 from signoff.store.db.tables import CallRow, ClaimRow, RequestRow, RunRow
 from signoff.store.db.transaction import Db, Superseded, Values
 from signoff.store.log import RunTx, require_wanted, store_behind, unknown_run
+from signoff.store.rules import versions
 from signoff.text import preview
 
 BRIEFS = sql.select(
@@ -32,11 +33,16 @@ _FINDINGS = {
 
 @dataclass(frozen=True)
 class StoredCall:
-    """A call as the gate found it. A write based on it fails if the call has changed since."""
+    """A call as the gate found it. A write based on it fails if the call has changed since.
+
+    Attributes:
+        ruled: Its tenant has, or has had, a rules file.
+    """
 
     run: RunRow
     call: CallRow
     requests: Sequence[RequestRow]
+    ruled: bool = False
 
     def of_kind(self, kind: RequestKind) -> list[RequestRow]:
         return [request for request in self.requests if request.opened.kind == kind]
@@ -151,7 +157,8 @@ def load(db: Db, run: str, call_key: str) -> StoredCall:
     # The call is read before its requests, so its version can only be too old, never too new.
     if (call := find(db, call_key)) is None:
         raise store_behind(run)
-    return StoredCall(row, call, requests_of(db, call))
+    ruled = versions.in_force(db, row.tenant).version is not None
+    return StoredCall(row, call, requests_of(db, call), ruled)
 
 
 def requests_of(db: Db, call: CallRow) -> list[RequestRow]:
