@@ -186,7 +186,7 @@ def _approval_stands(call: CallFacts, around: Around, asks: list[Ruling], wanted
         return False
     if (approved := call.approved) is None or call.started:
         return True
-    if approved.signed_ahead and policy.shortfall(approved, around.groups):
+    if approved.signed_ahead and (_doubts(call) or policy.shortfall(approved, around.groups)):
         return False
 
     def answers(ask: Ruling) -> bool:

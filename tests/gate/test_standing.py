@@ -8,6 +8,7 @@ from pydantic import SecretStr
 from signoff import REQUESTER, Agent, AllOf, Approval, Blocked, Group, SignoffError, tool
 from signoff.store.people import tokens
 from signoff.store.rules import versions
+from signoff.testing import call
 from tests.support import on_both_stores
 from tests.support.rules import limit, rule, settled
 
@@ -164,3 +165,19 @@ async def test_a_user_can_stop_confirming_but_not_answer_a_rule(company):
     await stand(company, "ann")
     big = await company.pay(300)
     assert (await company.fate(5), big.met.signers, big.met.missing) == ("ok", ["ann"], 1)
+
+
+async def test_it_answers_no_denial_that_comes_before_its_call_starts(company, kit):
+    await company.open(approval=True)
+    agent = Agent("desk", "Help.", tools=company.agent.tools)
+    kit.script([call("pay", amount=5), call("pay", amount=900)], "Done.")
+    await kit.approve(first := await kit.call(agent, "pay", {"amount": 100}), **TERMS)
+    await first.result()
+    await kit.client.pause(by="ops")
+
+    run = await kit.start(agent, "Pay.")
+    assert {(await settled(run)).fate for _ in range(2)} == {"paused", "approval"}
+    [large] = (await run.status()).requests
+    await kit.client.deny(large.request, by="fay")
+    await kit.client.resume(by="ops")
+    assert ((await settled(run)).fate, company.paid) == ("approval", [100])
