@@ -181,3 +181,14 @@ async def test_it_answers_no_denial_that_comes_before_its_call_starts(company, k
     await kit.client.deny(large.request, by="fay")
     await kit.client.resume(by="ops")
     assert ((await settled(run)).fate, company.paid) == ("approval", [100])
+
+
+async def test_it_answers_no_rule_that_changes_before_its_call_starts(company):
+    same = rule("same", "ask", when="amount == 1")
+    await company.open(same, rule("changed", "ask", when="amount > 1"))
+    await stand(company)
+    await company.client.pause(by="ops")
+    held = [await company.pay(amount) for amount in (1, 200)]
+    await company.set(same, rule("changed", "ask", when="amount > 150"))
+    await company.client.resume(by="ops")
+    assert [(await settled(run)).fate for run in held] == ["ok", "approval"]

@@ -125,13 +125,14 @@ def _clear(tx: RunTx, call: CallRow, facts: CallFacts, arguments: dict[str, Any]
     own = [share for share in own if call.effect is None or share.amount is None]
     ledger = shares.Ledger(tx, own)
     rulings = today.rules.rulings(subject, {share: ledger.used(share) for share in own})
+    asks = [each for each in rulings if each.then == "ask"]
     around = Around(
         rivals=rivals,
         unanswered=queued.unanswered(tx, run),
         rulings=rulings,
         version=today.version,
         paused=today.any_pause and _is_paused(tx, run, call, subject.tool),
-        groups=standing.signers(tx, facts.approved) if facts.approved else {},
+        groups=standing.signers(tx, facts.approved, asks, today.version) if facts.approved else {},
     )
     said = clearance(facts, around)
     return _Clearing(said, subject, today.version, ledger, own, today.rules.reads_groups)

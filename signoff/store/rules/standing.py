@@ -54,20 +54,10 @@ def live(db: Db, tenant: str | None, *where: sql.ColumnElement[bool]) -> list[St
 def for_call(
     db: Db, run: RunRow, call: CallRow, asks: Sequence[Ruling], version: int | None
 ) -> list[StandingRow]:
-    """Those that could sign it if its arguments fit. None answers a rule that was set after it."""
-
-    def wordings(version: int | None) -> dict[str, Any]:
-        return {rule.name: rule.wording for rule in versions.rules_of(db, run.tenant, version).all}
-
-    def knew_the_rules(row: StandingRow) -> bool:
-        if not asks or row.rules_version == version:
-            return True
-        then, now = wordings(row.rules_version), wordings(version)
-        return all(then.get(ask.name) == now[ask.name] for ask in asks)
-
+    """Those that could sign it if its arguments fit."""
     found = live(db, run.tenant, StandingRow.tool == call.tool, StandingRow.user == run.user)
     alike = (row for row in found if (row.path, row.wrap) == (call.path, run.wrap))
-    return list(filter(knew_the_rules, alike))
+    return [row for row in alike if _knew(db, row, asks, version)]
 
 
 def sign(tx: RunTx, draft: RequestOpened, ids: Sequence[str]) -> RequestOpened:
@@ -83,9 +73,12 @@ def sign(tx: RunTx, draft: RequestOpened, ids: Sequence[str]) -> RequestOpened:
     return policy.signed_by(draft.model_copy(update={"signed_ahead": ahead}), signers)
 
 
-def signers(db: Db, opened: RequestOpened) -> dict[str, set[str]]:
-    """With today's groups, less those whose standing approval has been revoked or has run out."""
-    valid = {row.id for row in _in_force(db, list(opened.signed_ahead.values()))}
+def signers(
+    db: Db, opened: RequestOpened, asks: Sequence[Ruling] = (), version: int | None = None
+) -> dict[str, set[str]]:
+    """With today's groups, less those whose standing approval has ended or cannot answer `asks`."""
+    given = _in_force(db, list(opened.signed_ahead.values()))
+    valid = {row.id for row in given if _knew(db, row, asks, version)}
     ended = {name for name, id in opened.signed_ahead.items() if id not in valid}
     tenant = opened.tenant or ""
     return {n: people.groups_of(db, tenant, n) for n in opened.signers if n not in ended}
@@ -116,6 +109,18 @@ def _in_force(db: Db, ids: Sequence[str]) -> list[StandingRow]:
     found = (db.find(StandingRow, {StandingRow.id: id}, lock=True) for id in sorted(ids))
     kept = (row for row in found if row and not row.revoked_at and row.until > versions.now(db))
     return sorted(kept, key=lambda row: row.at)
+
+
+def _knew(db: Db, row: StandingRow, asks: Sequence[Ruling], version: int | None) -> bool:
+    """It answers no rule that was set or changed after it."""
+
+    def wordings(version: int | None) -> dict[str, Any]:
+        return {rule.name: rule.wording for rule in versions.rules_of(db, row.tenant, version).all}
+
+    if not asks or row.rules_version == version:
+        return True
+    then, now = wordings(row.rules_version), wordings(version)
+    return all(then.get(ask.name) == now[ask.name] for ask in asks)
 
 
 def _has_uses(row: StandingRow) -> bool:
