@@ -304,3 +304,11 @@ async def test_no_means_no_for_a_read_that_only_a_rule_asks_about(kit):
     await kit.deny(run := await kit.start(agent, "Go."))
     assert (await kit.deny(run)).arguments == {"rows": 5}
     assert await statuses(run) == ["denied"] * 3
+
+
+async def test_a_reversal_needs_the_confirmation_that_an_edit_brought_on(company):
+    confirmed = Approval(lambda amount: amount > 100, approvers=REQUESTER)
+    await company.open(rule("all", "ask"), approval=confirmed)
+    run = await company.approve(await company.pay(5), arguments={"amount": 500})
+    undo = await company.undo(await company.approve(run, "ann"))
+    assert undo.met.waits_for == "2 signatures from the requester and an approver"

@@ -96,7 +96,8 @@ def original(db: Db, reversal: CallRow) -> Original | None:
     if last and own and last.closed and last.closed.arguments is None:
         places = [place for place in policy.declared(last.opened) if place]
     by = db.one(RunRow, {RunRow.id: reversal.run}).undo_by
-    only_by_rule = last and not all(rule.groups for rule in last.opened.rules)
+    # A rule with no groups borrows the tool's approvers, but never asks its user to confirm.
+    only_by_rule = last and not (last.opened.for_user or all(r.groups for r in last.opened.rules))
     needed = "wants" in (call.cleared or {}) or (own and not only_by_rule)
     return Original(call, needed, places, by, _undone_by(db, call.key))
 
