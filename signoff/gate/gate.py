@@ -132,9 +132,14 @@ class Gate:
             is_write = facts.tool and facts.tool.writes
             found = await (uninterrupted(work) if is_write else work)
         record = self._record
+        if isinstance(found, Ask):
+            new = await self._inquiry.request(found)
+            try:
+                return await record.ask(new)
+            except Blocked as nobody_could_approve:
+                result = results.blocked(str(nobody_could_approve), started=facts.started)
+                found = Block(result, found.rulings, found.version)
         match found:
-            case Ask():
-                return await record.ask(await self._inquiry.request(found))
             case AskOutcome():
                 new = outcome_request(record, found)
                 return await record.ask(

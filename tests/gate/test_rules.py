@@ -312,3 +312,9 @@ async def test_a_reversal_needs_the_confirmation_that_an_edit_brought_on(company
     run = await company.approve(await company.pay(5), arguments={"amount": 500})
     undo = await company.undo(await company.approve(run, "ann"))
     assert undo.met.waits_for == "2 signatures from the requester and an approver"
+
+
+async def test_a_call_that_nobody_could_approve_names_the_limit_that_asked(company):
+    await company.open(limit(10), approval=Approval(False, approvers=["ann"]))
+    run = await company.pay(50)
+    assert (run.fate, run.met.reasons, run.met.rules_version) == ("blocked", ["daily"], 1)
