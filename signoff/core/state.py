@@ -23,7 +23,11 @@ Outstanding = Literal["body", "job"]
 
 @dataclass(frozen=True)
 class Declaration:
-    """What the tool says of itself today, which a deploy may have changed since the call began."""
+    """What the tool says of itself today, which a deploy may have changed since the call began.
+
+    Attributes:
+        also_named: Its former name, or for a reversal the tool that is its `undo=`.
+    """
 
     effect: Effect
     retries: int = 0
@@ -31,6 +35,7 @@ class Declaration:
     reconciles: bool = False
     name: str = ""
     arguments: Kind = ANYTHING
+    also_named: str | None = None
 
     @property
     def writes(self) -> bool:

@@ -47,7 +47,15 @@ def declaration(tool: Tool) -> Declaration:
     effect = "agent" if isinstance(tool, SubAgent) else "read" if tool.read_only else effect
     arguments = Kind(tool.parameters.schema, aliases=tool.parameters.aliases)
     reconciles = tool.reconcile is not None
-    return Declaration(effect, tool.retries, tool.return_directly, reconciles, tool.name, arguments)
+    return Declaration(
+        effect,
+        tool.retries,
+        tool.return_directly,
+        reconciles,
+        tool.name,
+        arguments,
+        tool.former_name,
+    )
 
 
 class Inquiry:

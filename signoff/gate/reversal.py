@@ -39,6 +39,7 @@ def reversal(forward: Tool, original: Original) -> Tool:
     return replace(
         own,
         name=plain.name,
+        former_name=own.name,
         parameters=plain.parameters,
         function=_by_name(own.function),
         once=lambda: f"undo:{call.key}",

@@ -110,3 +110,21 @@ async def test_a_run_wakes_when_resume_is_run_again_after_its_signal_was_lost(co
     await store_only._lift("ops", None, None, None)
     assert await company.client.resume(by="ops") == []
     assert (await settled(run)).fate == "ok"
+
+
+async def test_a_paused_tool_does_not_run_as_the_undo_of_another(kit):
+    refunded = []
+
+    @tool
+    def refund(amount: int):
+        refunded.append(amount)
+
+    @tool(undo=refund)
+    def charge(amount: int): ...
+
+    agent = Agent("shop", "", tools=[charge, refund])
+    await (run := await kit.call(agent, "charge", {"amount": 5})).result()
+    await kit.client.pause(by="ops", tool="refund")
+    assert ((undo := await settled(await kit.undo(run))).fate, refunded) == ("paused", [])
+    await kit.client.resume(by="ops", tool="refund")
+    assert ((await settled(undo)).fate, refunded) == ("ok", [5])

@@ -131,16 +131,19 @@ def _clear(tx: RunTx, call: CallRow, facts: CallFacts, arguments: dict[str, Any]
         unanswered=queued.unanswered(tx, run),
         rulings=rulings,
         version=today.version,
-        paused=today.any_pause and _is_paused(tx, run, call, subject.tool),
+        paused=today.any_pause and _is_paused(tx, run, call, facts.tool),
         groups=standing.signers(tx, facts.approved, asks, today.version) if facts.approved else {},
     )
     said = clearance(facts, around)
     return _Clearing(said, subject, today.version, ledger, own, today.rules.reads_groups)
 
 
-def _is_paused(db: Db, run: RunRow, call: CallRow, tool: str) -> bool:
-    found = pauses.live(db, run.tenant)
-    return any(pauses.covers(each, run.tenant, call.path, tool, call.undoes) for each in found)
+def _is_paused(db: Db, run: RunRow, call: CallRow, tool: Declaration) -> bool:
+    return any(
+        pauses.covers(each, run.tenant, call.path, name, call.undoes)
+        for each in pauses.live(db, run.tenant)
+        for name in filter(None, [tool.name or call.tool, tool.also_named])
+    )
 
 
 def _first_clearing(call: CallRow, facts: CallFacts, found: _Clearing) -> dict[Any, Any]:
