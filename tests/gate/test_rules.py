@@ -1,6 +1,9 @@
 """A tenant's rules at the gate: alone, and with edits, undos, repeats and other callers."""
 
+from dataclasses import replace
+
 import pytest
+from pydantic import BaseModel, Field
 
 from signoff import (
     REQUESTER,
@@ -14,6 +17,7 @@ from signoff import (
     connect,
     tool,
 )
+from signoff.mcp.arguments import JsonSchema
 from signoff.testing import call, call_tool
 from tests.support import events_of, on_both_stores, statuses
 from tests.support.rules import limit, rule, settled
@@ -318,3 +322,32 @@ async def test_a_call_that_nobody_could_approve_names_the_limit_that_asked(compa
     await company.open(limit(10), approval=Approval(False, approvers=["ann"]))
     run = await company.pay(50)
     assert (run.fate, run.met.reasons, run.met.rules_version) == ("blocked", ["daily"], 1)
+
+
+class Renamed(BaseModel):
+    iban: str = Field("", validation_alias="IBAN")
+
+
+class Hidden(BaseModel):
+    IBAN: str = Field(exclude=True)
+
+
+@pytest.mark.parametrize("kind", [Renamed, Hidden])
+async def test_a_field_that_is_not_shown_under_its_name_does_not_pass_for_null(kind):
+    @tool
+    def pay(to: kind): ...
+
+    never = rule("never", "block", when="to.IBAN == 'XX'")
+    assert (await call_tool(pay, {"to": {"IBAN": "XX"}}, rules=never)).status == "blocked"
+
+
+@pytest.mark.parametrize(("default", "status"), [(True, "blocked"), (False, "ok")])
+async def test_a_field_that_a_server_fills_in_has_its_default(default, status):
+    options = {"type": "object", "properties": {"force": {"type": "boolean", "default": default}}}
+    push = replace(
+        tool(lambda: None, name="push"),
+        function=lambda **_: None,
+        parameters=JsonSchema({"properties": {"options": options}}),
+    )
+    never = rule("never", "block", tool="push", when="options.force")
+    assert (await call_tool(push, {"options": {}}, rules=never)).status == status

@@ -107,7 +107,7 @@ class Kind:
         return self.fields.get(name) or self.item
 
     def read(self, value: Any, zone: tzinfo) -> Any:
-        """A JSON value with exact numbers, real dates, and null for each field that is left out."""
+        """A JSON value with exact numbers, real dates, and the fields that are left out."""
         match value:
             case bool() | None:
                 return value
@@ -116,8 +116,8 @@ class Kind:
             case list():
                 return tuple(self.item.read(each, zone) for each in value)
             case dict():
-                given = {name: self.field(name).read(each, zone) for name, each in value.items()}
-                return dict.fromkeys(self.fields) | given
+                whole = self._left_out(value) | value
+                return {name: self.field(name).read(each, zone) for name, each in whole.items()}
         if self.name == "a secret":
             raise Unclear("it reads a secret")
         with suppress(ValueError, InvalidOperation):  # Then it stays text, which fits no number.
@@ -129,6 +129,19 @@ class Kind:
             if self.name == "a span of time":
                 return TypeAdapter(timedelta).validate_python(value)
         return value
+
+    def _left_out(self, given: Mapping[str, Any]) -> dict[str, Any]:
+        """Each has its default, or is null, unless it may be hidden or shown by another name."""
+        forms = [form for form, _ in self._forms]
+        takes_others = any(form.get("additionalProperties") for form in forms)
+        if given.keys() - self.fields.keys() and not takes_others:
+            return {}
+        declared = forms[0].get("properties", {}) if len(forms) == 1 else {}
+        return {
+            name: declared[name].get("default") if isinstance(declared.get(name), dict) else None
+            for name in self.fields.keys() - given.keys()
+            if not all(name in form.get("required", ()) for form in forms)
+        }
 
     @cached_property
     def _forms(self) -> list[tuple[Schema, object]]:
