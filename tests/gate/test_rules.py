@@ -1,6 +1,8 @@
 """A tenant's rules at the gate: alone, and with edits, undos, repeats and other callers."""
 
 from dataclasses import replace
+from decimal import Decimal
+from typing import Literal
 
 import pytest
 from pydantic import BaseModel, Field
@@ -351,3 +353,12 @@ async def test_a_field_that_a_server_fills_in_has_its_default(default, status):
     )
     never = rule("never", "block", tool="push", when="options.force")
     assert (await call_tool(push, {"options": {}}, rules=never)).status == status
+
+
+async def test_an_amount_that_could_also_be_a_word_is_a_number():
+    @tool
+    def pay(amount: Decimal | Literal["all"]): ...
+
+    small = rule("small", "allow", when="amount <= 10")
+    called = [await call_tool(pay, {"amount": each}, rules=small) for each in (5, "all")]
+    assert [each.status for each in called] == ["ok", "waiting"]

@@ -121,7 +121,7 @@ class Kind:
         if self.name == "a secret":
             raise Unclear("it reads a secret")
         with suppress(ValueError, InvalidOperation):  # Then it stays text, which fits no number.
-            if self.name == "a number":
+            if self._is_a_number(value):
                 return number(value)
             if self.name == "a date":
                 at = datetime.fromisoformat(value)
@@ -129,6 +129,15 @@ class Kind:
             if self.name == "a span of time":
                 return TypeAdapter(timedelta).validate_python(value)
         return value
+
+    def _is_a_number(self, text: str) -> bool:
+        """It is if it cannot be text, as in `Decimal | Literal["all"]`."""
+        could_be = {
+            _name(form, type)
+            for form, type in self._forms
+            if type != "string" or text in form.get("enum", [form.get("const", text)])
+        }
+        return "a number" in could_be and could_be.isdisjoint(["text", "anything"])
 
     def _left_out(self, given: Mapping[str, Any]) -> dict[str, Any]:
         """Each has its default, or is null, unless it may be hidden or shown by another name."""
