@@ -195,7 +195,9 @@ async def test_a_reversal_needs_what_its_original_needed_and_no_rule_allows_it(c
     large = await company.approve(await company.pay(20_000), "fay", "cleo")
     await company.set(rule("all", "allow", tool=None))
 
-    assert [(await company.undo(run)).fate for run in (free, waived)] == ["ok", "approval"]
+    undos = [await company.undo(run) for run in (free, waived)]
+    assert [undo.fate for undo in undos] == ["ok", "approval"]
+    assert (await started(undos[0])).reasons == []
     undo = await company.undo(large)
     assert (undo.met.reasons, undo.met.missing) == (["large"], 2)
     await company.approve(undo, "finn", "cleo")

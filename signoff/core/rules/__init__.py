@@ -271,6 +271,8 @@ class Rules:
         """Of those that apply. `used` has the total so far for each of the call's `shares`."""
         scope, found = Scope(call, self.zone), list[Ruling]()
         for rule in self.covering(call.tool, call.writes, tuple(call.path)):
+            if call.reversal and rule.then == "allow":
+                continue
             if rule.counter and not (own := [s for s in used if s.rule == rule.name]):
                 continue
             try:
