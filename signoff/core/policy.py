@@ -290,7 +290,8 @@ def _wanted(
 def _waits_for(
     opened: RequestOpened, signers: Groups, missing: int, needs: list[Need]
 ) -> str | None:
-    stand_ins = "".join(f"; {each.who} may stand in" for each in _stand_ins(opened))
+    of_use = _stand_ins(opened) if _empty(places(opened), opened, signers, own=True) else []
+    stand_ins = "".join(f"; {each.who} may stand in" for each in of_use)
     if not opened.needs and not stand_ins and [*map(len, demands(opened))] == [1]:
         return None
     wanted = [need.who for need in needs]

@@ -11,6 +11,7 @@ from signoff import (
     REQUESTER,
     Agent,
     Approval,
+    Escalate,
     Group,
     RequestRefused,
     SignoffError,
@@ -21,7 +22,7 @@ from signoff import (
 )
 from signoff.mcp.arguments import JsonSchema
 from signoff.testing import call, call_tool
-from tests.support import events_of, on_both_stores, statuses
+from tests.support import events_of, on_both_stores, statuses, until
 from tests.support.rules import limit, rule, settled
 
 SMALL = rule("small", "allow", when="amount <= 1000 and ctx.user != 'guest'")
@@ -364,3 +365,12 @@ async def test_an_amount_that_could_also_be_a_word_is_a_number():
     small = rule("small", "allow", when="amount <= 10")
     called = [await call_tool(pay, {"amount": each}, rules=small) for each in (5, "all")]
     assert [each.status for each in called] == ["ok", "waiting"]
+
+
+async def test_nobody_is_said_to_stand_in_for_a_rules_group(company):
+    escalating = Approval(approvers=["finn"], escalate=Escalate(0.01, ["fay"]))
+    await company.open(rule("cfo", "ask", groups="cfo"), approval=escalating)
+    run = await company.pay(5)
+    await until(lambda: company.client.pending(by="fay"))
+    await company.client.approve(run.met.request, by="fay")
+    assert (await run.status()).requests[0].waits_for == "1 more signature from group cfo"
