@@ -169,8 +169,7 @@ class Client(Controls):
             await alive(self._services, [old.id])
         given = {"agent": old.agent, "user": old.user, "values": old.given_values}
         given |= {"undo": {"of": key_or_run, "by": by}}
-        new = replace(self._parse(given, old.tenant or None), trusted_values=old.trusted_values)
-        return await (await self._beside(old.id))._start(id, new)
+        return await (await self._beside(old.id))._start(id, self._parse(given, old.tenant or None))
 
     async def continue_run(self, id: str) -> Run:
         """Start a run that picks up where a failed or cancelled one ended. No tool runs again."""
@@ -194,7 +193,6 @@ class Client(Controls):
             old.agent, started.input, old.session, old.user, old.given_values, started.tenant
         )
         new = replace(new, files=await self._store.read(stored_files.attached_to, started))
-        new = replace(new, trusted_values=old.trusted_values)
         there = (await self._beside(id))._services
         return self.run((await launch(there, None, new, continues=old)).id)
 
@@ -342,7 +340,7 @@ class Client(Controls):
         tool: str | None = None,
         comment: str | None = None,
     ) -> list[Pause]:
-        """Lift the pauses with exactly this scope, and return them. Any other stays in force.
+        """Lift the pauses with exactly this scope, or with no scope all, and return them.
 
         It is safe to call again, and after an outage that wakes the runs at once.
         """

@@ -171,7 +171,7 @@ async def test_a_pause_is_shown_and_is_lifted_even_with_temporal_down(site, bank
     await next_event(run, "tool_paused")
     assert re.search(f"running, paused.*lisi paused tool pay.*{why}", await says("runs"), re.S)
     assert why in await says("doctor", 1, **down)
-    assert why in await says("resume", 1)
+    assert why in await says("resume --agent ap", 1)
 
     assert "within minutes" in await says("resume --tool pay --comment mended", **down)
     assert await site.client.pauses() == []
@@ -180,13 +180,13 @@ async def test_a_pause_is_shown_and_is_lifted_even_with_temporal_down(site, bank
 
 
 async def test_each_pause_that_remains_comes_with_a_command_that_lifts_it(site, bank, says):
-    await site.client.pause(by="lisi")
+    await site.client.pause(by="lisi", agent="ap")
     await site.client.pause(by="wu", tenant="-O'Neil & Co", agent="ap")
     await operator.within(site.client, None).pause(by="eve")
 
-    commands = re.findall(r"Lift it with: signoff (.*)", await says("resume"))
+    commands = re.findall(r"Lift it with: signoff (.*)", await says("resume --agent ap"))
 
-    assert len(commands) == len(await site.client.pauses()) == 1
+    assert len(commands) == len(await site.client.pauses()) == 2
     for command in commands:
         await says(command)
     assert await site.client.pauses() == []

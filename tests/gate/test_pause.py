@@ -42,12 +42,14 @@ async def test_a_pause_has_its_scope_and_only_the_same_scope_lifts_it(company):
     runs = [await company.pay(1, tenant=each) for each in ("a", "b", None)]
     assert [run.fate for run in runs] == ["paused", "ok", "ok"]
 
-    await client.pause(by="ops")
+    await client.pause(by="ops", tool="pay")
     assert (other := await company.pay(2, tenant="b")).fate == "paused"
-    assert [len(await client.resume(by="ops")) for _ in range(2)] == [1, 0]
+    assert [len(await client.resume(by="ops", tool="pay")) for _ in range(2)] == [1, 0]
     assert ((await settled(other)).fate, (await runs[0].status()).paused) == ("ok", True)
     await runs[0].cancel()
     assert (await statuses(runs[0]), company.paid) == (["error"], [1, 1, 2])
+    await client.pause(by="ops")
+    assert (len(await client.resume(by="ops")), await client.pauses()) == (2, [])
 
 
 @pytest.mark.parametrize("how", ["idempotent", "reconcile", "person"])
@@ -87,9 +89,9 @@ async def test_no_repeat_starts_and_none_is_used_up(kit, how):
 
 async def test_with_no_tenants_the_operator_lifts_a_pause_from_the_page(company):
     await company.open()
-    await Controls(company.client._store, "").pause(by="fay")
+    await Controls(company.client._store, "").pause(by="fay", tool="pay")
     run = await company.pay(1)
-    assert [each.by for each in await company.client.resume(by="ops")] == ["fay"]
+    assert [each.by for each in await company.client.resume(by="ops", tool="pay")] == ["fay"]
     assert [run.fate, (await settled(run)).fate] == ["paused", "ok"]
 
 

@@ -49,7 +49,7 @@ async def resume(
     by: By = None,
     comment: Why = None,
 ) -> None:
-    """Lift the pauses that were set with exactly these flags."""
+    """Lift the pauses that were set with exactly these flags. With none, lift them all."""
     async with operator.controls() as controls:
         lifted = await operator.lift(controls, decider(by), tenant, agent, tool, comment)
         for each in lifted:

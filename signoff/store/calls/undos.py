@@ -68,6 +68,7 @@ def propose(tx: RunTx, undo: Undo) -> None:
         raise _refusal(f"The content of run {run.id} was removed, so its calls are not known.")
     if _identity(run) != _identity(tx.run):
         raise unknown(undo.of)
+    tx.run.trusted_values = run.trusted_values
     if run.kind == "undo":
         raise _refusal(f"{undo.of} is an undo itself. Make the original call again.")
     actions = [call for call in _actions(tx, run, undo.of) if not _undone_by(tx, call.key)]

@@ -51,16 +51,15 @@ def add(db: Db, new: PauseRow) -> PauseRow:
 
 
 def lift(db: Db, scope: PauseRow, *, only_own: bool = False) -> list[PauseRow]:
-    """Lift those with exactly this scope, in the name of its `by`.
+    """Lift those with exactly this scope, in the name of its `by`. With no scope, lift them all.
 
-    Not those within it, which someone else may have set for a reason of their own. But in an
-    installation with no tenants, a pause from the page is the same as one of all.
+    Where there are no tenants, a pause from the page is the same as the operator's.
     """
     db.lock(versions.STARTS)
     found = _with_scope(db, scope, scope.by if only_own else None)
     if scope.tenant is None:
         of_page = PauseRow(tenant="", agent=scope.agent, tool=scope.tool, by=scope.by)
-        found += _with_scope(db, of_page, None)
+        found = found + _with_scope(db, of_page, None) if scope.agent or scope.tool else live(db)
     for row in found:
         row.lifted_at, row.lifted_by, row.lifted_comment = versions.now(db), scope.by, scope.comment
     db.rewrite(*found)

@@ -137,7 +137,7 @@ def create(
             mcp_queue=joined.task_queue if joined else None,
             title=new.title,
             given_values=new.values,
-            trusted_values=new.trusted_values,
+            trusted_values=(continues or new).trusted_values,
             started_at=time.time(),
             usage=asdict(Usage()),
             models={},
