@@ -72,9 +72,11 @@ node_modules: package-lock.json
 	$(PYTHON) -m venv .tools
 	.tools/bin/python -m pip install --quiet --disable-pip-version-check uv
 
-# Each of the last three takes out one safeguard, and passes only if the judge objects.
+# Each of the last five takes out one safeguard, and passes only if the judge objects.
 chaos: install
 	$(BIN)/python -m benchmarks.chaos
 	$(BIN)/python -m benchmarks.chaos --runs 10 --without once
 	$(BIN)/python -m benchmarks.chaos --runs 10 --without signatures
 	$(BIN)/python -m benchmarks.chaos --runs 10 --without gate
+	$(BIN)/python -m benchmarks.chaos --runs 10 --without limit
+	$(BIN)/python -m benchmarks.chaos --runs 10 --without pause

@@ -1,1 +1,1 @@
-"""Runs under kills, pauses, restarts, cut streams and doubled decisions: `make chaos`."""
+"""Runs under kills, freezes, restarts, cut streams and doubled decisions: `make chaos`."""

@@ -8,13 +8,14 @@ import signal
 import sys
 import tempfile
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from pathlib import Path
 
 import psycopg
 
 from benchmarks.chaos.bank import Bank
-from benchmarks.chaos.judge import judge
+from benchmarks.chaos.company import Company
+from benchmarks.chaos.judge import judge, judge_the_limit, judge_the_pause
 from benchmarks.chaos.people import People
 from benchmarks.chaos.world import Model
 from signoff import connect
@@ -24,7 +25,7 @@ from signoff.testing import ScriptedModel
 from tests.support.postgres import Postgres
 from tests.support.processes import Site
 
-PAUSE_SECONDS = 14  # Past the heartbeat's timeout, so another worker takes over meanwhile.
+FREEZE_SECONDS = 14  # Past the heartbeat's timeout, so another worker takes over meanwhile.
 EVENTS_BETWEEN_FAULTS = 100
 
 # What can be taken out, and what the judge must then find.
@@ -33,6 +34,8 @@ SABOTAGE = {
     "signatures": {"Unapproved actions"},
     "gate": {"Repeated actions", "Unapproved actions"},
     "fence": {"Gaps in events", "Garbled streams"},
+    "limit": {"Unsigned totals over the limit"},
+    "pause": {"Orders started during the pause"},
 }
 
 
@@ -42,9 +45,10 @@ class Faults:
         self._site, self._postgres, self._temporal_home = site, postgres, temporal_home
         self.workers = [self._worker() for _ in range(3)]
         self.done = Counter()
+        self.freezes = defaultdict(list)  # Their times, by process id.
 
     async def until(self, finished, events_seen):
-        faults = [self.kill_worker] * 3 + [self.pause_worker] * 2
+        faults = [self.kill_worker] * 3 + [self.freeze_worker] * 2
         faults += [self.restart_temporal, self.restart_database]
         while not finished.is_set():
             for fault in self._chance.sample(faults, len(faults)):
@@ -59,14 +63,18 @@ class Faults:
                     self.done[fault.__name__] += 1
 
     async def kill_worker(self):
-        place = self._chance.randrange(3)
+        self.replace_worker(self._chance.randrange(3))
+
+    def replace_worker(self, place=0):
         self.workers[place].kill()
         self.workers[place] = self._worker()
+        self.done["replace_worker"] += 1
 
-    async def pause_worker(self):
+    async def freeze_worker(self):
         worker = self._chance.choice(self.workers)
         worker.send_signal(signal.SIGSTOP)
-        await asyncio.sleep(PAUSE_SECONDS)
+        self.freezes[worker.pid].append(time.time())
+        await asyncio.sleep(FREEZE_SECONDS)
         worker.send_signal(signal.SIGCONT)
 
     async def restart_temporal(self):
@@ -104,21 +112,42 @@ async def exercise(options, site, postgres, temporal_home):
         os.environ.update(site.env)
         async with connect() as client:
             people, began = People(seed, client, bank), time.monotonic()
+            company = Company(seed, options.runs, client, bank)
             await people.hire()
             faults, finished = Faults(seed, site, postgres, temporal_home), asyncio.Event()
+            await company.set_the_limit()
             trouble = asyncio.create_task(faults.until(finished, lambda: people.counts["events"]))
-            await asyncio.gather(*map(people.customer, range(options.runs)))
+            async with asyncio.TaskGroup() as managing:
+                acts = company.pause(people.held, faults.replace_worker), company.change_the_limit()
+                tasks = [*map(managing.create_task, acts)]
+                await asyncio.gather(*map(people.customer, range(options.runs)))
+                for task in tasks:
+                    task.cancel()
             finished.set()
             await trouble
             await asyncio.sleep(3)  # For a worker that has just woken to do its worst.
             await asyncio.gather(*map(asyncio.wrap_future, callbacks))
+            [limit] = await client.limits()
     with psycopg.connect(site.env["SIGNOFF_DATABASE_URL"]) as store:
         lengths = store.execute("SELECT run, max(seq) FROM signoff_log GROUP BY run").fetchall()
 
     offenders = judge(seed, options.runs, bank, people, dict(lengths))
+    unsigned, over = judge_the_limit(seed, options.runs, bank, people, company, limit.used)
+    offenders |= over | judge_the_pause(bank, people, company, faults.freezes)
+    counts = figures(options.runs, faults.done, model, bank, people) | {
+        "The limit before its change, and after": company.maxes,
+        "Paid unsigned by the change, and by the end": unsigned,
+        "Requests that named the limit, before and after": [
+            people.over_the_limit[n] for n in (1, 2)
+        ],
+        "Calls that the pause held, and named as under way": (
+            len(people.held),
+            len(company.under_way),
+        ),
+    }
     print(f"Seed {seed}, in {time.monotonic() - began:.0f} s:")
     print(f"| | {f'Without {options.without}' if options.without else 'As shipped'} |\n|---|---|")
-    for name, values in figures(options.runs, faults.done, model, bank, people).items():
+    for name, values in counts.items():
         print(f"| {name} | {', '.join(map(str, values))} |")
     for kind, found in offenders.items():
         print(f"| {kind} | {f'**{len(found)}**' if found else 0} |")
@@ -136,7 +165,7 @@ def figures(requests, faults, model, bank, people):
     restarts = faults["restart_temporal"], faults["restart_database"]
     return {
         "Requests, their runs, and undo runs": (requests, len(people.seen) - undos, undos),
-        "Workers killed, and paused": (faults["kill_worker"], faults["pause_worker"]),
+        "Workers killed, and frozen": (faults["replace_worker"], faults["freeze_worker"]),
         "Restarts of Temporal, and of PostgreSQL": restarts,
         "Streams cut": (model.cuts,),
         "Orders, and replies, that the bank lost": (bank.counts["orders"], bank.counts["replies"]),

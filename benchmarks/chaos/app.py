@@ -17,12 +17,12 @@ def bank(*path, data=None, headers=None):
 
 
 def send(order, invoice, ctx, headers=None):
-    bank(order, invoice, ctx.key, data=b"", headers=headers)
+    bank(order, invoice, ctx.key, data=b"", headers={"From": os.getpid(), **(headers or {})})
     return "Done."
 
 
 def look_up(ctx):
-    """An order that the bank has not seen may be on its way, from a worker that is paused."""
+    """An order that the bank has not seen may be on its way, from a worker that is frozen."""
     if (found := bank(ctx.key)) == "dropped":
         raise ToolError("The bank dropped the order.")
     return "Done." if found == "done" else None
@@ -93,7 +93,25 @@ def take_out_the_fence():
     turns.append = unfenced
 
 
+def take_out_the_limit():
+    """It still counts, but is never full."""
+    from signoff.core.rules import Limit
+
+    Limit.is_tripped = lambda limit, shares, used: False
+
+
+def take_out_the_pause():
+    """It is stored, but covers no call."""
+    from signoff.store.rules import pauses
+
+    pauses.covers = lambda *call: False
+
+
 if WITHOUT == "gate":
     take_out_the_gate()
 elif WITHOUT == "fence":
     take_out_the_fence()
+elif WITHOUT == "limit":
+    take_out_the_limit()
+elif WITHOUT == "pause":
+    take_out_the_pause()

@@ -15,6 +15,16 @@ class Entry:
     invoice: str
     key: str
     signers: frozenset[str]  # Who had sent an approval of that call by then.
+    at: float
+
+
+@dataclass(frozen=True)
+class Arrival:
+    """Any order, also one that the bank then dropped or had carried out before."""
+
+    key: str
+    worker: int  # Its process id.
+    at: float
 
 
 class Bank(ThreadingHTTPServer):
@@ -29,7 +39,7 @@ class Bank(ThreadingHTTPServer):
     def __init__(self, seed, call_back):
         super().__init__(("127.0.0.1", 0), _Teller)
         self.url = f"http://127.0.0.1:{self.server_port}"
-        self.ledger = []
+        self.ledger, self.arrivals = [], []
         self.signers = defaultdict(set)
         self.could_not_tell = set()
         self.counts = Counter()
@@ -45,14 +55,15 @@ class Bank(ThreadingHTTPServer):
     def take(self, order, invoice, key, headers):
         """Returns whether to reply."""
         with self._lock:
-            luck = self._chance.random()
+            luck, now = self._chance.random(), time.time()
+            self.arrivals.append(Arrival(key, int(headers["From"]), now))
             if luck < 0.05:
                 self._dropped.add(key)
                 self.counts["orders"] += 1
                 return False
             if not (headers["Idempotency-Key"] and key in self._done):
                 self._done.add(key)
-                self.ledger.append(Entry(order, invoice, key, frozenset(self.signers[key])))
+                self.ledger.append(Entry(order, invoice, key, frozenset(self.signers[key]), now))
                 if headers["Prefer"]:
                     self._call_back(key)
             self.counts["replies"] += luck < 0.15
@@ -64,7 +75,7 @@ class Bank(ThreadingHTTPServer):
                 self.counts["known"] += 1
                 return "done"
             if key in self._dropped:
-                # Said once: it is no news of the next attempt, which a paused worker may yet send.
+                # Said once: it is no news of the next attempt, which a frozen worker may yet send.
                 self._dropped.remove(key)
                 self.counts["known"] += 1
                 return "dropped"

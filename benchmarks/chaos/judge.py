@@ -1,8 +1,9 @@
 """The verdict, from the bank's ledger and from what readers saw."""
 
+import math
 from collections import Counter
 
-from benchmarks.chaos.world import actions_of, answer, is_undone
+from benchmarks.chaos.world import LIMIT, actions_of, answer, is_undone
 
 
 def judge(seed, count, bank, people, last_seqs):
@@ -44,6 +45,50 @@ def judge(seed, count, bank, people, last_seqs):
         "Garbled streams": [
             run for run, events in seen.items() if not _deltas_spell_messages(events)
         ],
+    }
+
+
+def judge_the_limit(seed, count, bank, people, company, used):
+    """`used` is signoff's own total at the end."""
+    actions = (action for number in range(count) for action in actions_of(seed, number))
+    small = {action.invoice: action.amount for action in actions if action.is_small}
+    paid = [entry for entry in bank.ledger if entry.order == "pay" and entry.invoice in small]
+    unsigned = [
+        sum(small[entry.invoice] for entry in paid if not entry.signers and entry.at < end)
+        for end in (company.changed_at, math.inf)
+    ]
+    # A call that was left `unknown` keeps its share, and so does one that was reversed.
+    counted = {entry.invoice for entry in paid} | (people.left_unknown & small.keys())
+    total = sum(small[invoice] for invoice in counted)
+    return unsigned, {
+        "Unsigned totals over the limit": [
+            f"{spent} of {most}"
+            for spent, most in zip(unsigned, company.maxes, strict=True)
+            if spent > most
+        ],
+        "Totals that differ from the ledger": [f"{used} for {total}"] if used != total else [],
+        "Limits that never bit": [] if people.over_the_limit else [LIMIT],
+    }
+
+
+def judge_the_pause(bank, people, company, freezes):
+    """An order takes time to arrive, so one that had started before the pause is let off.
+
+    That is one order of each call that `pause` named. A worker that froze with a call in hand may
+    also send it on waking, though the call has since been taken from it.
+    """
+    events = (event for events in people.seen.values() for event in events)
+    started = {event.key: event.at.timestamp() for event in events if event.type == "tool_started"}
+
+    def was_frozen(order):
+        since = started.get(order.key, math.inf)
+        return any(since < at < company.paused_at for at in freezes[order.worker])
+
+    during = (order for order in bank.arrivals if company.paused_at < order.at < company.resumed_at)
+    late = Counter(order.key for order in during if not was_frozen(order))
+    return {
+        "Orders started during the pause": [*(late - Counter(company.under_way)).elements()],
+        "Pauses that held nothing": [] if people.held else ["the only one"],
     }
 
 

@@ -5,7 +5,7 @@ from collections import Counter
 from contextlib import suppress
 from functools import partial
 
-from benchmarks.chaos.world import ASKS_FOR_UNDOS, COPIES, STAFF, actions_of, is_undone
+from benchmarks.chaos.world import ASKS_FOR_UNDOS, COPIES, LIMIT, STAFF, actions_of, is_undone
 from signoff import RequestRefused, SignoffError
 
 REQUESTS_AT_ONCE = 20
@@ -18,13 +18,15 @@ class People:
         seen: Each run's events, as its live reader got them.
         asked_outcome: The keys of the calls whose outcome a person was asked for.
         left_unknown: The invoices for which that person could not tell either.
+        held: The keys of the calls that the pause held.
+        over_the_limit: How many requests named the limit, by the version of the rules.
     """
 
     def __init__(self, seed, client, bank):
         self._seed, self._client, self._bank = seed, client, bank
         self._at_once = asyncio.Semaphore(REQUESTS_AT_ONCE)
         self.seen, self.asked_outcome, self.left_unknown = {}, set(), set()
-        self.counts = Counter()
+        self.held, self.over_the_limit, self.counts = set(), Counter(), Counter()
 
     async def hire(self):
         for name, group in STAFF.items():
@@ -63,12 +65,19 @@ class People:
                     async for event in run.events():
                         patience.reschedule(asyncio.get_running_loop().time() + SILENT_SECONDS)
                         seen.append(event)
-                        self.counts["events"] += 1
+                        self._count(event)
                         if event.type == "request_opened":
                             decide = self._sign if event.kind == "approval" else self._look_up
                             deciding.create_task(decide(event, actions[event.arguments["invoice"]]))
                 return True
         return False
+
+    def _count(self, event):
+        self.counts["events"] += 1
+        if event.type == "tool_paused":
+            self.held.add(event.key)
+        elif event.type == "request_opened" and LIMIT in event.reasons and not event.undo_by:
+            self.over_the_limit[event.rules_version] += 1
 
     async def _sign(self, opened, action):
         approve = partial(self._client.approve, opened.request)
@@ -91,7 +100,7 @@ class People:
         self.asked_outcome.add(opened.key)
         if self._bank.has_done(opened.key):
             await twice(partial(self._client.answer, opened.request, "Done.", by="fay"))
-        else:  # A paused worker may yet send it, so it isn't run again.
+        else:  # A frozen worker may yet send it, so it isn't run again.
             self.left_unknown.add(action.invoice)
             await twice(partial(self._client.deny, opened.request, by="fay"))
 

@@ -11,6 +11,7 @@ COPIES = "ab"
 NEEDS_APPROVAL_OVER, NEEDS_THE_CFO_OVER = 500, 10_000
 STAFF = {"fay": "finance", "fred": "finance", "uma": "finance", "cleo": "cfo"}
 ASKS_FOR_UNDOS = "uma"
+LIMIT = "small payments"
 
 
 @dataclass(frozen=True)
@@ -21,13 +22,18 @@ class Action:
     approve: bool
 
     @property
+    def is_small(self):
+        """It needs nobody, while the daily limit has room."""
+        return self.amount <= NEEDS_APPROVAL_OVER
+
+    @property
     def enough_signers(self):
         return ["fay", "cleo"] if self.amount > NEEDS_THE_CFO_OVER else ["fay"]
 
     @property
     def signers(self):
-        """Who will sign. Of a large one that is not to be paid, two do, but not the CFO."""
-        if self.approve:
+        """Who signs if asked. Of a large one that is not to be paid, two do, but not the CFO."""
+        if self.approve or self.is_small:
             return self.enough_signers
         return ["fay", "fred"] if self.amount > NEEDS_THE_CFO_OVER else []
 
@@ -36,7 +42,7 @@ class Action:
         groups = {STAFF[name] for name in signers}
         if self.amount > NEEDS_THE_CFO_OVER:
             return groups == {"finance", "cfo"}
-        return self.amount <= NEEDS_APPROVAL_OVER or "finance" in groups
+        return self.is_small or "finance" in groups
 
 
 def plan(seed, number):
