@@ -5,7 +5,7 @@ import os
 import time
 from pathlib import Path
 
-from signoff import Agent, Approval, ToolContext, tool
+from signoff import Agent, Approval, ToolContext, ToolError, tool
 
 
 def lines(path):
@@ -25,10 +25,21 @@ def pay_invoice(ctx: ToolContext, invoice: str) -> str:
     return pay_and_hold(ctx, 1)
 
 
-async def starting_line():
+def spend(ctx: ToolContext, amount: int, bank: str = "pays") -> str:
+    if bank == "declines":
+        raise ToolError("Declined.")
+    if bank == "is down" and not Path("mended").exists():
+        Path("lost").touch()
+        raise ConnectionError
+    with open("ledger", "a") as ledger:
+        ledger.write(f"{ctx.key} {amount}\n")
+    return "Paid."
+
+
+async def starting_line(ctx):
     """A guard that holds every call until the file `go` exists."""
     with open("ready", "a") as ready:  # noqa: ASYNC230
-        print(os.getpid(), file=ready)
+        ready.write(f"{ctx.key} {os.getpid()}\n")
     while not os.path.exists("go"):  # noqa: ASYNC110, ASYNC240
         await asyncio.sleep(0.05)
 
@@ -37,6 +48,11 @@ racing = Agent("racing", "", tools=[tool(pay_and_hold, once="invoice:7", guard=s
 misspelt = Agent(
     "misspelt", "", tools=[tool(pay_invoice, once="invoice:{invoice}", guard=starting_line)]
 )
+spending = [
+    tool(spend, guard=starting_line, idempotent=True, retries=50),
+    tool(spend, guard=starting_line, name="spend_if_approved", approval=True),
+]
+spender = Agent("spender", "", tools=spending)
 once = tool(pay_and_hold, name="once", timeout=3600)
 keyed = tool(pay_and_hold, name="keyed", timeout=3600, idempotent=True)
 approved = tool(pay_and_hold, name="approved", approval=True)

@@ -133,7 +133,25 @@ def _payables(points):
         pay(ctx)
         return Pending(600)
 
-    return Agent("payables", "", tools=[claim, reconcile, callback])
+    def send(ctx):
+        pay(ctx)
+        return "Sent."
+
+    def decline():
+        raise ToolError("Declined.")
+
+    def lose():
+        raise ConnectionError
+
+    look_up = finding("Sent.")["reconcile"]
+    unnamed = [
+        tool(send, reconcile=look_up),
+        tool(send, name="send_if_approved", reconcile=look_up, approval=True),
+        tool(decline, reconcile=look_up),
+        tool(lose, name="lose_and_look_up", reconcile=look_up, retries=2),
+        tool(lose),
+    ]
+    return Agent("payables", "", tools=[claim, reconcile, callback, *unnamed])
 
 
 async def _serve(points):

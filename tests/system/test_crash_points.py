@@ -8,12 +8,14 @@ import secrets
 import signal
 import sqlite3
 import threading
-from contextlib import closing
+from contextlib import closing, suppress
 
 import pytest
+from temporalio.client import WorkflowFailureError
 
 from signoff import connect
 from signoff.desk import SAMPLE_USER
+from signoff.store.record import past_calls
 from signoff.testing import ScriptedModel, call
 from tests.support import chunk, doomed, events_of, next_event, statuses, until
 from tests.support.crash_app import lines
@@ -179,8 +181,8 @@ async def test_every_crash_point_of_a_named_action_ends_in_one_effect_and_asks_n
     await kill_at_each(points, case, expected)
 
 
-class UndoCase(Case):
-    """A payment and its undo. A second undo then finds nothing, and the invoice can be paid."""
+class DirectCase(Case):
+    """A `story` of direct calls, which notes the `points` that it is about."""
 
     async def play(self, fatal):
         where = {"database_url": f"sqlite:///{self.folder}/signoff.db", "task_queue": self.queue}
@@ -190,6 +192,10 @@ class UndoCase(Case):
         finally:
             for worker in self.workers:
                 worker.kill()
+
+
+class UndoCase(DirectCase):
+    """A payment and its undo. A second undo then finds nothing, and the invoice can be paid."""
 
     async def story(self, client):
         async def output(run):
@@ -215,6 +221,137 @@ async def test_every_crash_point_of_an_undo_reverses_once_and_frees_the_name(
 
     clean = case("clean")
     expected = (["Reversed."], 2, ["undo_requested", "undo_finished"], {}, "Sent.")
+    assert await clean.play(None) == expected
+    assert len(clean.points) >= 10
+    await kill_at_each(clean.points, case, expected)
+
+
+ONE_CALL = '[[limit]]\nname = "one call"\nwindow = "24h"\nmax = 1\nthen = "block"'
+
+
+class RuledCase(DirectCase):
+    async def set_the_limit(self, client):
+        await until(lambda: client._store.read(past_calls.hosted), 200)
+        await client.set_rules(ONE_CALL, by="cleo")
+
+    async def end_of(self, run, earlier=()):
+        """Returns its call's status."""
+        with suppress(WorkflowFailureError):
+            await self.temporal.get_workflow_handle(run.id).result()
+        self.points = [p for p in points_of(self) if "run_tool" in p and p not in earlier]
+        [status] = await statuses(run)
+        return status
+
+    def effects(self):
+        return len(lines(self.folder / "ledger"))
+
+
+class ShareCase(RuledCase):
+    """A call of the tool that the story is named after, under a limit with room for one."""
+
+    async def story(self, client):
+        """Returns its status, its effects, the limit's total, and the status of the next call."""
+        await self.set_the_limit(client)
+        run = await client.call("payables", self.agent)
+        async for event in run.events():
+            if event.type == "request_opened":
+                assert (self.agent, event.kind) == ("lose", "outcome")
+                await client.deny(event.request, by="lisi")
+        status, effects, [limit] = await self.end_of(run), self.effects(), await client.limits()
+        [following] = await statuses(await client.call("payables", "send"))
+        assert (await client.try_rules(ONE_CALL)).differences == []
+        return status, effects, limit.used, following
+
+
+SHARE_STORIES = {
+    "send": ("ok", 1, 1, "blocked"),
+    "decline": ("error", 0, 0, "ok"),
+    "lose_and_look_up": ("error", 0, 0, "ok"),
+    "lose": ("unknown", 0, 1, "blocked"),
+}
+
+
+@pytest.mark.timeout(500)
+@pytest.mark.parametrize("story", SHARE_STORIES)
+async def test_every_crash_point_takes_one_share_and_keeps_it_unless_the_call_cannot_have_acted(
+    story, tmp_path, temporal, signoff_temporal_address
+):
+    def case(name):
+        return ShareCase(tmp_path / str(name), temporal, signoff_temporal_address, story)
+
+    clean, expected = case("clean"), SHARE_STORIES[story]
+    assert await clean.play(None) == expected
+    # To the store, a kill at a completion is the same as one after the commit before it.
+    in_order = (point for point in lines(clean.folder / "points") if point in clean.points)
+    points = [point for point in in_order if "completion" not in point]
+    assert len(points) >= 4
+    # Where there are more, the rest are a repeat's, which the named actions go through.
+    await kill_at_each(points[-10:], case, expected)
+
+
+class StandingCase(RuledCase):
+    """An approval that stands for one more call, that call, and then one too many."""
+
+    async def story(self, client):
+        """Returns the second call's status, its effects and what its audit says of signatures."""
+        first = await client.call("payables", "send_if_approved")
+        opened = await next_event(first, "request_opened")
+        await client.approve(opened.request, by="lisi", until="1h", times=1)
+        await self.end_of(first)
+        earlier, second = points_of(self), await client.call("payables", "send_if_approved")
+        assert await events_of(second, "request_opened") == []
+        status, audit = await self.end_of(second, earlier), await second.audit()
+        await next_event(await client.call("payables", "send_if_approved"), "request_opened")
+        uses = [entry["by"] for entry in audit if entry["type"] == "standing_used"]
+        signers = [entry["signers"] for entry in audit if entry["type"] == "tool_started"]
+        return status, self.effects() - 1, uses, signers
+
+
+@pytest.mark.timeout(500)
+async def test_every_crash_point_of_a_standing_approval_uses_it_once_and_pays_once(
+    tmp_path, temporal, signoff_temporal_address
+):
+    def case(name):
+        return StandingCase(tmp_path / str(name), temporal, signoff_temporal_address, "payables")
+
+    clean, expected = case("clean"), ("ok", 1, ["lisi"], [["lisi"]])
+    assert await clean.play(None) == expected
+    assert len(clean.points) >= 10
+    await kill_at_each(clean.points, case, expected)
+
+
+class PauseCase(RuledCase):
+    """The pause is lifted only once a worker has left the call waiting for that."""
+
+    async def story(self, client):
+        """Returns the effects and the limit's total, in the pause and after, and the events."""
+
+        async def spent():
+            return self.effects(), (await client.limits())[0].used
+
+        async def is_waiting():
+            history = await self.temporal.get_workflow_handle(run.id).fetch_history()
+            return any(e.HasField("timer_started_event_attributes") for e in history.events)
+
+        await self.set_the_limit(client)
+        await client.pause(by="cleo")
+        run = await client.call("payables", "send")
+        await until(is_waiting, 200)
+        during = await spent()
+        await client.resume(by="cleo")
+        assert await self.end_of(run) == "ok"
+        types = [event.type for event in await events_of(run)]
+        return during, await spent(), types.count("tool_paused"), types.count("tool_started")
+
+
+@pytest.mark.timeout(500)
+async def test_every_crash_point_of_a_paused_call_pays_nothing_until_the_resume_and_then_once(
+    tmp_path, temporal, signoff_temporal_address
+):
+    def case(name):
+        return PauseCase(tmp_path / str(name), temporal, signoff_temporal_address, "payables")
+
+    clean, expected = case("clean"), ((0, 0), (1, 1), 1, 1)
     assert await clean.play(None) == expected
     assert len(clean.points) >= 10
     await kill_at_each(clean.points, case, expected)

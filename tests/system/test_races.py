@@ -8,31 +8,18 @@ from itertools import product
 
 import pytest
 
-from signoff import connect
 from tests.support import at_length, events_of, on_postgresql, until
 from tests.support.crash_app import lines
+from tests.support.races import Race
 
 pytestmark = [on_postgresql, pytest.mark.parametrize("count", [12, *at_length(50)])]
 
 
 @pytest.fixture
-async def race(site, temporal, signoff_database_url):
+async def race(site, temporal):
     async def race(agent, tool, each_arguments):
-        (site.folder / "release").touch()
-        clients = []
-        # A task queue for each worker, so that each is certain to get its share.
-        for queue in (f"{site.task_queue}-{number}" for number in range(3)):
-            site.spawn("worker", f"tests.support.crash_app:{agent}", SIGNOFF_TASK_QUEUE=queue)
-            opening = connect(temporal, database_url=signoff_database_url, task_queue=queue)
-            clients.append(await stack.enter_async_context(opening))
-        runs = [
-            await clients[number % 3].call(agent, tool, arguments)
-            for number, arguments in enumerate(each_arguments)
-        ]
-        await until(lambda: len(lines(site.folder / "ready")) >= len(runs), 150)
-        assert len(set(lines(site.folder / "ready"))) == 3
-        (site.folder / "go").touch()
-        return runs
+        racers = await stack.enter_async_context(Race.open(site, temporal, agent))
+        return await racers.start(tool, each_arguments)
 
     async with AsyncExitStack() as stack:
         yield race
