@@ -113,12 +113,12 @@ async def test_a_pause_is_lifted_by_whoever_set_it_or_an_admin_and_never_the_ope
     assert [[each["by"] for each in found] for found in resumed.values()] == [["bob"], ["cy"]]
     assert failure(await bob.post("/api/resume")) == (403, "not_allowed")
 
-    await kit.client.pause(by="ops", comment="Another customer's trouble.")
+    await kit.client.pause(by="ops", agent="desk", comment="Another customer's trouble.")
     [left] = (await posted(ada, "/api/resume"))["in_force"]
     assert (left["tenant"], left["comment"], left["may_lift"]) == (None, None, False)
-    assert failure(await ada.post("/api/resume")) == (403, "not_allowed")
+    assert failure(await ada.post("/api/resume", json={"agent": "desk"})) == (403, "not_allowed")
     await posted(bob, "/api/pause", tool="pay")
-    await kit.client.resume(by="ops")
+    await kit.client.resume(by="ops", agent="desk")
     assert (await run.status()).paused
     await kit.stop_worker()
     await posted(bob, "/api/resume", tool="pay")
