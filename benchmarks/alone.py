@@ -32,7 +32,7 @@ async def steps(stage: Stage, sizes: Sizes, report: Report) -> None:
 
     async def growth(contender: Contender, runs: int, requests: str) -> float:
         await contender.run(jobs.new(20))
-        timed = [await _step_times(stage, contender, late + _NEIGHBOURS) for _ in range(runs)]
+        timed = [await step_times(stage, contender, late + _NEIGHBOURS) for _ in range(runs)]
         medians = []
         for step in (_EARLY_STEP, late):
             near = slice(step - 1 - _NEIGHBOURS, step + _NEIGHBOURS)
@@ -120,9 +120,11 @@ async def parked(stage: Stage, sizes: Sizes, report: Report) -> None:
     report.verdict(first_line, "within 0.5 s", f"{number(line)} ms", line <= 500)
 
 
-async def _step_times(stage: Stage, contender: Contender, count: int) -> list[tuple[float, int]]:
+async def step_times(
+    stage: Stage, contender: Contender, count: int, kind: str = "tools"
+) -> list[tuple[float, int]]:
     """For each step of a new run, the milliseconds from its request to the next, and its bytes."""
-    await contender.run(job := jobs.new(count))
+    await contender.run(job := jobs.new(count, kind))
     arrivals = await stage.arrivals(job)
     if len(arrivals) != count + 1:
         raise RuntimeError(f"{job} called the model {len(arrivals)} times.")

@@ -5,6 +5,7 @@ It answers at once, but for these kinds of job:
 - `paced`: each reply takes 3 s, and begins with some text.
 - `tokens`: the one reply's tokens are the times at which they were sent.
 - `stalling`: the reply after the first tool call takes 30 s.
+- `paying`: `lookup` is also given an amount, a currency and an account.
 - `pair`: `pay` is called beside `lookup`.
 
 `GET /JOB` gives the time and size of each of a job's requests. Times are `time.monotonic()`, which
@@ -91,7 +92,8 @@ async def _at_a_real_pace() -> AsyncIterator[bytes]:
 def _reply(job: str, step: int, count: int) -> tuple[dict[str, Any], str]:
     if step == jobs.steps(job):
         return {"role": "assistant", "content": jobs.answer(job, count)}, "stop"
-    arguments = json.dumps({"job": job, "step": step + 1})
+    payment = jobs.payment(random.randrange(jobs.KNOWN)) if job.startswith("paying") else {}
+    arguments = json.dumps({"job": job, "step": step + 1, **payment})
     calls = [
         {
             "index": index,

@@ -6,6 +6,7 @@ has to walk the whole table to find those.
 """
 
 from datetime import UTC, datetime, timedelta
+from functools import partial
 from typing import Any
 
 import sqlalchemy as sql
@@ -27,25 +28,31 @@ def day(number: int) -> datetime:
     return FIRST_DAY + timedelta(days=number)
 
 
+def numbers(count: int) -> sql.ColumnElement[int]:
+    first = sql.select(sql.literal_column("1", sql.Integer).label("i")).cte("n", recursive=True)
+    return first.union_all(sql.select(first.c.i + 1).where(first.c.i < count)).c.i
+
+
+def insert_all(db: Db, kind: type[Row], where: Any, /, **values: Any) -> None:
+    given = {c.name: c.info["default"] for c in kind.table.c if not c.nullable} | values
+    columns = {
+        name: value
+        if isinstance(value, sql.ColumnElement)
+        else sql.literal(value, kind.table.c[name].type)
+        for name, value in given.items()
+        if value is not None
+    }
+    query = sql.select(*columns.values()).where(where)
+    db.execute(kind.table.insert().from_select(list(columns), query))
+
+
+def named(prefix: str, number: Any) -> sql.ColumnElement[str]:
+    return sql.literal(prefix) + sql.cast(number, sql.Text)
+
+
 def fill(db: Db, count: int) -> None:
     """`count` runs, as many decisions, and half as many requests. One run in ten still waits."""
-    first = sql.select(sql.literal_column("1", sql.Integer).label("i")).cte("n", recursive=True)
-    i = first.union_all(sql.select(first.c.i + 1).where(first.c.i < count)).c.i
-
-    def insert(kind: type[Row], where: Any, /, **values: Any) -> None:
-        given = {c.name: c.info["default"] for c in kind.table.c if not c.nullable} | values
-        columns = {
-            name: value
-            if isinstance(value, sql.ColumnElement)
-            else sql.literal(value, kind.table.c[name].type)
-            for name, value in given.items()
-            if value is not None
-        }
-        query = sql.select(*columns.values()).where(where)
-        db.execute(kind.table.insert().from_select(list(columns), query))
-
-    def named(prefix: str, number: Any) -> sql.ColumnElement[str]:
-        return sql.literal(prefix) + sql.cast(number, sql.Text)
+    i, insert = numbers(count), partial(insert_all, db)
 
     def rare_or(usual: Any, rare: str = "rare") -> sql.ColumnElement[str]:
         return sql.case((i <= _RARE, rare), else_=usual)

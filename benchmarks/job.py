@@ -15,6 +15,7 @@ MODEL = "scripted"
 MOST_TURNS = 5000
 RESULT_BYTES = 2000
 SLOW_SECONDS = 30
+KNOWN = 100  # A `paying` job pays accounts below this number, which stored calls have paid.
 
 # How a `paced` job's model writes: 50 tokens a second, after half a second for the first.
 FIRST_TOKEN_SECONDS = 0.5
@@ -34,6 +35,10 @@ def steps(job: str) -> int:
 
 def prompt(job: str) -> str:
     return f"@@ {job} 0 0 "
+
+
+def payment(account: int) -> dict[str, str]:
+    return {"amount": "680.00", "currency": "EUR", "iban": f"DE{account}"}
 
 
 def answer(job: str, count: int) -> str:

@@ -2,7 +2,7 @@
 
 from collections.abc import Awaitable, Callable
 
-from benchmarks import alone, beside, billing, capacity, compared, lists
+from benchmarks import alone, beside, billing, capacity, compared, lists, rules
 from benchmarks.report import Report
 from benchmarks.sizes import Sizes
 from benchmarks.stage import Stage
@@ -18,5 +18,6 @@ MEASURES: dict[str, Callable[[Stage, Sizes, Report], Awaitable[None]]] = {
     "takeover": alone.takeover,
     "steps": alone.steps,
     "lists": lists.lists,
+    "rules": rules.rules,
     "parked": alone.parked,
 }

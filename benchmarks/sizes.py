@@ -19,6 +19,9 @@ class Sizes:
     approvals: int = 40
     parked: int = 10_000
     stored_runs: int = 100_000
+    stored_calls: int = 1_000_000
+    tried_calls: int = 100_000
+    rules_rounds: int = 80
     idle_seconds: int = 10
 
     def among(self, *rivals: str) -> list[str]:
@@ -40,5 +43,8 @@ QUICK = Sizes(
     approvals=5,
     parked=120,
     stored_runs=2000,
+    stored_calls=10_000,
+    tried_calls=2000,
+    rules_rounds=4,
     idle_seconds=2,
 )

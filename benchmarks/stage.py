@@ -40,7 +40,7 @@ NAMES = {
 
 _AGENTS = [
     f"benchmarks.contenders.signoff:{name}"
-    for name in ("plain", "windowed", "gated", "stuck", "slow")
+    for name in ("plain", "windowed", "gated", "stuck", "slow", "paying")
 ]
 _OWN_SETTINGS = ("SIGNOFF_", "TEMPORAL_", "OPENAI_", "LANGCHAIN_", "LANGSMITH_", "OTEL_")
 _START_SECONDS = 120
@@ -105,10 +105,9 @@ class Signoff(OnTemporal):
     store: Path
     env: dict[str, str]
 
-    def hosting(self, agent: str) -> Contender:
-        return Contender(
-            self.name, self.worker, partial(_ask_signoff, self.client, self.temporal, agent)
-        )
+    def hosting(self, agent: str, **whose: str) -> Contender:
+        ask = partial(_ask_signoff, self.client, self.temporal, agent, **whose)
+        return Contender(self.name, self.worker, ask)
 
 
 class Stage:
@@ -136,15 +135,18 @@ class Stage:
             yield self
             watcher.cancel()
 
-    async def signoff(self) -> Signoff:
-        temporal, env = await self._server("signoff")
-        home = self.folder / "signoff"
+    async def signoff(self, name: str = "signoff", url: str = "") -> Signoff:
+        """Its store is at `url`, or else a new one."""
+        temporal, env = await self._server(name)
+        home = self.folder / name
         store = home / "signoff.db"
+        url = url or f"sqlite:///{store}"
         env |= {"SIGNOFF_HOME": str(home), "SIGNOFF_TASK_QUEUE": jobs.TASK_QUEUE}
+        env |= {"SIGNOFF_DATABASE_URL": url}
         client = await self._stack.enter_async_context(
-            signoff.connect(temporal, database_url=f"sqlite:///{store}", task_queue=jobs.TASK_QUEUE)
+            signoff.connect(temporal, database_url=url, task_queue=jobs.TASK_QUEUE)
         )
-        worker = self.worker("signoff", env)
+        worker = self.worker(name, env)
         ask = partial(_ask_signoff, client, temporal, "plain")
         contender = Signoff("signoff", worker, ask, temporal, home, client, store, env)
         await contender.run(jobs.new(1))
@@ -242,9 +244,9 @@ def peer_python(peer: str) -> str:
 
 
 async def _ask_signoff(
-    client: signoff.Client, temporal: temporalio.client.Client, agent: str, job: str
+    client: signoff.Client, temporal: temporalio.client.Client, agent: str, job: str, **whose: Any
 ) -> str:
-    run = await client.start(agent, jobs.prompt(job), id=job)
+    run = await client.start(agent, jobs.prompt(job), id=job, **whose)
     # The store has the answer a moment earlier, but the others' clocks run until the workflow ends.
     answer, _ = await asyncio.gather(run.result(), temporal.get_workflow_handle(job).result())
     return str(answer)

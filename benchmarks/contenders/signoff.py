@@ -4,6 +4,7 @@ import asyncio
 import os
 import time
 from dataclasses import replace
+from decimal import Decimal
 
 from benchmarks import job as jobs
 from signoff import Agent, ToolContext, tool
@@ -38,6 +39,12 @@ async def dawdle(job: str, step: int) -> str:
     return await jobs.lookup(job, step)
 
 
+@tool(name="lookup")
+async def pay(job: str, step: int, amount: Decimal, currency: str, iban: str) -> str:
+    """Take the arguments of a payment, for rules to read."""
+    return await jobs.lookup(job, step)
+
+
 plain = Agent(
     "plain",
     jobs.INSTRUCTION,
@@ -46,6 +53,7 @@ plain = Agent(
     max_iterations=jobs.MOST_TURNS,
 )
 windowed = replace(plain, name="windowed", middleware=[Window()])
+paying = replace(plain, name="paying", tools=[pay])
 stuck = replace(plain, name="stuck", tools=[hang_once])
 gated = replace(
     plain, name="gated", tools=[tool(tell_time, name="lookup", approval=True, return_directly=True)]
