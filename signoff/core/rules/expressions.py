@@ -127,6 +127,7 @@ class _Part:
     kind: Kind
     code: Code
     is_literal: bool = False
+    unchecked: Code | None = None  # For a caller that looks at the value's type itself.
 
     @property
     def literal(self) -> Any:
@@ -283,6 +284,9 @@ class _Walk:
                 _require_alike(name_of(a), name_of(b), node.left)
             return op(a, b)
 
+        if right.is_literal and self._is_name(node.left):
+            raw, fixed, fit = left.unchecked or first, right.literal, type(right.literal)
+            return _Part(_FLAG, lambda s: op(a, fixed) if type(a := raw(s)) is fit else code(s))
         return _Part(_FLAG, code)
 
     def _contains(self, node: Any) -> _Part:
@@ -309,7 +313,10 @@ class _Walk:
             require_fit(name_of(value), name_of(among), known or map(name_of, among))
             return value in among
 
-        return self._counted(_Part(_FLAG, _applied(contains, member.code, whole.code)), whole)
+        code, read, listed = _applied(contains, member.code, whole.code), member.code, whole.literal
+        if known == {"text"} and type(listed) is tuple and self._is_name(node.member):
+            return _Part(_FLAG, lambda s: a in listed if type(a := read(s)) is str else code(s))
+        return self._counted(_Part(_FLAG, code), whole)
 
     def _pattern(self, node: Any) -> _Part:
         text, pattern = self.part(node.left, "text", "null").code, self.part(node.right).literal
@@ -375,6 +382,10 @@ class _Walk:
                 return _Part(kind, lambda s: fold([each.code(item) for item in items.code(s)]))
         raise _unsupported(function)
 
+    def _is_name(self, node: Any) -> bool:
+        """Then it costs nothing to read twice, so the usual case can be tried first."""
+        return _called(node).endswith("`") and not self._variables
+
     def _counted(self, part: _Part, by: _Part | None = None) -> _Part:
         """Within a loop, it costs as many steps as its value is long, or the literal `by`."""
         if not self._variables:
@@ -401,10 +412,13 @@ def _as(part: _Part, wanted: Sequence[Name], called: str) -> _Part:
     if part.kind.name not in (*wanted, "anything"):
         raise refusal(part.kind.name)
     code, types = part.code, {each for each, name in NAMES.items() if name in wanted}
-    return _Part(part.kind, checked) if part.kind.name == "anything" else part
+    return _Part(part.kind, checked, unchecked=code) if part.kind.name == "anything" else part
 
 
 def _applied(function: Callable[..., Any], *codes: Code) -> Code:
+    if len(codes) == 2:
+        first, second = codes
+        return lambda scope: function(first(scope), second(scope))
     return lambda scope: function(*[code(scope) for code in codes])
 
 

@@ -108,6 +108,8 @@ class Kind:
 
     def read(self, value: Any, zone: tzinfo) -> Any:
         """A JSON value with exact numbers, real dates, and null for each field that is left out."""
+        if type(value) is str and self.name == "text":
+            return value
         match value:
             case bool() | None:
                 return value
