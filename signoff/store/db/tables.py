@@ -369,8 +369,8 @@ class RulesRow(Row, table="signoff_rules"):
 class ShareRow(Row, table="signoff_shares"):
     """`rules/shares.py` explains these and the totals. Amounts are decimals, in text."""
 
-    counter: Col[str] = column(Text, primary_key=True)
     call: Col[str] = column(Text, primary_key=True)
+    counter: Col[str] = column(Text, primary_key=True)
     bucket: Col[str] = column(Text, primary_key=True)
     holder_run: Col[str] = column(Text)
     at: Col[float] = column(Double)
@@ -378,6 +378,8 @@ class ShareRow(Row, table="signoff_shares"):
     label: Col[Any] = column(Json, nullable=True)
 
 
+# Here and in the totals, only one index begins with `counter`. PostgreSQL takes a new counter to
+# have one row, and given a choice, it would read all of them through the wrong index.
 Index("signoff_shares_by_time", ShareRow.counter, ShareRow.bucket, ShareRow.at)
 Index("signoff_shares_by_run", ShareRow.holder_run)
 
@@ -391,7 +393,7 @@ class LimitTotalRow(Row, table="signoff_limit_totals"):
     used: Col[str] = column(Text, default="0")
 
 
-Index("signoff_limit_totals_by_form", LimitTotalRow.counter, LimitTotalRow.joined)
+Index("signoff_limit_totals_by_form", LimitTotalRow.joined)
 
 
 class StandingRow(Row, table="signoff_standing"):
