@@ -6,7 +6,7 @@ would again. One that did not is taken to start only if it would now be allowed.
 
 import heapq
 from collections import Counter, defaultdict, deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from decimal import Decimal
 from functools import partial
@@ -50,10 +50,10 @@ class Difference:
     decision: str | None = None
 
 
-@dataclass
+@dataclass(slots=True)
 class _Total:
     used: Decimal = Decimal()
-    taken: deque[tuple[float, Share]] = field(default_factory=deque)
+    taken: deque[tuple[float, Decimal]] = field(default_factory=deque)
 
 
 class Trial:
@@ -107,7 +107,7 @@ class Trial:
     def _start(self, call: PastCall, subject: Subject, shares: Sequence[Share]) -> None:
         self._take(shares, subject.at)
         if call.declined:
-            self._at(call.ended_at, self._give_back, shares)
+            self._at(call.ended_at, self._give_back, shares, subject.at)
         elif call.undoes and call.ran and call.status:
             self._at(call.ended_at, self._forget_values, call.undoes)
         elif call.status == "ok" or not call.ran:
@@ -118,21 +118,26 @@ class Trial:
             return Decimal(self._seen[share.counter, share.bucket])
         total = self._total(share)
         while total.taken and total.taken[0][0] < share.since:
-            total.used = EXACT.subtract(total.used, total.taken.popleft()[1].amount or 0)
+            total.used = EXACT.subtract(total.used, total.taken.popleft()[1])
         return total.used
 
     def _take(self, shares: Sequence[Share], at: float) -> None:
-        for share in {each.counter: each for each in shares if each.amount}.values():
-            total = self._total(share)
-            total.used = EXACT.add(total.used, share.amount or 0)
-            total.taken.append((at, share))
+        for total, amount in self._amounts(shares):
+            total.used = EXACT.add(total.used, amount)
+            total.taken.append((at, amount))
 
-    def _give_back(self, shares: Sequence[Share]) -> None:
-        for share in filter(lambda each: each.amount, shares):
-            total = self._total(share)
-            if taken := next((each for each in reversed(total.taken) if each[1] is share), None):
-                total.taken.remove(taken)
-                total.used = EXACT.subtract(total.used, share.amount or 0)
+    def _give_back(self, shares: Sequence[Share], taken_at: float) -> None:
+        for total, amount in self._amounts(shares):
+            # From the end: it is among the last, of what may be a million.
+            for back, taken in enumerate(reversed(total.taken), 1):
+                if taken == (taken_at, amount):
+                    del total.taken[-back]
+                    total.used = EXACT.subtract(total.used, amount)
+                    break
+
+    def _amounts(self, shares: Sequence[Share]) -> Iterable[tuple[_Total, Decimal]]:
+        """Two limits that count the same have one total."""
+        return {s.counter: (self._total(s), s.amount) for s in shares if s.amount}.values()
 
     def _note_values(self, key: str, shares: Sequence[Share]) -> None:
         if values := [(each.counter, each.bucket) for each in shares if each.amount is None]:

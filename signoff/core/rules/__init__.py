@@ -6,7 +6,7 @@ They only speak. `clearance` weighs what they say against everything else.
 import json
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from datetime import UTC, datetime, time, timedelta, tzinfo
+from datetime import UTC, date, datetime, time, timedelta, tzinfo
 from decimal import Context, Decimal
 from fnmatch import fnmatchcase
 from functools import cached_property, lru_cache
@@ -27,6 +27,7 @@ Key = Callable[[str], str]
 EXACT = Context(prec=1000)
 PERIODS = ("day", "week", "month")
 
+_ZERO, _ONE = Decimal(), Decimal(1)
 _TEXT = Kind.named("text")
 CTX = Kind.named(
     "an object",
@@ -79,7 +80,7 @@ class Ruling:
     problem: str = ""
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False, slots=True)
 class Share:
     """What a call adds to one total, or with no `amount`, a value that it uses for `first_time`.
 
@@ -110,7 +111,7 @@ class Scope(dict[str, Any]):
         value: Any
         if name == "ctx":
             known = {"user": call.user, "agent": call.path[-1], "tenant": call.tenant}
-            values = ANYTHING.read(dict(call.values), self.zone)
+            values = ANYTHING.read(dict(call.values), self.zone) if call.values else {}
             value = known | {"groups": tuple(call.groups), "values": values}
         elif name == "$now":
             value = datetime.fromtimestamp(call.at, self.zone)
@@ -160,9 +161,7 @@ class Rule:
         values = [each.value(scope) for each in self.first_time]
         # Of a list of recipients, each is new or not by itself.
         several = values[0] if len(values) == 1 and type(values[0]) is tuple else None
-        spelt = (
-            as_name(each) for each in ([values] if several is None else ([v] for v in several))
-        )
+        spelt = map(as_name, [values] if several is None else ([each] for each in several))
         # A read that looks an account up must not make it known to a write.
         plain = {f"{scope.call.writes} {''.join(str(each).casefold().split())}" for each in spelt}
         counter = key(self.counter or "")
@@ -171,7 +170,11 @@ class Rule:
     def is_tripped(self, shares: Sequence[Share], used: Mapping[Share, Decimal]) -> bool:
         return any(not used[share] for share in shares)
 
-    def ruling(self, problem: str = "") -> Ruling:
+    @cached_property
+    def plain_ruling(self) -> Ruling:
+        return self.ruling("")
+
+    def ruling(self, problem: str) -> Ruling:
         then = "ask" if problem and self.then == "allow" else self.then
         return Ruling(self.name, then, self.groups, bool(problem or self.counter), problem)
 
@@ -206,9 +209,7 @@ class Limit(Rule):
         """When the window that has this moment began. A week begins on Monday."""
         if self.window not in PERIODS:
             return at - self.seconds if self.seconds else 0
-        day = datetime.fromtimestamp(at, self.zone).date()
-        back = {"day": 0, "week": day.weekday(), "month": day.day - 1}[self.window]
-        return datetime.combine(day - timedelta(days=back), time.min, self.zone).timestamp()
+        return _beginning(self.window, datetime.fromtimestamp(at, self.zone).date(), self.zone)
 
     def shares(self, scope: Scope, key: Key) -> list[Share]:
         """A call that it cannot evaluate counts for as much as can be told."""
@@ -223,17 +224,16 @@ class Limit(Rule):
 
         if not value(self.when, True, True):
             return []
-        amount = max(value(self.sum, Decimal(1), Decimal()), Decimal())
-        names = [as_name(value(each, None, None)) for each in self.per]
+        amount = max(value(self.sum, _ONE, _ZERO), _ZERO)
+        names = tuple([_name(value(each, None, None)) for each in self.per])
         run = [scope.call.run] if self.window == "run" else []
-        bucket, joined = map(key, _forms(tuple(names), *run))
-        shown = [*(name and cut(name, 200) for name in names), *run]
-        label = shown if len(shown) > 1 else next(iter(shown), None)
+        bucket, joined, label = _whose(key, names, *run)
         since, problem = self.since(scope.call.at), next(iter(problems), "")
         return [Share(key(self.counter), bucket, joined, label, amount, since, self.name, problem)]
 
     def is_tripped(self, shares: Sequence[Share], used: Mapping[Share, Decimal]) -> bool:
-        return any(EXACT.add(used[share], share.amount or 0) > self.max for share in shares)
+        [share] = shares
+        return EXACT.add(used[share], share.amount or 0) > self.max
 
 
 @dataclass(frozen=True, eq=False)
@@ -279,8 +279,10 @@ class Rules:
             except Unclear as error:
                 found.append(rule.ruling(str(error)))
                 continue
-            if not rule.counter or own[0].problem or rule.is_tripped(own, used):
-                found.append(rule.ruling(own[0].problem if rule.counter else ""))
+            if rule.counter and own[0].problem:
+                found.append(rule.ruling(own[0].problem))
+            elif not rule.counter or rule.is_tripped(own, used):
+                found.append(rule.plain_ruling)
         return found
 
 
@@ -291,8 +293,21 @@ def is_among(name: str, patterns: Collection[str]) -> bool:
     return any(fnmatchcase(name, pattern) for pattern in patterns)
 
 
+@lru_cache(100)
+def _beginning(period: str, day: date, zone: tzinfo) -> float:
+    back = {"day": 0, "week": day.weekday(), "month": day.day - 1}[period]
+    return datetime.combine(day - timedelta(days=back), time.min, zone).timestamp()
+
+
 @lru_cache(1000)
-def _forms(names: tuple[str | None, ...], *exact: str) -> tuple[str, str]:
+def _whose(key: Key, names: tuple[str | None, ...], *run: str) -> tuple[str, str, Any]:
+    """A share's `bucket`, `joined` and `label`."""
     forms = [loose_forms(name or "") for name in names]
-    loose, joined = (json.dumps([[each[n] for each in forms], exact]) for n in (0, 1))
-    return loose, joined
+    bucket, joined = (key(json.dumps([[each[n] for each in forms], run])) for n in (0, 1))
+    shown = [*(name and cut(name, 200) for name in names), *run]
+    return bucket, joined, shown if len(shown) > 1 else next(iter(shown), None)
+
+
+def _name(value: Any) -> str | None:
+    """`as_name`, which is slow to find that text is text."""
+    return value if type(value) is str and value.strip() else as_name(value)

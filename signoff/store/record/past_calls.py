@@ -21,7 +21,8 @@ from signoff.store.db.transaction import Db
 from signoff.store.people import agents, people
 from signoff.store.people.agents import HostedTool
 
-PAGE = 1000
+PAGE = 250
+"""Calls. Starts wait while a new limit counts one page of them."""
 
 _OF_RUN = ("serial", "id", "tenant", "user", "given_values", "trusted_values", "started_at")
 _OF_CALL = ("key", "path", "tool", "undoes", "arguments", "effect", "status", "version")

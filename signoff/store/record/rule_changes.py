@@ -13,6 +13,7 @@ import sqlalchemy as sql
 from signoff.core.rules import Limit, Rule, Rules
 from signoff.core.rules.file import Hosted
 from signoff.core.trial import PastCall
+from signoff.store.db import filters
 from signoff.store.db.tables import CallRow, RulesRow, RunRow
 from signoff.store.db.transaction import Db
 from signoff.store.record import past_calls
@@ -35,16 +36,21 @@ class Change:
         self._since = {rule.name: since_of(rule, self._at) for rule in self._new.all}
         self.is_needed = bool(new)
         last = db.execute(sql.select(sql.func.max(RunRow.serial))).scalar() or 0
-        open = sql.select(RunRow.serial).filter_by(tenant=tenant, status="running")
         self._recent = last - _OUT_OF_ORDER
-        self._open = sorted(db.execute(open.where(RunRow.serial <= self._recent)).scalars())
+        older = filters.unindexed((RunRow.tenant == tenant) & (RunRow.serial <= self._recent))
+        open = sql.select(RunRow.id).where(RunRow.status == "running", older)
+        self._open = set(db.execute(open).scalars())
+        self._counted = set[str]()  # Of the calls that `commit` looks at.
         # Only a run that is open can still be held to a limit for one run.
         earliest = (self._at if _is_per_run(r) else self._since[r.name] for r in self._new.all)
         self.runs = past_calls.open_since(tenant, min(earliest, default=self._at))
 
     def read(self, db: Db, after: Cursor) -> tuple[list[Taken], Cursor | None]:
         page = past_calls.page(db, self.runs, self._tools, after)
-        return self._shares(db, [call for call in page.calls if call.status]), page.after
+        ended = [call for call in page.calls if call.status]
+        is_recent = not page.after or page.after[0] > self._recent
+        self._counted.update(c.key for c in ended if is_recent or c.proposed.run in self._open)
+        return self._shares(ended), page.after
 
     def count(self, db: Db, taken: Sequence[Taken]) -> None:
         shares.lock(db, self._tenant)
@@ -78,21 +84,22 @@ class Change:
             return None
         if version and (same := versions.find(db, self._tenant, version)) and same.text == text:
             return same
-        shares.lock(
-            db, self._tenant
-        )  # Before reading, or a call could give back what it gets next.
-        rest = [
-            RunRow.serial.in_(self._open[n : n + PAGE]) for n in range(0, len(self._open), PAGE)
-        ]
-        for runs in [*rest, RunRow.serial > self._recent] if self.is_needed else ():
-            after: Cursor | None = past_calls.FIRST
-            while after:
-                page = past_calls.page(db, [runs, *self.runs], self._tools, after)
-                self.count(db, self._shares(db, page.calls))
-                after = page.after
+        # Before reading, or a call could give back what it gets next.
+        shares.lock(db, self._tenant)
+        for keys in _pages(self._uncounted(db) if self.is_needed else []):
+            page = past_calls.page(db, [CallRow.key.in_(keys)], self._tools, past_calls.FIRST)
+            self.count(db, self._shares(page.calls))
         return versions.add(db, self._tenant, (version or 0) + 1, text, by)
 
-    def _shares(self, db: Db, calls: Sequence[PastCall]) -> list[Taken]:
+    def _uncounted(self, db: Db) -> list[str]:
+        """The keys of the calls that have started, and that `read` did not find ended."""
+        started = sql.select(CallRow.key).where(CallRow.started_at.is_not(None))
+        recent = sql.select(RunRow.id).where(RunRow.serial > self._recent, *self.runs)
+        runs = [*self._open, *db.execute(recent).scalars()]
+        found = (db.execute(started.where(CallRow.run.in_(some))) for some in _pages(runs))
+        return [key for rows in found for key in rows.scalars() if key not in self._counted]
+
+    def _shares(self, calls: Sequence[PastCall]) -> list[Taken]:
         return [
             (share, call.key, call.ran.at)
             for call in calls
@@ -105,6 +112,10 @@ class Change:
 
 def since_of(rule: Rule, at: float) -> float:
     return rule.since(at) if isinstance(rule, Limit) else 0
+
+
+def _pages(names: list[str]) -> list[list[str]]:
+    return [names[start : start + PAGE] for start in range(0, len(names), PAGE)]
 
 
 def _is_per_run(rule: Rule) -> bool:

@@ -12,7 +12,6 @@ from signoff.core.rules import NONE, Key, Rules, file
 from signoff.store.db.prepared import Prepared
 from signoff.store.db.tables import IdentityRow, PauseRow, RulesRow
 from signoff.store.db.transaction import Db, within
-from signoff.store.people import workers
 
 STARTS = "starts"
 """Every start shares this lock. So none is half done once a pause or a new file has had it."""
@@ -20,33 +19,37 @@ STARTS = "starts"
 _MOST_KEPT = 2000
 _THEIRS = RulesRow.tenant == sql.bindparam("tenant")
 _LAST = sql.select(sql.func.max(RulesRow.version)).where(_THEIRS).correlate(None).scalar_subquery()
-_STATE = Prepared(
-    sql.select(
-        _LAST,
-        sql.select(RulesRow.digest).where(_THEIRS, RulesRow.version == _LAST).scalar_subquery(),
-        sql.exists().where(PauseRow.lifted_at.is_(None)),
-        IdentityRow.secret,
-    )
+_CLOCK = sql.extract("epoch", sql.func.clock_timestamp())
+_NOW = Prepared(sql.select(_CLOCK))
+_STATE = sql.select(
+    _LAST,
+    sql.select(RulesRow.digest).where(_THEIRS, RulesRow.version == _LAST).scalar_subquery(),
+    sql.exists().where(PauseRow.lifted_at.is_(None)),
+    IdentityRow.secret,
 )
+_STATES = {"sqlite": Prepared(_STATE), "postgresql": Prepared(_STATE.add_columns(_CLOCK))}
 
 _parsed: dict[str, Rules] = {}
 
 
 @dataclass(frozen=True)
 class InForce:
-    """`any_pause` is of any tenant."""
+    """`any_pause` is of any tenant. `at` is as `now` gives it."""
 
     version: int | None
     rules: Rules
     any_pause: bool
     key: Key
+    at: float
 
 
 def in_force(db: Db, tenant: str) -> InForce:
     """One short query, which is all that a tenant with no rules pays."""
-    [(version, digest, any_pause, secret)] = _STATE.select(db.connection, {"tenant": tenant})
+    state = _STATES[db.connection.dialect.name]
+    [(version, digest, any_pause, secret, *clock)] = state.select(db.connection, {"tenant": tenant})
     rules = (_parsed.get(digest) or rules_of(db, tenant, version)) if version else NONE
-    return InForce(version, rules, any_pause, _key(secret, tenant))
+    at = float(clock[0]) if clock else now(db)
+    return InForce(version, rules, any_pause, _key(secret, tenant), at)
 
 
 def rules_of(db: Db, tenant: str, version: int | None) -> Rules:
@@ -84,7 +87,9 @@ def add(db: Db, tenant: str, version: int, text: str, by: str) -> RulesRow:
 
 def now(db: Db) -> float:
     """By one clock for all workers. SQLite's is this machine's, cut to milliseconds."""
-    return time.time() if db.connection.dialect.name == "sqlite" else workers.now(db)
+    if db.connection.dialect.name == "sqlite":
+        return time.time()
+    return float(_NOW.select(db.connection, {})[0][0])
 
 
 @lru_cache(100)
