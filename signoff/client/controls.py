@@ -9,14 +9,13 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from decimal import Decimal
-from itertools import islice
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
 from signoff.client import dates
 from signoff.client.dates import When
-from signoff.core.rules import Limit, Rules, file, is_among
+from signoff.core.rules import Rules, file, is_among
 from signoff.core.standing import Terms
 from signoff.core.trial import Difference, Trial
 from signoff.define.inputs import check_name, check_names, is_name
@@ -27,7 +26,6 @@ from signoff.store.people import people
 from signoff.store.record import past_calls, rule_changes
 from signoff.store.record.past_calls import PAGE
 from signoff.store.rules import pauses, shares, standing, versions
-from signoff.store.runs import runs
 from signoff.temporal.services import tenant_for
 from signoff.text import clean, cut, preview
 
@@ -340,18 +338,13 @@ def _with_decisions(db: Db, found: list[Difference]) -> list[Difference]:
 
 
 def _limits(db: Db, only: str | None, most: int | None) -> list[LimitUse]:
-    def is_current(limit: Limit, label: Any) -> bool:
-        run = limit.window == "run" and (label[-1] if isinstance(label, list) else label)
-        return limit.window != "run" or bool(run and runs.get(db, run).status == "running")
-
     found, now = [], versions.now(db)
     for tenant in versions.tenants(db) if only is None else [only]:
         today = versions.in_force(db, tenant)
         for limit in today.rules.limits:
-            since = runs.oldest_open(db, tenant) if limit.window == "run" else None
-            totals = shares.totals(db, today.key(limit.counter), limit.since(now), since)
-            labelled = ((shares.label(db, total), used) for used, total in totals)
-            current = list(islice((each for each in labelled if is_current(limit, each[0])), most))
+            counter, per_run = today.key(limit.counter), limit.window == "run"
+            totals = shares.totals(db, counter, limit.since(now), of_open_runs=per_run)
+            current = [(shares.label(db, total), used) for used, total in totals[:most]]
             about = limit.max, limit.window, limit.then, tenant or None
             found += [
                 LimitUse(limit.name, per, used, *about)

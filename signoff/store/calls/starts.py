@@ -119,7 +119,7 @@ def _clear(tx: RunTx, call: CallRow, facts: CallFacts, arguments: dict[str, Any]
     if counts := any(rule.counter for rule in covering):
         shares.lock(tx, run.tenant)
     groups = people.groups_of(tx, run.tenant, run.user or "") if today.rules.reads_groups else ()
-    subject = replace(subject, at=versions.now(tx), groups=sorted(groups))
+    subject = replace(subject, at=versions.now(tx) if counts else today.at, groups=sorted(groups))
     own = today.rules.shares(subject, today.key) if counts else []
     # A call has one share of a limit, however often it starts.
     own = [share for share in own if call.effect is None or share.amount is None]

@@ -6,24 +6,22 @@ need not add up a month of them. Both change only under the tenant's lock, and o
 
 from collections.abc import Collection, Iterator, Sequence
 from decimal import Decimal
+from functools import cache, reduce
 
 import sqlalchemy as sql
 
 from signoff.core.rules import EXACT, Share
-from signoff.store.db.prepared import Prepared
-from signoff.store.db.tables import CallRow, LimitTotalRow, ShareRow
-from signoff.store.db.transaction import Db, Values, within
+from signoff.store.db.filters import unindexed
+from signoff.store.db.prepared import Bound, Prepared
+from signoff.store.db.tables import CallRow, LimitTotalRow, RunRow, ShareRow
+from signoff.store.db.transaction import Db, Values, upsert, within
 
 Taken = tuple[Share, str, float]
 """With its call's key, and when that started."""
 
-_OF_COUNTERS = LimitTotalRow.table.select().where(
-    LimitTotalRow.counter.in_(sql.bindparam("counters", expanding=True))
-)
-_FORMS: sql.BindParameter[Sequence[str]] = sql.bindparam("forms", expanding=True)
-_TOTALS = _OF_COUNTERS.where(LimitTotalRow.bucket.in_(_FORMS)).union_all(
-    _OF_COUNTERS.where(LimitTotalRow.joined.in_(_FORMS))
-)
+_AT_ONCE = 7  # Rows in a statement. psycopg parses one of over 50 parameters afresh each time.
+
+_FORMS = ("counter", "bucket", "joined")
 _IN_BUCKET = (
     ShareRow.counter == sql.bindparam("counter"),
     ShareRow.bucket == sql.bindparam("bucket"),
@@ -36,11 +34,11 @@ _BETWEEN = Prepared(
 # If its call's row is gone, the call had ended ok: see `settle`.
 _NOT_OK = sql.exists().where(CallRow.key == ShareRow.call, CallRow.status.is_distinct_from("ok"))
 _SEEN = Prepared(sql.select(sql.exists().where(*_IN_BUCKET, ~_NOT_OK)))
-_LABEL = (
+_LABEL = Prepared(
     sql.select(ShareRow.label)
     .where(*_IN_BUCKET, ShareRow.label.is_not(None))
     .order_by(ShareRow.at.desc())
-    .limit(1)
+    .limit(sql.literal_column("1"))
 )
 
 
@@ -54,19 +52,20 @@ class Ledger:
 
     def __init__(self, db: Db, shares: Collection[Share]) -> None:
         self._db = db
-        sums = [each for each in shares if each.amount is not None]
-        wanted = {
-            "counters": list({each.counter for each in sums}),
-            "forms": list({form for each in sums for form in (each.bucket, each.joined)}),
-        }
-        found = db.rows(LimitTotalRow, _TOTALS, wanted) if sums else []
-        self._stored = {(row.counter, row.bucket): row for row in found}
-        self._by_form = {(r.counter, r.joined): r for r in self._stored.values()} | self._stored
+        wanted = {(s.counter, s.bucket, s.joined) for s in shares if s.amount is not None}
+        found = {  # One object for a row, by however many forms it is found.
+            tuple(values): LimitTotalRow.of(values)
+            for count, bound in _batches([dict(zip(_FORMS, s, strict=True)) for s in wanted])
+            for values in _totals_of(count).select(db.connection, bound)
+        }.values()
+        self._by_form = {(row.counter, row.joined): row for row in found}
+        self._by_form |= {(row.counter, row.bucket): row for row in found}
 
     def used(self, share: Share) -> Decimal:
         """For `first_time`, 1 if a call with that value has ended ok and stands."""
         if share.amount is None:
-            [[seen]] = _SEEN.select(self._db.connection, vars(share))
+            value = {"counter": share.counter, "bucket": share.bucket}
+            [[seen]] = _SEEN.select(self._db.connection, value)
             return Decimal(seen)
         return _advance(self._db, self._total(share), share.since)
 
@@ -91,9 +90,10 @@ class Ledger:
                 amount=None if share.amount is None else str(share.amount),
                 label=share.label,
             )
-        self._db.insert(*rows.values())
-        self._db.insert(*(row for id, row in changed.items() if id not in self._stored))
-        self._db.rewrite(*(row for id, row in changed.items() if id in self._stored))
+        connection = self._db.connection
+        for kind, some in ((ShareRow, rows), (LimitTotalRow, changed)):
+            for count, bound in _batches([vars(row) for row in some.values()]):
+                _storing(kind.table, count, connection.dialect.name).change(connection, bound)
 
     def _total(self, share: Share) -> LimitTotalRow:
         own, other = (share.counter, share.bucket), (share.counter, share.joined)
@@ -105,7 +105,7 @@ class Ledger:
 
 def take_missing(db: Db, counter: str, taken: Sequence[Taken]) -> None:
     """Count earlier calls, but for those that are counted already."""
-    has_one = sql.select(ShareRow.call).where(ShareRow.counter == counter)
+    has_one = sql.select(ShareRow.call).where(unindexed(ShareRow.counter == counter))
     counted = set(db.execute(has_one.where(ShareRow.call.in_({c for _, c, _ in taken}))).scalars())
     missing = [each for each in taken if each[1] not in counted]
     Ledger(db, [share for share, _, _ in missing]).take(missing)
@@ -149,17 +149,33 @@ def of_calls_that_are_gone(db: Db, counter: str, since: float) -> Iterator[Taken
 
 
 def totals(
-    db: Db, counter: str, since: float, used_since: float | None = None
+    db: Db, counter: str, since: float, *, of_open_runs: bool = False
 ) -> list[tuple[Decimal, LimitTotalRow]]:
     """Those that have had a share since then, fullest first."""
-    query = LimitTotalRow.table.select().filter_by(counter=counter)
-    found = db.rows(LimitTotalRow, query.where(LimitTotalRow.latest >= (used_since or since)))
-    used = [(_advance(db, row, since), row) for row in found]
-    return sorted(used, key=lambda each: (-each[0], -each[1].latest))
+    theirs = [LimitTotalRow.counter == counter, LimitTotalRow.latest >= since]
+    if of_open_runs:
+        open = ShareRow.holder_run.in_(sql.select(RunRow.id).filter_by(status="running"))
+        held = sql.select(ShareRow.bucket).where(open, unindexed(ShareRow.counter == counter))
+        theirs.append(LimitTotalRow.bucket.in_(held))
+    # In one statement with the shares that have passed, so that both are of one moment.
+    has_passed = sql.and_(
+        ShareRow.counter == LimitTotalRow.counter,
+        ShareRow.bucket == LimitTotalRow.bucket,
+        ShareRow.at >= LimitTotalRow.since,
+        ShareRow.at < since,
+    )
+    passed = sql.select(sql.func.aggregate_strings(ShareRow.amount, " ")).where(has_passed)
+    query = sql.select(passed.scalar_subquery(), LimitTotalRow.table).where(*theirs)
+    used = []
+    for amounts, *values in db.execute(query):
+        row = LimitTotalRow.of(values)
+        gone = map(Decimal, (amounts or "").split())
+        used.append((reduce(EXACT.subtract, gone, Decimal(row.used)), row))
+    return sorted(used, key=lambda each: (each[0], each[1].latest), reverse=True)
 
 
 def label(db: Db, total: LimitTotalRow) -> object:
-    return db.execute(_LABEL, {"counter": total.counter, "bucket": total.bucket}).scalar()
+    return next((found for [found] in _LABEL.select(db.connection, vars(total))), None)
 
 
 def _advance(db: Db, total: LimitTotalRow, since: float) -> Decimal:
@@ -171,3 +187,34 @@ def _advance(db: Db, total: LimitTotalRow, since: float) -> Decimal:
             used = EXACT.subtract(used, Decimal(amount))
         total.since, total.used = since, str(used)
     return Decimal(total.used)
+
+
+# A start has several shares, and on PostgreSQL each statement is a trip under the tenant's lock.
+def _batches(rows: Sequence[Bound]) -> Iterator[tuple[int, Bound]]:
+    """How many rows each has, and their values, as `counter0`, `counter1` and so on."""
+    for start in range(0, len(rows), _AT_ONCE):
+        some = list(enumerate(rows[start : start + _AT_ONCE]))
+        yield len(some), {f"{name}{n}": value for n, row in some for name, value in row.items()}
+
+
+@cache
+def _totals_of(count: int) -> Prepared:
+    every, each = LimitTotalRow.table.select(), []
+    for n in range(count):
+        counter, *forms = (sql.bindparam(f"{name}{n}", type_=sql.Text) for name in _FORMS)
+        theirs = LimitTotalRow.counter == counter
+        each += [every.where(theirs, LimitTotalRow.bucket == form) for form in forms]
+        each += [every.where(unindexed(theirs), LimitTotalRow.joined.in_(forms))]
+    return Prepared(sql.union_all(*each).subquery().select())
+
+
+@cache
+def _storing(table: sql.Table, count: int, dialect: str) -> Prepared:
+    rows = [
+        {c.name: sql.bindparam(f"{c.name}{n}", None, c.type) for c in table.c} for n in range(count)
+    ]
+    insert = upsert(table, dialect).values(rows)
+    if table is LimitTotalRow.table:  # Not `joined`, or its index would be written too.
+        moved = {name: insert.excluded[name] for name in ("since", "latest", "used")}
+        insert = insert.on_conflict_do_update(index_elements=table.primary_key, set_=moved)
+    return Prepared(insert)

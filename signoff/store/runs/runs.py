@@ -73,12 +73,6 @@ def get(db: Db, run: str) -> RunRow:
     return row
 
 
-def oldest_open(db: Db, tenant: str) -> float:
-    """A moment before the tenant's oldest open run started, or before now."""
-    query = sql.select(sql.func.min(RunRow.started_at)).filter_by(tenant=tenant, status="running")
-    return (db.execute(query).scalar() or time.time()) - 60
-
-
 def keyed_id(db: Db, plain: str) -> str:
     """For an id that is a hash of someone's request: it outlives an erasure, and confirms guesses.
 
