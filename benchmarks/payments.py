@@ -1,10 +1,11 @@
 """A large rules file, and a month of payments for it to count, stored by bulk SQL.
 
-A run makes ten payments to one account. One run in a hundred is still open, however old.
+A run makes ten payments, each to another account. One run in a hundred is still open, however old.
 """
 
 import time
 from contextlib import closing
+from dataclasses import asdict
 from itertools import cycle
 from typing import Any
 
@@ -20,7 +21,8 @@ from signoff.store.db.tables import CallRow, LimitTotalRow, RunRow, ShareRow
 from signoff.store.rules import versions
 
 RULED, UNRULED = "acme", "newcomer"
-USERS, ACCOUNTS, CALLS_A_RUN = 2000, 10_000, 10
+USERS, CALLS_A_RUN = 2000, 10
+ACCOUNTS = USERS * CALLS_A_RUN
 
 _SECONDS = 30 * 86_400
 # No `and` or `or` is decided by its first half, so a call of 680 euros evaluates all of each.
@@ -38,7 +40,7 @@ _LIMITS = {
     "day": 'sum = "amount"',
     "week": 'sum = "amount"\nper = "ctx.user"',
     "month": 'sum = "amount"\nper = "iban"\nwhen = "currency == \'EUR\'"',
-    "14d": 'sum = "amount"\nper = ["ctx.user", "currency"]',
+    "28d": 'sum = "amount"\nper = ["ctx.user", "currency"]',
     "run": "",
 }
 _TABLES = [
@@ -79,9 +81,8 @@ def fill(url: str, ruled: int, unruled: int) -> None:
         _calls(db, UNRULED, unruled, now)
         rules = file.parse(RULES)
         versions.add(db, RULED, 1, RULES, "bench")
-        key = versions.in_force(db, RULED).key
-        for rule in sorted((r for r in rules.all if r.counter), key=lambda r: key(r.counter)):
-            _shares(db, Rules([rule]), rule, ruled, now)
+        for rule in filter(lambda each: each.counter, rules.all):
+            _shares(db, rule, ruled, now)
         for index in indexes:
             index.create(connection)
         connection.commit()
@@ -138,7 +139,7 @@ def _calls(db: Db, tenant: str, count: int, now: float) -> None:
     )
     i, run, key, at = _call(tenant, count, now)
     arguments = named('{"job":"stored","step":1,"currency":"EUR","amount":"', _amount(i))
-    arguments += named('.00","iban":"DE', run % ACCOUNTS) + '"}'
+    arguments += named('.00","iban":"DE', i % ACCOUNTS) + '"}'
     insert_all(
         db,
         CallRow,
@@ -161,18 +162,18 @@ def _calls(db: Db, tenant: str, count: int, now: float) -> None:
     )
 
 
-def _shares(db: Db, rules: Rules, rule: Rule, count: int, now: float) -> None:
+def _shares(db: Db, rule: Rule, count: int, now: float) -> None:
     """What starts would have left. The product says which total each account's calls go to."""
-    keyed, forms = versions.in_force(db, RULED).key, []
-    for account in range(ACCOUNTS):
-        whose: dict[str, Any] = {"user": f"user-{account % USERS}", "at": now}
+    rules, keyed, forms = Rules([rule]), versions.in_force(db, RULED).key, []
+    for account in range(min(count, ACCOUNTS)):
+        whose: dict[str, Any] = {"user": f"user-{account // CALLS_A_RUN}", "at": now}
         call = Subject("lookup", True, ["paying"], jobs.payment(account), _KIND, **whose)
         [share] = rules.shares(call, keyed)
-        forms.append({"account": account, **vars(share)})
+        forms.append({"account": account, **asdict(share)})
     _FORMS.create(db.connection)
     db.execute(_FORMS.insert(), forms)
     i, run, key, at = _call(RULED, count, now)
-    theirs, form = _FORMS.c.account == run % ACCOUNTS, _FORMS.c
+    theirs, form = _FORMS.c.account == i % ACCOUNTS, _FORMS.c
     bucket, joined, label, amount = form.bucket, form.joined, form.label, None
     if isinstance(rule, Limit):
         amount = _amount(i) if rule.sum else sql.literal(1)

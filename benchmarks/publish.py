@@ -1,5 +1,6 @@
 """Write the latest result of each measure into docs/benchmarks.md and the README."""
 
+import argparse
 import re
 import sys
 from pathlib import Path
@@ -16,7 +17,7 @@ _COLUMNS = {
     NAMES["langgraph"]: "LangGraph, with no server",
 }
 _ROWS = ("A run of", "Runs a second", "History at", "Temporal Cloud's", capacity.HELD, capacity.CPU)
-_PLACE = re.compile(r"(?<=<!-- make bench -->\n).*?(?=<!-- end -->)", re.DOTALL)
+_PAGE = ROOT / "docs/benchmarks.md"
 
 
 def side_by_side(report: Report) -> str:
@@ -28,19 +29,30 @@ def side_by_side(report: Report) -> str:
     return table(("", *_COLUMNS.values()), cells)
 
 
-def _write(page: Path, figures: str) -> None:
-    text, places = _PLACE.subn(lambda _: f"\n{figures}\n\n", page.read_text())
+def _write(page: Path, mark: str, figures: str) -> None:
+    place = re.compile(f"(?<=<!-- {mark} -->\n).*?(?=<!-- end -->)", re.DOTALL)
+    text, places = place.subn(lambda _: f"\n{figures}\n\n", page.read_text())
     if places != 1:
-        sys.exit(f"{page} needs one line `<!-- make bench -->`, and `<!-- end -->` below it.")
+        sys.exit(f"{page} needs one line `<!-- {mark} -->`, and `<!-- end -->` below it.")
     page.write_text(text)
 
 
-def main() -> None:
-    if missing := [name for name in MEASURES if not (RESULTS / f"{name}.json").exists()]:
+def _latest(names: list[str]) -> Report:
+    if missing := [name for name in names if not (RESULTS / f"{name}.json").exists()]:
         sys.exit(f"Some results are missing. First run: python -m benchmarks {' '.join(missing)}")
-    report = Report.joined(Report.load(name) for name in MEASURES)
-    _write(ROOT / "docs/benchmarks.md", report.markdown())
-    _write(ROOT / "README.md", side_by_side(report))
+    return Report.joined(Report.load(name) for name in names)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.publish", description=__doc__)
+    parser.add_argument("only", nargs="?", choices=["rules"], help="it has a section of its own")
+    if not parser.parse_args().only:
+        report = _latest([name for name in MEASURES if name != "rules"])
+        _write(_PAGE, "make bench", report.markdown())
+        _write(ROOT / "README.md", "make bench", side_by_side(report))
+    rules = _latest(["rules"])
+    rules.setting = {k: v for k, v in rules.setting.items() if k not in NAMES.values()}
+    _write(_PAGE, "make bench: rules", rules.markdown())
 
 
 if __name__ == "__main__":

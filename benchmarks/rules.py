@@ -21,7 +21,8 @@ from benchmarks.sizes import Sizes
 from benchmarks.stage import Signoff, Stage
 from signoff.client.controls import Controls
 from signoff.store import Store
-from signoff.store.db.tables import ShareRow
+from signoff.store.db.rows import Row
+from signoff.store.db.tables import CallRow, ShareRow
 from tests.support.postgres import Postgres
 
 _WARM_UP = 3
@@ -52,7 +53,8 @@ async def _steps(stage: Stage, ours: Signoff, database: str, sizes: Sizes, repor
             steps = await _pay(stage, ours, tenant, round)
             took[name] += [statistics.mean(steps)] if round >= 0 else []
         order.reverse()
-    if await _shares_of_jobs(ours) != _COUNTERS * STEPS * (_WARM_UP + sizes.rules_rounds):
+    taken = await _count(ours, ShareRow, ShareRow.holder_run.between("paying-", "paying."))
+    if taken != _COUNTERS * STEPS * (_WARM_UP + sizes.rules_rounds):
         raise RuntimeError("Not every call took a share of each limit.")
     measure = f"A tool step on {database}, with {sizes.stored_calls:,} stored calls"
     report.each(measure, "ms", took)
@@ -91,6 +93,9 @@ async def _change(stage: Stage, ours: Signoff, database: str, sizes: Sizes, repo
     steps: list[float] = []
     while not setting.done():
         steps += await _pay(stage, ours, UNRULED, len(steps))
+    seen = await _count(ours, ShareRow, ShareRow.amount.is_(None))
+    if seen != await _count(ours, CallRow, CallRow.path == ["paying"]):
+        raise RuntimeError("The new `first_time` rule has not seen every call.")
     measure = f"`rules set` on {database}, with {sizes.tried_calls:,} earlier calls to count"
     report.figure(measure, "time", "s", [setting.result()])
     note = f"of {len(steps):,}, whose median is {number(statistics.median(steps))} ms"
@@ -103,10 +108,10 @@ async def _pay(stage: Stage, ours: Signoff, tenant: str, user: int) -> list[floa
         return [ms for ms, _ in await step_times(stage, contender, STEPS, "paying")]
 
 
-async def _shares_of_jobs(ours: Signoff) -> int:
-    count = sql.select(sql.func.count()).where(ShareRow.holder_run.between("paying-", "paying."))
+async def _count(ours: Signoff, kind: type[Row], *where: Any) -> int:
+    query = sql.select(sql.func.count()).select_from(kind.table).where(*where)
     async with Store.open(ours.env["SIGNOFF_DATABASE_URL"]) as store:
-        return await store.read(lambda db: db.execute(count).scalar_one())
+        return await store.read(lambda db: db.execute(query).scalar_one())
 
 
 async def _apart(work: Callable[..., Awaitable[Any]], *arguments: Any) -> Any:
