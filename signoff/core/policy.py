@@ -88,7 +88,7 @@ def demands(opened: RequestOpened) -> list[list[Place]]:
         names = sorted({name for place in named for name in place.names})
         groups = sorted({group for place in named for group in place.groups})
         either = Need(names=names, groups=groups, requester=any(p.requester for p in named))
-        found.append([either, either])
+        found.append([None if [None] in found else either] * 2)
     return found
 
 
@@ -173,7 +173,7 @@ def obstacle(opened: RequestOpened, members: Groups) -> str | None:
 
 
 def has_another_signer(opened: RequestOpened, editor: str, members: Groups) -> bool:
-    return all(None in each for each in demands(opened)) or any(
+    return None in demands(opened)[-1] or any(
         folded(name) != folded(editor)
         and any(_counts(part, opened, name, groups) for part in parts(opened) if part)
         for name, groups in _everyone(opened, members).items()

@@ -7,6 +7,7 @@ the rules are set, and by the values at each call.
 Importing this takes most of a second, so only rules that have an expression do.
 """
 
+import calendar
 import operator
 import re
 from collections.abc import Callable, Iterable, Sequence
@@ -34,7 +35,6 @@ Code = Callable[[Scope], Any]
 _FLAG, _NUMBER = Kind.named("true or false"), Kind.named("a number")
 _TEXT, _DATE = Kind.named("text"), Kind.named("a date")
 _EXACT = Context(prec=200)
-_FAILURES = (ArithmeticError, TypeError, ValueError, LookupError, rule_engine.EngineError)
 
 _QUOTED_OR_COMMENT = re.compile(r"""(["'])(?:[^\\\n]|\\.)*?\1|#.*""")
 # The first three are refused before parsing, which works out constants whatever that takes.
@@ -76,7 +76,7 @@ _ATTRIBUTES: dict[str, tuple[Sequence[Name], Kind]] = {
     "to_flt": (["text", "a number"], _NUMBER),
     "to_str": (["text", "a number"], _TEXT),
     "date": (["a date"], _DATE),
-    "weekday": (["a date"], _TEXT),
+    "weekday": (["a date"], Kind.named("text", choices=list(calendar.day_name))),
 }
 _METHODS = {"starts_with": str.startswith, "ends_with": str.endswith}
 _OVER_LISTS: dict[str, tuple[Callable[[Any], Any], Kind]] = {
@@ -101,7 +101,7 @@ class Expression:
         self._context = rule_engine.Context(default_timezone=zone)
         try:
             self._tree = rule_engine.Rule(self.text, self._context).statement.expression
-        except (*_FAILURES, RecursionError) as error:
+        except Exception as error:
             why = getattr(error, "message", "it is too long or too deep").capitalize()
             raise Unclear(f"it cannot be read. {_first_of(_HINTS, bare) or why}") from None
         self._code = self._compiled(ANYTHING)
@@ -113,7 +113,9 @@ class Expression:
     def value(self, scope: Scope) -> Any:
         try:
             return self._code(scope)
-        except _FAILURES:
+        except Unclear:
+            raise
+        except Exception:
             raise Unclear("its expression fails on this call's values") from None
 
     def _compiled(self, names: Kind) -> Code:
@@ -172,10 +174,7 @@ class _Walk:
             case ast.GetSliceExpression():
                 whole = self.part(node.container, *_SIZED)
                 ends = [self.part(end, "a number", "null").code for end in (node.start, node.stop)]
-                cut = _applied(
-                    lambda v, *at: v[slice(*(n and int(n) for n in at))], whole.code, *ends
-                )
-                return _Part(whole.kind, cut)
+                return _Part(whole.kind, _applied(_slice, whole.code, *ends))
             case ast.LogicExpression():
                 a, b = (self.part(each, "true or false").code for each in (node.left, node.right))
                 both = node.type == "and"
@@ -238,7 +237,12 @@ class _Walk:
             if type(value) is dict and name in value:
                 return value[name]
             if name_of(value) in has_it:
-                found = self._context.resolve_attribute(None, value, name)
+                is_cast = name == "to_flt"  # Its own goes through a float, and loses digits.
+                found = (
+                    Decimal(value)
+                    if is_cast
+                    else self._context.resolve_attribute(None, value, name)
+                )
                 return number(found) if type(found) in (int, Decimal) else found
             if safe and (value is None or type(value) is dict):
                 return None
@@ -277,11 +281,14 @@ class _Walk:
                 _require_choices([one.literal], other.kind)
         op = _ORDERS.get(node.type) or getattr(operator, node.type)
         first, second = left.code, right.code
+        is_flag = any(type(each.literal) is bool for each in (left, right))
 
         def code(scope: Scope) -> Any:
             a, b = first(scope), second(scope)
             if type(a) is not type(b):
                 _require_alike(name_of(a), name_of(b), node.left)
+                if is_flag and (a is None or b is None):  # Left out, as for `not urgent`.
+                    return op(bool(a), bool(b))
             return op(a, b)
 
         if right.is_literal and self._is_name(node.left):
@@ -322,6 +329,8 @@ class _Walk:
         text, pattern = self.part(node.left, "text", "null").code, self.part(node.right).literal
         if not isinstance(pattern, str):
             raise Unclear("a pattern must be written out, in quotes")
+        if "\b" in pattern:
+            raise Unclear(r"in quotes, \b is a backspace. For a word's edge, double the backslash")
         whole = rf"\A(?:{pattern})" if node.type.endswith("fzm") else pattern
         try:  # Python's own engine can take for ever on text that a model wrote. This one cannot.
             schema = core_schema.str_schema(pattern=whole, regex_engine="rust-regex")
@@ -420,6 +429,10 @@ def _applied(function: Callable[..., Any], *codes: Code) -> Code:
         first, second = codes
         return lambda scope: function(first(scope), second(scope))
     return lambda scope: function(*[code(scope) for code in codes])
+
+
+def _slice(whole: Any, *ends: Decimal | None) -> Any:
+    return whole[slice(*(None if end is None else int(end) for end in ends))]
 
 
 def _spend(scope: Scope, value: Any) -> Any:
