@@ -13,7 +13,7 @@ from functools import partial
 from itertools import count
 
 from signoff.core.clearance import Allow, Around, Ask, Block, CallFacts, clearance, fate
-from signoff.core.rules import EXACT, Key, Rules, Share, Subject, Then
+from signoff.core.rules import EXACT, Key, Rules, Scope, Share, Subject, Then
 
 
 @dataclass(frozen=True)
@@ -88,11 +88,13 @@ class Trial:
 
     def _clear(self, call: PastCall) -> None:
         subject, would = call.proposed, call.was
-        shares = self._rules.shares(subject, self._key)
+        scope = Scope(subject, self._rules.zone)
+        shares = self._rules.shares(subject, self._key, scope)
         self.done += 1
         if subject.at >= self._since:
             self.tried += 1
-            rulings = self._rules.rulings(subject, {each: self._used(each) for each in shares})
+            used = {each: self._used(each) for each in shares}
+            rulings = self._rules.rulings(subject, used, scope)
             verdict = clearance(call.facts, Around(rulings=rulings))
             if (would := fate(verdict)) != call.was and isinstance(verdict, Allow | Ask | Block):
                 names = list(dict.fromkeys(each.name for each in verdict.rulings))

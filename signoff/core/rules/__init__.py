@@ -257,9 +257,12 @@ class Rules:
         ordered = sorted(self.all, key=lambda rule: rule.name)
         return lru_cache(1000)(lambda *call: [rule for rule in ordered if rule.covers(*call)])
 
-    def shares(self, call: Subject, key: Key) -> list[Share]:
-        """What the call takes if it starts. Two limits that count the same have one each."""
-        scope, found = Scope(call, self.zone), list[Share]()
+    def shares(self, call: Subject, key: Key, scope: Scope | None = None) -> list[Share]:
+        """What the call takes if it starts. Two limits that count the same have one each.
+
+        Give this and `rulings` one `scope`, and the call's arguments are read only once.
+        """
+        scope, found = Scope(call, self.zone) if scope is None else scope, list[Share]()
         for rule in self.covering(call.tool, call.writes, tuple(call.path)):
             try:
                 found += rule.shares(scope, key) if rule.counter else ()
@@ -267,9 +270,11 @@ class Rules:
                 found.append(Share("", "", "", rule=rule.name, problem=str(error)))
         return found
 
-    def rulings(self, call: Subject, used: Mapping[Share, Decimal]) -> list[Ruling]:
+    def rulings(
+        self, call: Subject, used: Mapping[Share, Decimal], scope: Scope | None = None
+    ) -> list[Ruling]:
         """Of those that apply. `used` has the total so far for each of the call's `shares`."""
-        scope, found = Scope(call, self.zone), list[Ruling]()
+        scope, found = Scope(call, self.zone) if scope is None else scope, list[Ruling]()
         for rule in self.covering(call.tool, call.writes, tuple(call.path)):
             if rule.counter and not (own := [s for s in used if s.rule == rule.name]):
                 continue
