@@ -47,7 +47,15 @@ def declaration(tool: Tool) -> Declaration:
     effect = "agent" if isinstance(tool, SubAgent) else "read" if tool.read_only else effect
     arguments = Kind(tool.parameters.schema, aliases=tool.parameters.aliases)
     reconciles = tool.reconcile is not None
-    return Declaration(effect, tool.retries, tool.return_directly, reconciles, tool.name, arguments)
+    return Declaration(
+        effect,
+        tool.retries,
+        tool.return_directly,
+        reconciles,
+        tool.name,
+        arguments,
+        tool.former_name,
+    )
 
 
 class Inquiry:
@@ -86,7 +94,8 @@ class Inquiry:
             refusal = results.duplicate(held.name, held.holder, held.state)
             return CallFacts(declared, refusal=refusal)
 
-        earlier = await record.earlier() if not tool.read_only or tool.policy.when else Earlier()
+        may_be_asked = not tool.read_only or tool.policy.when or record.stored.ruled
+        earlier = await record.earlier() if may_be_asked else Earlier()
         denials = [each for each in earlier.denials if self._is_same_tool(each.call)]
         unknown = filter(
             self._is_same_tool, earlier.unknown if declared.writes and not named else ()

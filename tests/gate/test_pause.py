@@ -42,12 +42,14 @@ async def test_a_pause_has_its_scope_and_only_the_same_scope_lifts_it(company):
     runs = [await company.pay(1, tenant=each) for each in ("a", "b", None)]
     assert [run.fate for run in runs] == ["paused", "ok", "ok"]
 
-    await client.pause(by="ops")
+    await client.pause(by="ops", tool="pay")
     assert (other := await company.pay(2, tenant="b")).fate == "paused"
-    assert [len(await client.resume(by="ops")) for _ in range(2)] == [1, 0]
+    assert [len(await client.resume(by="ops", tool="pay")) for _ in range(2)] == [1, 0]
     assert ((await settled(other)).fate, (await runs[0].status()).paused) == ("ok", True)
     await runs[0].cancel()
     assert (await statuses(runs[0]), company.paid) == (["error"], [1, 1, 2])
+    await client.pause(by="ops")
+    assert (len(await client.resume(by="ops")), await client.pauses()) == (2, [])
 
 
 @pytest.mark.parametrize("how", ["idempotent", "reconcile", "person"])
@@ -85,6 +87,14 @@ async def test_no_repeat_starts_and_none_is_used_up(kit, how):
     assert len(await events_of(run, "tool_paused")) == 1
 
 
+async def test_with_no_tenants_the_operator_lifts_a_pause_from_the_page(company):
+    await company.open()
+    await Controls(company.client._store, "").pause(by="fay", tool="pay")
+    run = await company.pay(1)
+    assert [each.by for each in await company.client.resume(by="ops", tool="pay")] == ["fay"]
+    assert [run.fate, (await settled(run)).fate] == ["paused", "ok"]
+
+
 async def test_fresh_calls_do_not_wait_for_one_that_is_paused(company):
     await company.open(approval=Approval(fresh=True))
     await company.client.pause(by="ops")
@@ -110,3 +120,21 @@ async def test_a_run_wakes_when_resume_is_run_again_after_its_signal_was_lost(co
     await store_only._lift("ops", None, None, None)
     assert await company.client.resume(by="ops") == []
     assert (await settled(run)).fate == "ok"
+
+
+async def test_a_paused_tool_does_not_run_as_the_undo_of_another(kit):
+    refunded = []
+
+    @tool
+    def refund(amount: int):
+        refunded.append(amount)
+
+    @tool(undo=refund)
+    def charge(amount: int): ...
+
+    agent = Agent("shop", "", tools=[charge, refund])
+    await (run := await kit.call(agent, "charge", {"amount": 5})).result()
+    await kit.client.pause(by="ops", tool="refund")
+    assert ((undo := await settled(await kit.undo(run))).fate, refunded) == ("paused", [])
+    await kit.client.resume(by="ops", tool="refund")
+    assert ((await settled(undo)).fate, refunded) == ("ok", [5])

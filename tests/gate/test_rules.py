@@ -1,11 +1,17 @@
 """A tenant's rules at the gate: alone, and with edits, undos, repeats and other callers."""
 
+from dataclasses import replace
+from decimal import Decimal
+from typing import Literal
+
 import pytest
+from pydantic import BaseModel, Field
 
 from signoff import (
     REQUESTER,
     Agent,
     Approval,
+    Escalate,
     Group,
     RequestRefused,
     SignoffError,
@@ -14,8 +20,9 @@ from signoff import (
     connect,
     tool,
 )
+from signoff.mcp.arguments import JsonSchema
 from signoff.testing import call, call_tool
-from tests.support import events_of, on_both_stores, statuses
+from tests.support import events_of, on_both_stores, statuses, until
 from tests.support.rules import limit, rule, settled
 
 SMALL = rule("small", "allow", when="amount <= 1000 and ctx.user != 'guest'")
@@ -189,7 +196,9 @@ async def test_a_reversal_needs_what_its_original_needed_and_no_rule_allows_it(c
     large = await company.approve(await company.pay(20_000), "fay", "cleo")
     await company.set(rule("all", "allow", tool=None))
 
-    assert [(await company.undo(run)).fate for run in (free, waived)] == ["ok", "approval"]
+    undos = [await company.undo(run) for run in (free, waived)]
+    assert [undo.fate for undo in undos] == ["ok", "approval"]
+    assert (await started(undos[0])).reasons == []
     undo = await company.undo(large)
     assert (undo.met.reasons, undo.met.missing) == (["large"], 2)
     await company.approve(undo, "finn", "cleo")
@@ -292,3 +301,76 @@ async def test_rules_hold_for_a_models_calls_through_sub_agents_and_for_named_re
         ("pay", "ok", []),
         ("spy", "blocked", ["hidden"]),
     ]
+
+
+async def test_no_means_no_for_a_read_that_only_a_rule_asks_about(kit):
+    @tool(read_only=True)
+    def salaries(rows: int): ...
+
+    agent = Agent("desk", "Help.", tools=[salaries])
+    kit.script(*(call("salaries", rows=rows) for rows in (10, 10, 5)), "Sorry.")
+    await kit.set_rules(agent, rule("many", "ask", tool="salaries", when="rows > 5"))
+    await kit.deny(run := await kit.start(agent, "Go."))
+    assert (await kit.deny(run)).arguments == {"rows": 5}
+    assert await statuses(run) == ["denied"] * 3
+
+
+async def test_a_reversal_needs_the_confirmation_that_an_edit_brought_on(company):
+    confirmed = Approval(lambda amount: amount > 100, approvers=REQUESTER)
+    await company.open(rule("all", "ask"), approval=confirmed)
+    run = await company.approve(await company.pay(5), arguments={"amount": 500})
+    undo = await company.undo(await company.approve(run, "ann"))
+    assert undo.met.waits_for == "2 signatures from the requester and an approver"
+
+
+async def test_a_call_that_nobody_could_approve_names_the_limit_that_asked(company):
+    await company.open(limit(10), approval=Approval(False, approvers=["ann"]))
+    run = await company.pay(50)
+    assert (run.fate, run.met.reasons, run.met.rules_version) == ("blocked", ["daily"], 1)
+
+
+class Renamed(BaseModel):
+    iban: str = Field("", validation_alias="IBAN")
+
+
+class Hidden(BaseModel):
+    IBAN: str = Field(exclude=True)
+
+
+@pytest.mark.parametrize("kind", [Renamed, Hidden])
+async def test_a_field_that_is_not_shown_under_its_name_does_not_pass_for_null(kind):
+    @tool
+    def pay(to: kind): ...
+
+    never = rule("never", "block", when="to.IBAN == 'XX'")
+    assert (await call_tool(pay, {"to": {"IBAN": "XX"}}, rules=never)).status == "blocked"
+
+
+@pytest.mark.parametrize(("default", "status"), [(True, "blocked"), (False, "ok")])
+async def test_a_field_that_a_server_fills_in_has_its_default(default, status):
+    options = {"type": "object", "properties": {"force": {"type": "boolean", "default": default}}}
+    push = replace(
+        tool(lambda: None, name="push"),
+        function=lambda **_: None,
+        parameters=JsonSchema({"properties": {"options": options}}),
+    )
+    never = rule("never", "block", tool="push", when="options.force")
+    assert (await call_tool(push, {"options": {}}, rules=never)).status == status
+
+
+async def test_an_amount_that_could_also_be_a_word_is_a_number():
+    @tool
+    def pay(amount: Decimal | Literal["all"]): ...
+
+    small = rule("small", "allow", when="amount <= 10")
+    called = [await call_tool(pay, {"amount": each}, rules=small) for each in (5, "all")]
+    assert [each.status for each in called] == ["ok", "waiting"]
+
+
+async def test_nobody_is_said_to_stand_in_for_a_rules_group(company):
+    escalating = Approval(approvers=["finn"], escalate=Escalate(0.01, ["fay"]))
+    await company.open(rule("cfo", "ask", groups="cfo"), approval=escalating)
+    run = await company.pay(5)
+    await until(lambda: company.client.pending(by="fay"))
+    await company.client.approve(run.met.request, by="fay")
+    assert (await run.status()).requests[0].waits_for == "1 more signature from group cfo"

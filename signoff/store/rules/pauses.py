@@ -7,6 +7,7 @@ import sqlalchemy as sql
 
 from signoff.core.rules import is_among
 from signoff.core.state import WRITES
+from signoff.events import RequestOpened
 from signoff.store.db.tables import CallRow, PauseRow, RunRow
 from signoff.store.db.transaction import Db
 from signoff.store.rules import versions
@@ -31,6 +32,15 @@ def covers(pause: PauseRow, tenant: str, path: Sequence[str], tool: str, undoes:
     return pause.tenant in (None, tenant) and by_agent and is_among(tool, tools)
 
 
+def over(db: Db, among: Sequence[PauseRow], asked: RequestOpened) -> list[PauseRow]:
+    """Those that would hold the call of this request, if it were approved."""
+    call = asked.tenant or "", asked.path, asked.tool, asked.undo_by
+    if asked.kind == "question" or not (found := [each for each in among if covers(each, *call)]):
+        return []
+    cleared = db.execute(sql.select(CallRow.cleared).where(CallRow.key == asked.key)).scalar()
+    return found if cleared is None or cleared["writes"] else []
+
+
 def add(db: Db, new: PauseRow) -> PauseRow:
     """Returns it, or the same person's that stands already."""
     db.lock(versions.STARTS)
@@ -41,14 +51,17 @@ def add(db: Db, new: PauseRow) -> PauseRow:
 
 
 def lift(db: Db, scope: PauseRow, *, only_own: bool = False) -> list[PauseRow]:
-    """Lift those with exactly this scope, in the name of its `by`.
+    """Lift those with exactly this scope, in the name of its `by`. With no scope, lift them all.
 
-    Not those within it, which someone else may have set for a reason of their own.
+    Where there are no tenants, a pause from the page is the same as the operator's.
     """
     db.lock(versions.STARTS)
     found = _with_scope(db, scope, scope.by if only_own else None)
+    if scope.tenant is None:
+        of_page = PauseRow(tenant="", agent=scope.agent, tool=scope.tool, by=scope.by)
+        found = found + _with_scope(db, of_page, None) if scope.agent or scope.tool else live(db)
     for row in found:
-        row.lifted_at, row.lifted_by = versions.now(db), scope.by
+        row.lifted_at, row.lifted_by, row.lifted_comment = versions.now(db), scope.by, scope.comment
     db.rewrite(*found)
     return found
 
