@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from dataclasses import replace
 from decimal import Decimal
 
 import pytest
@@ -17,6 +18,10 @@ def clock(monkeypatch):
     """Moves the store's time on by so many hours."""
     ahead = [0]
     monkeypatch.setattr(versions, "now", lambda db: time.time() + 3600 * sum(ahead))
+    real = versions.in_force  # On PostgreSQL, its query reads the clock too.
+    monkeypatch.setattr(
+        versions, "in_force", lambda db, tenant: replace(real(db, tenant), at=versions.now(db))
+    )
     return ahead.append
 
 
