@@ -108,6 +108,8 @@ class Kind:
 
     def read(self, value: Any, zone: tzinfo) -> Any:
         """A JSON value with exact numbers, real dates, and the fields that are left out."""
+        if type(value) is str and self.name == "text":
+            return value
         match value:
             case bool() | None:
                 return value
