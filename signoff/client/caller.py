@@ -6,7 +6,7 @@ from datetime import datetime
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from signoff.client import Client, access, search, signals
-from signoff.client.controls import LimitUse, Pause, RulesVersion, Tried
+from signoff.client.controls import LimitUse, Pause, RulesVersion, Tried, limits_for
 from signoff.client.run import Run
 from signoff.client.signals import Decided, Decision
 from signoff.client.status import RunSummary
@@ -116,7 +116,7 @@ class Caller:
 
     async def limits(self, most: int) -> list[LimitUse]:
         access.check_control(self.person, "read")
-        return await self._client.limits(most=most)
+        return await self.read(limits_for, self.person.tenant or "", most)
 
     async def set_rules(self, text: str) -> RulesVersion:
         access.check_control(self.person, "set")

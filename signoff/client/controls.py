@@ -19,13 +19,16 @@ from signoff.core.rules import Rule, Rules, file
 from signoff.core.standing import Terms
 from signoff.core.trial import Difference, Trial
 from signoff.define.inputs import check_name, check_names, is_name
+from signoff.define.person import Person
 from signoff.errors import SignoffError
 from signoff.store import Db, Store
-from signoff.store.db.tables import PauseRow, RulesRow, StandingRow
+from signoff.store.db.tables import LimitTotalRow, PauseRow, RulesRow, StandingRow
 from signoff.store.people import people
+from signoff.store.people.access import may
 from signoff.store.record import past_calls, rule_changes
 from signoff.store.record.past_calls import PAGE
 from signoff.store.rules import pauses, shares, standing, versions
+from signoff.store.runs import runs
 from signoff.temporal.services import tenant_for
 from signoff.text import clean, cut, preview
 
@@ -190,7 +193,7 @@ class Controls:
 
     async def limits(self, *, tenant: str | None = None, most: int | None = None) -> list[LimitUse]:
         """Each limit's totals, fullest first, and at `most` so many of each."""
-        return await self._store.read(_limits, tenant_for(self._tenant, tenant), most)
+        return await self._store.read(limits_for, None, tenant_for(self._tenant, tenant), most)
 
     async def standing(self, *, tenant: str | None = None) -> list[StandingApproval]:
         """The standing approvals that can still sign, oldest first."""
@@ -250,7 +253,7 @@ class Controls:
         self, change: rule_changes.Change, progress: Progress | None
     ) -> None:
         store = self._store
-        done, total = 0, await store.read(past_calls.count, change.runs) if progress else 0
+        done, total = 0, await store.read(past_calls.count, change.calls) if progress else 0
         after: past_calls.Cursor | None = past_calls.FIRST
         while after:
             taken, after = await store.read(change.read, after)
@@ -339,14 +342,21 @@ def _with_decisions(db: Db, found: list[Difference]) -> list[Difference]:
     return [replace(each, decision=decisions.get(each.key)) for each in found]
 
 
-def _limits(db: Db, only: str | None, most: int | None) -> list[LimitUse]:
+def limits_for(db: Db, reader: Person | None, only: str | None, most: int | None) -> list[LimitUse]:
+    """A `per` is a call's content, so a `reader` gets it only from a run that they may read."""
+
+    def per_of(total: LimitTotalRow) -> Any:
+        label, run = shares.label(db, total)
+        is_hidden = label and reader and not may(db, reader, "read", runs.get(db, run))
+        return None if is_hidden else label
+
     found, now = [], versions.now(db)
     for tenant in versions.tenants(db) if only is None else [only]:
         today = versions.in_force(db, tenant)
         for limit in today.rules.limits:
             counter, per_run = today.key(limit.counter), limit.window == "run"
             totals = shares.totals(db, counter, limit.since(now), of_open_runs=per_run)
-            current = [(shares.label(db, total), used) for used, total in totals[:most]]
+            current = [(per_of(total), used) for used, total in totals[:most]]
             about = limit.max, limit.window, limit.then, tenant or None
             found += [
                 LimitUse(limit.name, per, used, *about)

@@ -17,7 +17,7 @@ from tests.support.rules import limit, rule, settled
 def clock(monkeypatch):
     """Moves the store's time on by so many hours."""
     ahead = [0]
-    monkeypatch.setattr(versions, "now", lambda db: time.time() + 3600 * sum(ahead))
+    monkeypatch.setattr(versions, "now", lambda db, **_: time.time() + 3600 * sum(ahead))
     real = versions.in_force  # On PostgreSQL, its query reads the clock too.
     monkeypatch.setattr(
         versions, "in_force", lambda db, tenant: replace(real(db, tenant), at=versions.now(db))
@@ -47,7 +47,7 @@ async def test_an_approval_that_did_not_name_the_limit_does_not_pass_it(company)
 
 @on_both_stores
 async def test_only_a_call_that_cannot_have_acted_gives_its_share_back(company):
-    await company.open(limit(5000, per="ctx.user"), idempotent=True, retries=1)
+    await company.open(limit(5000, tool=None, per="ctx.user"), idempotent=True, retries=1)
     assert await company.fate(1000, "CLOSED") == "error"
     lost = await company.pay(200, "LOST")
     await company.client.deny(lost.met.request, by="fay")
@@ -60,7 +60,7 @@ async def test_only_a_call_that_cannot_have_acted_gives_its_share_back(company):
     assert await company.used() == {"ann": 234}
     await company.client.erase("ann")
     assert await company.used() == {"None": 234}
-    await company.set(limit(240, "renamed", per="ctx.user", window="7d", then="block"))
+    await company.set(limit(240, "renamed", tool=None, per="ctx.user", window="7d", then="block"))
     assert [await company.fate(each) for each in (7, 6)] == ["blocked", "ok"]
 
 
@@ -94,7 +94,6 @@ async def test_a_new_or_changed_limit_counts_the_calls_in_its_window(company, cl
     monkeypatch.setattr(past_calls, "PAGE", 2)
     monkeypatch.setattr(rule_changes, "_OUT_OF_ORDER", 1)
     await company.open(approval=lambda amount: amount == 7)
-    clock(-25)
     await company.pay(1000)
     clock(25)
     in_doubt = await company.pay(200, "LOST")

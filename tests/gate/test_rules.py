@@ -243,7 +243,7 @@ async def test_a_call_that_goes_on_after_its_question_is_cleared_once(kit):
 async def test_a_value_is_new_until_a_call_with_it_has_ended_ok_and_stands(company):
     await company.open()
     kept, undone, pruned = [await company.pay(5, iban) for iban in ("DE 89", "FR1", "IT1")]
-    await company.undo(undone)
+    await company.client.erase_run((await company.undo(undone)).id)
     await company.pay(5, "CLOSED")
     await company.client.deny((lost := await company.pay(5, "LOST")).met.request, by="fay")
     await settled(lost)

@@ -115,7 +115,7 @@ async def test_once_it_has_ended_even_a_call_that_it_signed_asks_again(company, 
         case "revoke":
             await client.revoke(given.id, by="ops")
         case "expire":
-            monkeypatch.setattr(versions, "now", lambda db: later)
+            monkeypatch.setattr(versions, "now", lambda db, **_: later)
         case "remove":
             await client.remove_person("fay")
         case "demote":

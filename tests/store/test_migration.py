@@ -186,6 +186,6 @@ async def test_rules_count_and_try_a_releases_calls(
         made = await kit.client._store.read(calls.briefs, CallRow.effect.in_(WRITES))
         runs = {run.run: run for run in await kit.client.runs(limit=1000)}
         acted = [c for c in made if c.status in (None, "ok", "unknown") and not runs[c.run].tenant]
-        with patch.object(versions, "now", lambda db: max(each.started_at for each in made)):
+        with patch.object(versions, "now", lambda db, **_: max(each.started_at for each in made)):
             await kit.client.set_rules(limit(1, tool=None, sum=None, window="366d"), by="ops")
             assert [each.used for each in await kit.client.limits()] == [len(acted)] != [0]

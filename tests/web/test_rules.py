@@ -83,6 +83,11 @@ async def test_an_admin_sets_their_own_tenants_rules_and_others_read_and_try_the
     totals = [(e["per"], e["used"], e["max"]) for e in await got(audrey, "/api/limits")]
     assert totals == [(*each, "12345678901234567.89") for each in [("ann", "0.3"), ("eve", "0.25")]]
     assert len(await got(audrey, "/api/limits", most=1)) == 1
+    lee = await web.login("lee", True, tenant="acme")
+    assert [(e["per"], e["used"]) for e in await got(lee, "/api/limits")] == [
+        (None, "0.3"),
+        (None, "0.25"),
+    ]
     tried = await posted(audrey, "/api/rules/try", text=SMALL.replace("100", "0.1"))
     assert (tried["calls"], [each["would"] for each in tried["differences"]]) == (3, ["ask"] * 2)
     assert (await posted(ada, "/api/rules/try", text="", since="2999"))["calls"] == 0

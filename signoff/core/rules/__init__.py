@@ -213,6 +213,8 @@ class Limit(Rule):
 
     def shares(self, scope: Scope, key: Key) -> list[Share]:
         """A call that it cannot evaluate counts for as much as can be told."""
+        if scope.call.reversal and not self.tools:  # Or a payment that is undone would count twice.
+            return []
         problems: list[str] = []
 
         def value(expression: "Expression | None", absent: Any, unclear: Any) -> Any:

@@ -22,7 +22,7 @@ from signoff.store.db.transaction import Db, Values
 from signoff.store.log import RunTx
 from signoff.store.messages import files, queued
 from signoff.store.people.workers import LIVE_SECONDS
-from signoff.store.rules import shares, versions
+from signoff.store.rules import shares
 from signoff.text import clean, cut, preview, to_json
 
 Completion = Literal["accepted", "late"]
@@ -88,8 +88,8 @@ def _settle_shares(tx: RunTx, call: CallRow) -> None:
     """The time is read under the lock, so that `rules try` sees ends and starts in their order."""
     reverses = call.undoes and call.effect in WRITES and not call.declined
     if call.declined or reverses or "watched" in (call.cleared or {}):
-        shares.lock(tx, tx.run.tenant)
-        tx.update(CallRow, {CallRow.key: call.key}, {CallRow.ended_at: versions.now(tx)})
+        at = shares.lock(tx, tx.run.tenant)
+        tx.update(CallRow, {CallRow.key: call.key}, {CallRow.ended_at: at})
     if call.declined:
         shares.give_back(tx, call)
     if reverses:

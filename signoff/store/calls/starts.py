@@ -1,7 +1,8 @@
 """Clearing a call and committing its start, in one transaction, so that nothing changes between."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
+from decimal import Decimal
 from typing import Any
 
 from signoff.core import state
@@ -25,7 +26,7 @@ class _Clearing:
     subject: Subject
     version: int | None
     ledger: shares.Ledger
-    shares: Sequence[Share]
+    shares: Mapping[Share, Decimal]  # With what was used before each.
     reads_groups: bool
 
 
@@ -116,15 +117,16 @@ def _clear(tx: RunTx, call: CallRow, facts: CallFacts, arguments: dict[str, Any]
     tx.lock(versions.STARTS, shared=True)
     today = versions.in_force(tx, run.tenant)
     covering = today.rules.covering(subject.tool, subject.writes, tuple(call.path))
-    if counts := any(rule.counter for rule in covering):
-        shares.lock(tx, run.tenant)
+    counts = any(rule.counter for rule in covering)
     groups = people.groups_of(tx, run.tenant, run.user or "") if today.rules.reads_groups else ()
-    subject = replace(subject, at=versions.now(tx) if counts else today.at, groups=sorted(groups))
+    at = shares.lock(tx, run.tenant) if counts else today.at
+    subject = replace(subject, at=at, groups=sorted(groups))
     own = today.rules.shares(subject, today.key) if counts else []
     # A call has one share of a limit, however often it starts.
     own = [share for share in own if call.effect is None or share.amount is None]
     ledger = shares.Ledger(tx, own)
-    rulings = today.rules.rulings(subject, {share: ledger.used(share) for share in own})
+    used = {share: ledger.used(share) for share in own}
+    rulings = today.rules.rulings(subject, used)
     asks = [each for each in rulings if each.then == "ask"]
     around = Around(
         rivals=rivals,
@@ -135,7 +137,7 @@ def _clear(tx: RunTx, call: CallRow, facts: CallFacts, arguments: dict[str, Any]
         groups=standing.signers(tx, facts.approved, asks, today.version) if facts.approved else {},
     )
     said = clearance(facts, around)
-    return _Clearing(said, subject, today.version, ledger, own, today.rules.reads_groups)
+    return _Clearing(said, subject, today.version, ledger, used, today.rules.reads_groups)
 
 
 def _is_paused(db: Db, run: RunRow, call: CallRow, tool: Declaration) -> bool:
@@ -156,7 +158,7 @@ def _first_clearing(call: CallRow, facts: CallFacts, found: _Clearing) -> dict[A
         cleared["wants"] = "waivable" if facts.waivable else "firm"
     if getattr(found.verdict, "rivals", ()) or facts.unknown_twin or facts.last_denied:
         cleared["doubted"] = True
-    if any(share.amount is None for share in found.shares):
+    if any(share.amount is None and not seen for share, seen in found.shares.items()):
         cleared["watched"] = True
     if found.reads_groups:
         cleared["groups"] = list(subject.groups)

@@ -261,7 +261,7 @@ class Cleared(TypedDict):
     writes: bool
     wants: NotRequired[Literal["waivable", "firm"]]  # The tool's own approval.
     doubted: NotRequired[bool]  # By the gate.
-    watched: NotRequired[bool]  # By a `first_time` rule.
+    watched: NotRequired[bool]  # It has a value that is new to a `first_time` rule.
     groups: NotRequired[list[str]]  # Its user's, if a rule read them.
     arguments: NotRequired[dict[str, Any]]  # Unless it started there and then.
 

@@ -82,6 +82,12 @@ def within(tenant: str, key: str) -> str:
     return f"{tenant}\n{key}" if tenant else key
 
 
+def advisory_lock(shared: bool = False) -> sql.Function[Any]:
+    """PostgreSQL's, on the parameter `name`, until the commit."""
+    take = sql.func.pg_advisory_xact_lock_shared if shared else sql.func.pg_advisory_xact_lock
+    return take(sql.func.hashtextextended(sql.bindparam("name", "", sql.Text), 0))
+
+
 def upsert(table: sql.Table, dialect: str) -> Any:
     """An insert that can say what to do on a conflict. The unused dialect is slow to load."""
     return import_module(f"sqlalchemy.dialects.{dialect}").insert(table)
@@ -96,10 +102,7 @@ def _select(table: sql.Table, where: tuple[str, ...], lock: bool) -> Prepared:
 
 @cache
 def _lock(shared: bool) -> Prepared:
-    take = sql.func.pg_advisory_xact_lock_shared if shared else sql.func.pg_advisory_xact_lock
-    return Prepared(
-        sql.select(take(sql.func.hashtextextended(sql.bindparam("name", "", sql.Text), 0)))
-    )
+    return Prepared(sql.select(advisory_lock(shared)))
 
 
 @cache

@@ -10,13 +10,14 @@ import sqlalchemy as sql
 
 from signoff.core import policy
 from signoff.core.clearance import CallFacts
+from signoff.core.notes import UndoLink
 from signoff.core.rules.file import Hosted
 from signoff.core.rules.kinds import ANYTHING, Kind
 from signoff.core.state import WRITES, Declaration
 from signoff.core.trial import PastCall
 from signoff.store.calls import starts, undos
 from signoff.store.db import filters
-from signoff.store.db.tables import CallRow, Cleared, RequestRow, RunRow
+from signoff.store.db.tables import CallRow, Cleared, LogRow, RequestRow, RunRow
 from signoff.store.db.transaction import Db
 from signoff.store.people import agents, people
 from signoff.store.people.agents import HostedTool
@@ -117,12 +118,12 @@ def objections(db: Db, keys: Collection[str]) -> dict[str, str]:
     return found
 
 
-def reversed_among(db: Db, keys: Collection[str]) -> set[str | None]:
-    """Those whose reversal has acted, or may have."""
-    acted = CallRow.effect.in_(WRITES), CallRow.status.is_not(None), ~CallRow.declined
-    return set(
-        db.execute(sql.select(CallRow.undoes).where(CallRow.undoes.in_(keys), *acted)).scalars()
-    )
+def reversed_among(db: Db, keys: Collection[str]) -> set[str]:
+    """Those whose reversal has acted, or may have. Their own logs say so, if its run is erased."""
+    theirs = LogRow.run.in_({key.rpartition(":")[0] for key in keys}), LogRow.note > ""
+    notes = db.execute(sql.select(LogRow.entry).where(*theirs, LogRow.type == "undo_finished"))
+    links = (note for note in notes.scalars() if isinstance(note, UndoLink))
+    return {link.key for link in links if link.status in ("ok", "unknown")}
 
 
 def _row(kind: Any, names: Sequence[str], values: Sequence[Any]) -> Any:

@@ -22,6 +22,7 @@ from signoff.store.rules import shares, versions
 from signoff.store.rules.shares import Taken
 
 _OUT_OF_ORDER = 1000  # PostgreSQL hands out serials before their rows are committed.
+_CLOCKS_DIFFER = 2 * 86_400  # A run's end is by its worker's clock, and a start by the store's.
 
 
 class Change:
@@ -43,10 +44,12 @@ class Change:
         self._counted = set[str]()  # Of the calls that `commit` looks at.
         # Only a run that is open can still be held to a limit for one run.
         earliest = (self._at if _is_per_run(r) else self._since[r.name] for r in self._new.all)
-        self.runs = past_calls.open_since(tenant, min(earliest, default=self._at))
+        self._runs = past_calls.open_since(tenant, min(earliest, default=self._at) - _CLOCKS_DIFFER)
+        self._started = CallRow.started_at >= min(self._since.values(), default=0)
+        self.calls = [*self._runs, self._started]
 
     def read(self, db: Db, after: Cursor) -> tuple[list[Taken], Cursor | None]:
-        page = past_calls.page(db, self.runs, self._tools, after)
+        page = past_calls.page(db, self.calls, self._tools, after)
         ended = [call for call in page.calls if call.status]
         is_recent = not page.after or page.after[0] > self._recent
         self._counted.update(c.key for c in ended if is_recent or c.proposed.run in self._open)
@@ -93,8 +96,8 @@ class Change:
 
     def _uncounted(self, db: Db) -> list[str]:
         """The keys of the calls that have started, and that `read` did not find ended."""
-        started = sql.select(CallRow.key).where(CallRow.started_at.is_not(None))
-        recent = sql.select(RunRow.id).where(RunRow.serial > self._recent, *self.runs)
+        started = sql.select(CallRow.key).where(self._started)
+        recent = sql.select(RunRow.id).where(RunRow.serial > self._recent, *self._runs)
         runs = [*self._open, *db.execute(recent).scalars()]
         found = (db.execute(started.where(CallRow.run.in_(some))) for some in _pages(runs))
         return [key for rows in found for key in rows.scalars() if key not in self._counted]

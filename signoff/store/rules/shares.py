@@ -7,6 +7,7 @@ need not add up a month of them. Both change only under the tenant's lock, and o
 from collections.abc import Collection, Iterator, Sequence
 from decimal import Decimal
 from functools import cache, reduce
+from typing import Any
 
 import sqlalchemy as sql
 
@@ -15,6 +16,7 @@ from signoff.store.db.filters import unindexed
 from signoff.store.db.prepared import Bound, Prepared
 from signoff.store.db.tables import CallRow, LimitTotalRow, RunRow, ShareRow
 from signoff.store.db.transaction import Db, Values, upsert, within
+from signoff.store.rules import versions
 
 Taken = tuple[Share, str, float]
 """With its call's key, and when that started."""
@@ -35,16 +37,16 @@ _BETWEEN = Prepared(
 _NOT_OK = sql.exists().where(CallRow.key == ShareRow.call, CallRow.status.is_distinct_from("ok"))
 _SEEN = Prepared(sql.select(sql.exists().where(*_IN_BUCKET, ~_NOT_OK)))
 _LABEL = Prepared(
-    sql.select(ShareRow.label)
+    sql.select(ShareRow.label, ShareRow.holder_run)
     .where(*_IN_BUCKET, ShareRow.label.is_not(None))
     .order_by(ShareRow.at.desc())
     .limit(sql.literal_column("1"))
 )
 
 
-def lock(db: Db, tenant: str) -> None:
-    """Take it after any run's lock, and never before."""
-    db.lock(within(tenant, "shares"))
+def lock(db: Db, tenant: str) -> float:
+    """Take it after any run's lock, and never before. Returns the time at which it was had."""
+    return versions.now(db, once_locked=within(tenant, "shares"))
 
 
 class Ledger:
@@ -174,8 +176,9 @@ def totals(
     return sorted(used, key=lambda each: (each[0], each[1].latest), reverse=True)
 
 
-def label(db: Db, total: LimitTotalRow) -> object:
-    return next((found for [found] in _LABEL.select(db.connection, vars(total))), None)
+def label(db: Db, total: LimitTotalRow) -> Sequence[Any]:
+    """The latest that has not been erased, and its run."""
+    return next(iter(_LABEL.select(db.connection, vars(total))), (None, ""))
 
 
 def _advance(db: Db, total: LimitTotalRow, since: float) -> Decimal:

@@ -11,7 +11,7 @@ import sqlalchemy as sql
 from signoff.core.rules import NONE, Key, Rules, file
 from signoff.store.db.prepared import Prepared
 from signoff.store.db.tables import IdentityRow, PauseRow, RulesRow
-from signoff.store.db.transaction import Db, within
+from signoff.store.db.transaction import Db, advisory_lock, within
 
 STARTS = "starts"
 """Every start shares this lock. So none is half done once a pause or a new file has had it."""
@@ -21,6 +21,8 @@ _THEIRS = RulesRow.tenant == sql.bindparam("tenant")
 _LAST = sql.select(sql.func.max(RulesRow.version)).where(_THEIRS).correlate(None).scalar_subquery()
 _CLOCK = sql.extract("epoch", sql.func.clock_timestamp())
 _NOW = Prepared(sql.select(_CLOCK))
+_LOCKED = sql.select(advisory_lock()).cte().prefix_with("MATERIALIZED")
+_ONCE_LOCKED = Prepared(sql.select(_CLOCK).select_from(_LOCKED))
 _STATE = sql.select(
     _LAST,
     sql.select(RulesRow.digest).where(_THEIRS, RulesRow.version == _LAST).scalar_subquery(),
@@ -85,11 +87,12 @@ def add(db: Db, tenant: str, version: int, text: str, by: str) -> RulesRow:
     return row
 
 
-def now(db: Db) -> float:
-    """By one clock for all workers. SQLite's is this machine's, cut to milliseconds."""
+def now(db: Db, once_locked: str | None = None) -> float:
+    """By one clock for all workers. With a lock's name, it takes that first, in the same trip."""
     if db.connection.dialect.name == "sqlite":
         return time.time()
-    return float(_NOW.select(db.connection, {})[0][0])
+    [[at]] = (_ONCE_LOCKED if once_locked else _NOW).select(db.connection, {"name": once_locked})
+    return float(at)
 
 
 @lru_cache(100)

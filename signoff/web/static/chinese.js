@@ -230,6 +230,7 @@ export const CHINESE = {
   Undo: "撤销",
   "Until {until}": "有效期至 {until}",
   Used: "已用",
+  Unnamed: "未具名",
   User: "用户",
   "Uses: {uses}": "已用次数：{uses}",
   Value: "取值",

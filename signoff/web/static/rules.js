@@ -150,14 +150,15 @@ function rules({ rules: all }) {
 }
 
 function limits({ limits: all, zone }) {
-  const row = ({ per, used, max }) => {
+  const row = (limit, { per, used, max }) => {
     // Only the bar's length goes through floats. The figures beside it are exact.
     const part = Number(max) ? Number(used) / Number(max) : 1;
     const tone = part >= 1 ? "bad" : part >= 0.8 ? "warn" : "accent";
     const whose = [per ?? []].flat().map((each) => each ?? "—");
+    const unnamed = limit.per.length && Number(used) ? t("Unnamed") : t("Used");
     return h(
       "li",
-      h("span", visible(names(whose)) || t("Used")),
+      h("span", visible(names(whose)) || unnamed),
       h("span.stack", h("i", { class: tone, "--size": `${100 * Math.min(part, 1)}%` })),
       h("span.took", t("{matching} of {total}", { matching: exact(used), total: exact(max) })),
     );
@@ -166,7 +167,10 @@ function limits({ limits: all, zone }) {
     item(
       limit,
       limitSentence(limit),
-      h("ul.bars", limit.totals.map(row)),
+      h(
+        "ul.bars",
+        limit.totals.map((each) => row(limit, each)),
+      ),
       limit.more && h("small.soft", t("Only the fullest are shown.")),
     );
   return (
