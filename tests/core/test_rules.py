@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 
 from signoff.core import policy
 from signoff.core.clearance import Allow, Around, Ask, CallFacts, clearance, fate
+from signoff.core.names import loose_forms
 from signoff.core.rules import Subject, file
 from signoff.core.state import Declaration, InDoubt
 from signoff.events import Escalation, Need, RequestOpened, RuleNeed
@@ -166,3 +167,9 @@ def test_a_window_begins_by_the_files_timezone(window, now, since):
     text = f"timezone = 'Europe/Berlin'\n[[limit]]\nname = 'n'\nmax = 1\nwindow = '{window}'"
     [limit], now, since = file.parse(text).limits, *map(datetime.fromisoformat, (now, since))
     assert limit.since(now.timestamp()) == since.timestamp()
+
+
+@seeded
+@given(st.text(st.characters(max_codepoint=127)))
+def test_the_short_way_to_an_ascii_names_forms_gives_the_same(name):
+    assert loose_forms(name) == loose_forms(f"{name}\u2011")

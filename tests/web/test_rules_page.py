@@ -68,8 +68,8 @@ async def test_the_rules_read_as_sentences_and_their_limits_fill_as_calls_start(
     allowed, blocked = await paying(kit, "999.99"), await paying(kit, 10**6)
     await (await paying(kit, 20, "eve")).result()
 
-    await expect(bob.locator(".bars li")).to_have_text(
-        ["ann999.99 of 9,000.50", "eve20 of 9,000.50"]
+    await expect(bob.locator(".bars li")).to_have_text(  # He may read neither run.
+        ["Unnamed999.99 of 9,000.50", "Unnamed20 of 9,000.50"]
     )
     await expect(bob.locator(".items p")).to_have_text(
         [
@@ -91,6 +91,7 @@ async def test_the_rules_read_as_sentences_and_their_limits_fill_as_calls_start(
     await audrey.set_viewport_size(PHONE)
     await go(audrey, "rules")
     await expect(audrey.locator("main")).to_contain_text('amount 不超过 1000 且 用户 不是 "guest"')
+    await expect(audrey.locator(".bars li")).to_contain_text(["ann", "eve"])
     await expect(audrey.locator("main button")).to_have_count(0)
     await assert_sound(audrey)
     for run, why in [(allowed, "依据“small payments”放行"), (blocked, "依据“absurd”拦截")]:

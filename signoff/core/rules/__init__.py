@@ -13,7 +13,7 @@ from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING, Any, Literal
 
 from signoff.core.names import loose_forms
-from signoff.core.rules.kinds import ANYTHING, Kind, Unclear
+from signoff.core.rules.kinds import ANYTHING, Kind, Unclear, problem_of
 from signoff.define.templates import as_name
 from signoff.text import cut
 
@@ -259,15 +259,20 @@ class Rules:
         ordered = sorted(self.all, key=lambda rule: rule.name)
         return lru_cache(1000)(lambda *call: [rule for rule in ordered if rule.covers(*call)])
 
+    @cached_property
+    def counting(self) -> Callable[[str, bool, tuple[str, ...]], Sequence[Rule]]:
+        """Those of `covering` that have shares."""
+        return lru_cache(1000)(lambda *call: [r for r in self.covering(*call) if r.counter])
+
     def shares(self, call: Subject, key: Key, scope: Scope | None = None) -> list[Share]:
         """What the call takes if it starts. Two limits that count the same have one each.
 
         Give this and `rulings` one `scope`, and the call's arguments are read only once.
         """
         scope, found = Scope(call, self.zone) if scope is None else scope, list[Share]()
-        for rule in self.covering(call.tool, call.writes, tuple(call.path)):
+        for rule in self.counting(call.tool, call.writes, tuple(call.path)):
             try:
-                found += rule.shares(scope, key) if rule.counter else ()
+                found += rule.shares(scope, key)
             except Unclear as error:
                 found.append(Share("", "", "", rule=rule.name, problem=str(error)))
         return found
@@ -278,18 +283,18 @@ class Rules:
         """Of those that apply. `used` has the total so far for each of the call's `shares`."""
         scope, found = Scope(call, self.zone) if scope is None else scope, list[Ruling]()
         for rule in self.covering(call.tool, call.writes, tuple(call.path)):
-            if call.reversal and rule.then == "allow":
-                continue
             if rule.counter and not (own := [s for s in used if s.rule == rule.name]):
                 continue
             try:
-                if rule.when and not rule.when.value(scope):
+                if rule.when is not None and not rule.when.code(scope):
                     continue
-            except Unclear as error:
-                found.append(rule.ruling(str(error)))
+                problem = own[0].problem if rule.counter else ""
+            except Exception as error:
+                problem = problem_of(error)
+            if call.reversal and rule.then == "allow":
                 continue
-            if rule.counter and own[0].problem:
-                found.append(rule.ruling(own[0].problem))
+            if problem:
+                found.append(rule.ruling(problem))
             elif not rule.counter or rule.is_tripped(own, used):
                 found.append(rule.plain_ruling)
         return found
@@ -312,7 +317,8 @@ def _beginning(period: str, day: date, zone: tzinfo) -> float:
 def _whose(key: Key, names: tuple[str | None, ...], *run: str) -> tuple[str, str, Any]:
     """A share's `bucket`, `joined` and `label`."""
     forms = [loose_forms(name or "") for name in names]
-    bucket, joined = (key(json.dumps([[each[n] for each in forms], run])) for n in (0, 1))
+    # No form has a line break, and nor has a run's id.
+    bucket, joined = (key("\n".join([*(each[n] for each in forms), *run])) for n in (0, 1))
     shown = [*(name and cut(name, 200) for name in names), *run]
     return bucket, joined, shown if len(shown) > 1 else next(iter(shown), None)
 

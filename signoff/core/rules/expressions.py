@@ -20,7 +20,16 @@ import rule_engine
 from pydantic_core import SchemaError, SchemaValidator, core_schema
 from rule_engine import ast
 
-from signoff.core.rules.kinds import ANYTHING, NAMES, Kind, Name, Unclear, name_of, number
+from signoff.core.rules.kinds import (
+    ANYTHING,
+    NAMES,
+    Kind,
+    Name,
+    Unclear,
+    name_of,
+    number,
+    problem_of,
+)
 from signoff.text import did_you_mean, preview
 
 MOST_CHARACTERS = 20_000
@@ -110,7 +119,7 @@ class Expression:
             if why.startswith("Syntax error"):  # Its line numbers run on from the last one parsed.
                 why = "Write it like: amount <= 1000 and (currency == 'EUR' or 'rent' in memo)"
             raise Unclear(f"it cannot be read. {_first_of(_HINTS, bare) or why}") from None
-        self._code = self._compiled(ANYTHING)
+        self.code = self._compiled(ANYTHING)  # As `value`, but it can raise anything.
 
     def check(self, names: Kind) -> None:
         """Whether it has a meaning for a call whose arguments, with `ctx`, are of this kind."""
@@ -118,11 +127,9 @@ class Expression:
 
     def value(self, scope: Scope) -> Any:
         try:
-            return self._code(scope)
-        except Unclear:
-            raise
-        except Exception:
-            raise Unclear("its expression fails on this call's values") from None
+            return self.code(scope)
+        except Exception as error:
+            raise Unclear(problem_of(error)) from None
 
     def _compiled(self, names: Kind) -> Code:
         walk = _Walk(self._context, names)
@@ -298,8 +305,7 @@ class _Walk:
             return op(a, b)
 
         if right.is_literal and self._is_name(node.left):
-            raw, fixed, fit = left.unchecked or first, right.literal, type(right.literal)
-            return _Part(_FLAG, lambda s: op(a, fixed) if type(a := raw(s)) is fit else code(s))
+            return _Part(_FLAG, _quick(op, left, right, code))
         return _Part(_FLAG, code)
 
     def _contains(self, node: Any) -> _Part:
@@ -322,7 +328,8 @@ class _Walk:
         known = whole.is_literal and {name_of(each) for each in whole.literal or ()}
 
         def contains(value: Any, among: Any) -> bool:
-            among = () if among is None else among
+            if not among and type(among) is not str:
+                return False
             require_fit(name_of(value), name_of(among), known or map(name_of, among))
             return value in among
 
@@ -359,7 +366,10 @@ class _Walk:
         is_number = "a number" in (left.kind.name, right.kind.name)
         if is_number:
             _require_alike(left.kind.name, right.kind.name, node.left)
-        return _Part(_NUMBER if is_number else ANYTHING, _applied(work_out, left.code, right.code))
+        code = _applied(work_out, left.code, right.code)
+        if type(right.literal) is Decimal and self._is_name(node.left):
+            code = _quick(_ARITHMETIC[node.type], left, right, code)
+        return _Part(_NUMBER if is_number else ANYTHING, code)
 
     def _loop(self, node: Any) -> _Part:
         items, outer, name = self.part(node.iterable, "a list"), self._variables, node.variable
@@ -383,8 +393,11 @@ class _Walk:
     def _call(self, function: Any, arguments: Sequence[Any]) -> _Part:
         match function, arguments:
             case ast.GetAttributeExpression(name=name), [piece] if name in _METHODS:
-                texts = (self.part(each, "text").code for each in (function.object, piece))
-                return _Part(_FLAG, _applied(_METHODS[name], *texts))
+                whole, end = self.part(function.object, "text"), self.part(piece, "text")
+                code = _applied(_METHODS[name], whole.code, end.code)
+                if end.is_literal and self._is_name(function.object):
+                    code = _quick(_METHODS[name], whole, end, code)
+                return _Part(_FLAG, code)
             case ast.SymbolExpression(name="abs", scope=str()), [given]:
                 return _Part(_NUMBER, _applied(_EXACT.abs, self.part(given, "a number").code))
             case ast.SymbolExpression(name="split", scope=str()), [_] | [_, _]:
@@ -435,6 +448,12 @@ def _applied(function: Callable[..., Any], *codes: Code) -> Code:
         first, second = codes
         return lambda scope: function(first(scope), second(scope))
     return lambda scope: function(*[code(scope) for code in codes])
+
+
+def _quick(function: Callable[[Any, Any], Any], name: _Part, literal: _Part, code: Code) -> Code:
+    """`code`, with a short way for a value that is of its literal's type."""
+    read, fixed, fit = name.unchecked or name.code, literal.literal, type(literal.literal)
+    return lambda scope: function(a, fixed) if type(a := read(scope)) is fit else code(scope)
 
 
 def _slice(whole: Any, *ends: Decimal | None) -> Any:

@@ -59,6 +59,10 @@ class Unclear(Exception):
     """An expression has no meaning. It tells no value of a call's, since a customer reads it."""
 
 
+def problem_of(error: Exception) -> str:
+    return str(error) if type(error) is Unclear else "its expression fails on this call's values"
+
+
 def name_of(value: object) -> Name:
     return NAMES.get(type(value), "anything")
 
@@ -120,10 +124,12 @@ class Kind:
             case dict():
                 whole = self._left_out(value) | value
                 return {name: self.field(name).read(each, zone) for name, each in whole.items()}
+        if self.name == "text":
+            return value
         if self.name == "a secret":
             raise Unclear("it reads a secret")
         with suppress(ValueError, InvalidOperation):  # Then it stays text, which fits no number.
-            if self._is_a_number(value):
+            if self.name == "a number" or self._is_a_number(value):
                 return number(value)
             if self.name == "a date":
                 at = datetime.fromisoformat(value)

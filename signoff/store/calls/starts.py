@@ -116,8 +116,7 @@ def _clear(tx: RunTx, call: CallRow, facts: CallFacts, arguments: dict[str, Any]
     rivals = [claim.holder for claim in claims.rivals(tx, call, lock=True)]
     tx.lock(versions.STARTS, shared=True)
     today = versions.in_force(tx, run.tenant)
-    covering = today.rules.covering(subject.tool, subject.writes, tuple(call.path))
-    counts = any(rule.counter for rule in covering)
+    counts = today.rules.counting(subject.tool, subject.writes, tuple(call.path))
     groups = people.groups_of(tx, run.tenant, run.user or "") if today.rules.reads_groups else ()
     at = shares.lock(tx, run.tenant) if counts else today.at
     subject = replace(subject, at=at, groups=sorted(groups))

@@ -96,6 +96,16 @@ def groups_of(db: Db, tenant: str, name: str) -> set[str]:
     }
 
 
+def groups_of_each(db: Db, wanted: Collection[tuple[str, str]]) -> dict[tuple[str, str], list[str]]:
+    """By tenant and name, in one query."""
+    found = defaultdict[tuple[str, str], list[str]](list)
+    tenants, names = {tenant for tenant, _ in wanted}, {name for _, name in wanted}
+    query = MemberRow.table.select().where(MemberRow.tenant.in_(tenants), MemberRow.name.in_(names))
+    for row in db.rows(MemberRow, query):
+        found[row.tenant, row.name].append(row.group)
+    return found
+
+
 def groups_for(db: Db, request: RequestRow, name: str) -> set[str]:
     """A person's groups, unless the request names none and so they cannot matter."""
     return groups_of(db, request.tenant, name) if policy.groups_in(request.opened) else set()

@@ -1,9 +1,8 @@
 """Stored calls as rules see them: to try a file on them, and for a new limit to count them."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cache
 from typing import Any
 
 import sqlalchemy as sql
@@ -86,7 +85,7 @@ def page(
     ]
     asked = approvals(db, [call.key for _, call in rows if call.version and not call.cleared])
     kinds = {(each.path, each.tool): each.kind for each in reversed(tools)}
-    groups = cache(lambda tenant, user: sorted(people.groups_of(db, tenant, user or "")))
+    groups = people.groups_of_each(db, {(run.tenant, run.user or "") for run, _ in rows})
     found = [
         _past(run, call, cleared, kinds.get((tuple(call.path), call.tool), ANYTHING), groups)
         for run, call in rows
@@ -132,10 +131,12 @@ def _row(kind: Any, names: Sequence[str], values: Sequence[Any]) -> Any:
     return row
 
 
-def _past(run: RunRow, call: CallRow, cleared: Cleared, kind: Kind, groups: Any) -> PastCall:
+def _past(
+    run: RunRow, call: CallRow, cleared: Cleared, kind: Kind, groups: Mapping[Any, list[str]]
+) -> PastCall:
     tool = Declaration("write" if cleared["writes"] else "read", arguments=kind)
     given = cleared.get("arguments", call.arguments or {})
-    theirs = cleared["groups"] if "groups" in cleared else groups(run.tenant, run.user)
+    theirs = cleared["groups"] if "groups" in cleared else groups[run.tenant, run.user or ""]
     proposed = replace(starts.subject_of(run, call, tool, given), at=cleared["at"], groups=theirs)
     ran = None if call.started_at is None else proposed
     if call.started_at is not None and call.started_at != proposed.at:
