@@ -13,9 +13,9 @@ from hypothesis import strategies as st
 from pydantic import BaseModel, Field, SecretStr
 
 from signoff import tool
-from signoff.core.rules import CTX, Scope, Subject
+from signoff.core.rules import Scope, Subject
 from signoff.core.rules.expressions import Expression
-from signoff.core.rules.kinds import Kind, Unclear
+from signoff.core.rules.kinds import CTX, Kind, Unclear
 from signoff.gate.facts import declaration
 
 SHANGHAI = ZoneInfo("Asia/Shanghai")

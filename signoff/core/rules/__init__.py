@@ -28,15 +28,6 @@ EXACT = Context(prec=1000)
 PERIODS = ("day", "week", "month")
 
 _ZERO, _ONE = Decimal(), Decimal(1)
-_TEXT = Kind.named("text")
-CTX = Kind.named(
-    "an object",
-    fields={
-        **dict.fromkeys(["user", "agent", "tenant"], _TEXT),
-        "groups": Kind.named("a list", item=_TEXT),
-        "values": Kind.named("an object"),
-    },
-)
 
 
 @dataclass(frozen=True)
@@ -113,6 +104,8 @@ class Scope(dict[str, Any]):
             known = {"user": call.user, "agent": call.path[-1], "tenant": call.tenant}
             values = ANYTHING.read(dict(call.values), self.zone) if call.values else {}
             value = known | {"groups": tuple(call.groups), "values": values}
+        elif name.startswith("ctx."):
+            value = self["ctx"][name[4:]]
         elif name == "$now":
             value = datetime.fromtimestamp(call.at, self.zone)
         elif name == "$today":
@@ -282,22 +275,28 @@ class Rules:
     ) -> list[Ruling]:
         """Of those that apply. `used` has the total so far for each of the call's `shares`."""
         scope, found = Scope(call, self.zone) if scope is None else scope, list[Ruling]()
-        for rule in self.covering(call.tool, call.writes, tuple(call.path)):
-            if rule.counter and not (own := [s for s in used if s.rule == rule.name]):
-                continue
+        for applies, rule in self._conditions(call.tool, call.writes, tuple(call.path)):
             try:
-                if rule.when is not None and not rule.when.code(scope):
+                if applies is not None and not applies(scope):
                     continue
-                problem = own[0].problem if rule.counter else ""
+                problem = ""
             except Exception as error:
                 problem = problem_of(error)
-            if call.reversal and rule.then == "allow":
-                continue
-            if problem:
-                found.append(rule.ruling(problem))
-            elif not rule.counter or rule.is_tripped(own, used):
-                found.append(rule.plain_ruling)
+            if rule.counter:
+                if not (own := [share for share in used if share.rule == rule.name]):
+                    continue
+                if not ((problem := problem or own[0].problem) or rule.is_tripped(own, used)):
+                    continue
+            if not (call.reversal and rule.then == "allow"):
+                found.append(rule.ruling(problem) if problem else rule.plain_ruling)
         return found
+
+    @cached_property
+    def _conditions(self) -> Callable[..., Sequence[tuple[Any, Rule]]]:
+        def of(*call: Any) -> list[tuple[Any, Rule]]:
+            return [(rule.when and rule.when.code, rule) for rule in self.covering(*call)]
+
+        return lru_cache(1000)(of)
 
 
 NONE = Rules()

@@ -14,6 +14,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta, tzinfo
 from decimal import Context, Decimal
+from functools import lru_cache, partial
 from typing import Any
 
 import rule_engine
@@ -22,6 +23,7 @@ from rule_engine import ast
 
 from signoff.core.rules.kinds import (
     ANYTHING,
+    CTX,
     NAMES,
     Kind,
     Name,
@@ -43,6 +45,7 @@ Code = Callable[[Scope], Any]
 
 _FLAG, _NUMBER = Kind.named("true or false"), Kind.named("a number")
 _TEXT, _DATE = Kind.named("text"), Kind.named("a date")
+_reader = lru_cache(1000)(operator.itemgetter)
 _EXACT = Context(prec=200)
 
 _QUOTED_OR_COMMENT = re.compile(r"""(["'])(?:[^\\\n]|\\.)*?\1|#.*""")
@@ -190,8 +193,7 @@ class _Walk:
                 return _Part(whole.kind, _applied(_slice, whole.code, *ends))
             case ast.LogicExpression():
                 a, b = (self.part(each, "true or false").code for each in (node.left, node.right))
-                both = node.type == "and"
-                return _Part(_FLAG, (lambda s: a(s) and b(s)) if both else (lambda s: a(s) or b(s)))
+                return _Part(_FLAG, partial(_both if node.type == "and" else _either, a, b))
             case ast.UnaryExpression(type="not"):
                 flag = self.part(node.right, "true or false").code
                 return _Part(_FLAG, lambda scope: not flag(scope))
@@ -223,7 +225,8 @@ class _Walk:
         raise _unsupported(node)
 
     def _list(self, items: list[_Part]) -> _Part:
-        codes, names = [each.code for each in items], {each.kind.name for each in items} - {"null"}
+        codes, names = [each.code for each in items], set[Name](each.kind.name for each in items)
+        names.discard("null")
         if len(names - {"anything"}) > 1:
             raise Unclear(f"a list mixes {' and '.join(sorted(names))}. Give it values of one kind")
         kind = Kind.named("a list", item=Kind.named(names.pop()) if len(names) == 1 else ANYTHING)
@@ -235,7 +238,7 @@ class _Walk:
     def _symbol(self, name: str) -> _Part:
         if name in self._variables:
             return _Part(self._variables[name], operator.itemgetter(f"#{name}"))
-        return _Part(_field(self._names, name, "argument"), operator.itemgetter(name))
+        return _Part(_field(self._names, name, "argument"), _reader(name))
 
     def _attribute(self, node: Any) -> _Part:
         name, safe, of = node.name, node.safe, self.part(node.object)
@@ -245,14 +248,17 @@ class _Walk:
         elif of.kind.name not in has_it:
             raise Unclear(f"{_called(node.object)} is {of.kind.name}, which has no `.{name}`")
 
+        if owner is _reader("ctx") and name in CTX.fields:
+            return _Part(gives, _reader(f"ctx.{name}"))
+
         def code(scope: Scope) -> Any:
-            value = owner(scope)
+            value: Any = owner(scope)
             if type(value) is dict and name in value:
                 return value[name]
             if name_of(value) in has_it:
                 is_cast = name == "to_flt"  # Its own goes through a float, and loses digits.
                 found = (
-                    Decimal(value)
+                    Decimal(str(value))
                     if is_cast
                     else self._context.resolve_attribute(None, value, name)
                 )
@@ -304,7 +310,8 @@ class _Walk:
                     return op(bool(a), bool(b))
             return op(a, b)
 
-        if right.is_literal and self._is_name(node.left):
+        are_numbers = left.kind is _NUMBER and type(right.literal) is Decimal
+        if are_numbers or (right.is_literal and self._is_name(node.left)):
             return _Part(_FLAG, _quick(op, left, right, code))
         return _Part(_FLAG, code)
 
@@ -325,7 +332,7 @@ class _Walk:
         require_fit(member.kind.name, whole.kind.name, [whole.kind.item.name])
         _require_choices(whole.literal or (), member.kind)
         _require_choices([member.literal], whole.kind.item)
-        known = whole.is_literal and {name_of(each) for each in whole.literal or ()}
+        known = set[Name](map(name_of, whole.literal or ()))
 
         def contains(value: Any, among: Any) -> bool:
             if not among and type(among) is not str:
@@ -333,9 +340,9 @@ class _Walk:
             require_fit(name_of(value), name_of(among), known or map(name_of, among))
             return value in among
 
-        code, read, listed = _applied(contains, member.code, whole.code), member.code, whole.literal
-        if known == {"text"} and type(listed) is tuple and self._is_name(node.member):
-            return _Part(_FLAG, lambda s: a in listed if type(a := read(s)) is str else code(s))
+        code = _applied(contains, member.code, whole.code)
+        if known == {"text"} and type(whole.literal) is tuple and self._is_name(node.member):
+            code = _quick(_is_in, member, whole, code, str)
         return self._counted(_Part(_FLAG, code), whole)
 
     def _pattern(self, node: Any) -> _Part:
@@ -445,15 +452,44 @@ def _as(part: _Part, wanted: Sequence[Name], called: str) -> _Part:
 
 def _applied(function: Callable[..., Any], *codes: Code) -> Code:
     if len(codes) == 2:
-        first, second = codes
-        return lambda scope: function(first(scope), second(scope))
+        return partial(_on_two, function, *codes)
     return lambda scope: function(*[code(scope) for code in codes])
 
 
-def _quick(function: Callable[[Any, Any], Any], name: _Part, literal: _Part, code: Code) -> Code:
-    """`code`, with a short way for a value that is of its literal's type."""
-    read, fixed, fit = name.unchecked or name.code, literal.literal, type(literal.literal)
-    return lambda scope: function(a, fixed) if type(a := read(scope)) is fit else code(scope)
+def _quick(
+    function: Callable[[Any, Any], Any],
+    name: _Part,
+    literal: _Part,
+    code: Code,
+    fit: type | None = None,
+) -> Code:
+    """`code`, with a short way for a value whose type is `fit`, or else its literal's."""
+    parts = function, name.unchecked or name.code, literal.literal, fit or type(literal.literal)
+    return partial(_quickly, *parts, code)
+
+
+# These are bound by `partial`, which keeps their parts together. Closures scatter them, and at a
+# start, most of the time goes on fetching the rules from memory.
+
+
+def _quickly(function: Any, read: Code, fixed: Any, fit: type, code: Code, scope: Scope) -> Any:
+    return function(value, fixed) if type(value := read(scope)) is fit else code(scope)
+
+
+def _both(first: Code, second: Code, scope: Scope) -> Any:
+    return first(scope) and second(scope)
+
+
+def _either(first: Code, second: Code, scope: Scope) -> Any:
+    return first(scope) or second(scope)
+
+
+def _on_two(function: Any, first: Code, second: Code, scope: Scope) -> Any:
+    return function(first(scope), second(scope))
+
+
+def _is_in(value: Any, among: Any) -> bool:
+    return value in among
 
 
 def _slice(whole: Any, *ends: Decimal | None) -> Any:

@@ -10,8 +10,8 @@ from decimal import Decimal
 from typing import TYPE_CHECKING, Any, NoReturn
 from zoneinfo import ZoneInfo, available_timezones
 
-from signoff.core.rules import CTX, PERIODS, Limit, Rule, Rules, Then, is_among
-from signoff.core.rules.kinds import Kind, Name, Unclear, number
+from signoff.core.rules import PERIODS, Limit, Rule, Rules, Then, is_among
+from signoff.core.rules.kinds import CTX, Kind, Name, Unclear, number
 from signoff.define.approval import MOST_SIGNATURES
 from signoff.define.inputs import is_group, is_name
 from signoff.errors import SignoffError

@@ -84,7 +84,7 @@ class Kind:
 
     @cached_property
     def name(self) -> Name:
-        names = {_name(form, type) for form, type in self._forms}
+        names = set[Name](_name(form, type) for form, type in self._forms)
         return names.pop() if len(names) == 1 else "anything"
 
     @cached_property
@@ -171,6 +171,15 @@ class Kind:
 
 
 ANYTHING = Kind()
+_TEXT = Kind.named("text")
+CTX = Kind.named(
+    "an object",
+    fields={
+        **dict.fromkeys(["user", "agent", "tenant"], _TEXT),
+        "groups": Kind.named("a list", item=_TEXT),
+        "values": Kind.named("an object"),
+    },
+)
 
 
 def number(given: str | int | Decimal) -> Decimal:

@@ -1,14 +1,14 @@
 """Clearing a call and committing its start, in one transaction, so that nothing changes between."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from decimal import Decimal
 from typing import Any
 
 from signoff.core import state
 from signoff.core.clearance import Allow, Around, CallFacts, Hold, Verdict, clearance, fate
 from signoff.core.notes import ToolRepeated
-from signoff.core.rules import Ruling, Share, Subject
+from signoff.core.rules import Ruling, Scope, Share, Subject
 from signoff.core.state import Declaration
 from signoff.events import ToolPaused, ToolStarted
 from signoff.store.calls import calls, claims
@@ -91,7 +91,7 @@ def start(
 
 
 def _stored(rulings: Sequence[Ruling]) -> list[dict[str, Any]] | None:
-    return [asdict(Ruling(each.name, each.then, each.groups)) for each in rulings] or None
+    return [{"name": r.name, "then": r.then, "groups": r.groups} for r in rulings] or None
 
 
 def subject_of(run: RunRow, call: CallRow, tool: Declaration, arguments: dict[str, Any]) -> Subject:
@@ -120,12 +120,13 @@ def _clear(tx: RunTx, call: CallRow, facts: CallFacts, arguments: dict[str, Any]
     groups = people.groups_of(tx, run.tenant, run.user or "") if today.rules.reads_groups else ()
     at = shares.lock(tx, run.tenant) if counts else today.at
     subject = replace(subject, at=at, groups=sorted(groups))
-    own = today.rules.shares(subject, today.key) if counts else []
+    scope = Scope(subject, today.rules.zone)
+    own = today.rules.shares(subject, today.key, scope) if counts else []
     # A call has one share of a limit, however often it starts.
     own = [share for share in own if call.effect is None or share.amount is None]
     ledger = shares.Ledger(tx, own)
     used = {share: ledger.used(share) for share in own}
-    rulings = today.rules.rulings(subject, used)
+    rulings = today.rules.rulings(subject, used, scope)
     asks = [each for each in rulings if each.then == "ask"]
     around = Around(
         rivals=rivals,

@@ -369,10 +369,10 @@ class RulesRow(Row, table="signoff_rules"):
 class ShareRow(Row, table="signoff_shares"):
     """`rules/shares.py` explains these and the totals. Amounts are decimals, in text."""
 
+    holder_run: Col[str] = column(Text, primary_key=True)
     call: Col[str] = column(Text, primary_key=True)
     counter: Col[str] = column(Text, primary_key=True)
     bucket: Col[str] = column(Text, primary_key=True)
-    holder_run: Col[str] = column(Text)
     at: Col[float] = column(Double)
     amount: Col[str | None] = column(Text, nullable=True)
     label: Col[Any] = column(Json, nullable=True)
@@ -381,7 +381,6 @@ class ShareRow(Row, table="signoff_shares"):
 # Here and in the totals, only one index begins with `counter`. PostgreSQL takes a new counter to
 # have one row, and given a choice, it would read all of them through the wrong index.
 Index("signoff_shares_by_time", ShareRow.counter, ShareRow.bucket, ShareRow.at)
-Index("signoff_shares_by_run", ShareRow.holder_run)
 
 
 class LimitTotalRow(Row, table="signoff_limit_totals"):

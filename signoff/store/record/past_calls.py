@@ -81,7 +81,7 @@ def page(
             _row(RunRow, _OF_RUN, values[: len(_OF_RUN)]),
             _row(CallRow, _OF_CALL, values[len(_OF_RUN) :]),
         )
-        for values in db.execute(query)
+        for values in db.execute(query).all()
     ]
     asked = approvals(db, [call.key for _, call in rows if call.version and not call.cleared])
     kinds = {(each.path, each.tool): each.kind for each in reversed(tools)}

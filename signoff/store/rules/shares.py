@@ -55,13 +55,10 @@ class Ledger:
     def __init__(self, db: Db, shares: Collection[Share]) -> None:
         self._db = db
         wanted = {(s.counter, s.bucket, s.joined) for s in shares if s.amount is not None}
-        found = {  # One object for a row, by however many forms it is found.
-            tuple(values): LimitTotalRow.of(values)
-            for count, bound in _batches([dict(zip(_FORMS, s, strict=True)) for s in wanted])
-            for values in _totals_of(count).select(db.connection, bound)
-        }.values()
-        self._by_form = {(row.counter, row.joined): row for row in found}
-        self._by_form |= {(row.counter, row.bucket): row for row in found}
+        found = self._read(wanted, near=False)
+        # One object for a row, by however many forms it is found.
+        found = self._read([each for each in wanted if each[:2] not in found], near=True) | found
+        self._by_form = {(row.counter, row.joined): row for row in found.values()} | found
 
     def used(self, share: Share) -> Decimal:
         """For `first_time`, 1 if a call with that value has ended ok and stands."""
@@ -97,6 +94,16 @@ class Ledger:
             for count, bound in _batches([vars(row) for row in some.values()]):
                 _storing(kind.table, count, connection.dialect.name).change(connection, bound)
 
+    def _read(
+        self, wanted: Collection[tuple[str, str, str]], near: bool
+    ) -> dict[tuple[str, str], LimitTotalRow]:
+        rows = (
+            LimitTotalRow.of(values)
+            for count, bound in _batches([dict(zip(_FORMS, each, strict=True)) for each in wanted])
+            for values in _totals_of(count, near).select(self._db.connection, bound)
+        )
+        return {(row.counter, row.bucket): row for row in rows}
+
     def _total(self, share: Share) -> LimitTotalRow:
         own, other = (share.counter, share.bucket), (share.counter, share.joined)
         if not (total := self._by_form.get(own) or self._by_form.get(other)):
@@ -107,8 +114,9 @@ class Ledger:
 
 def take_missing(db: Db, counter: str, taken: Sequence[Taken]) -> None:
     """Count earlier calls, but for those that are counted already."""
-    has_one = sql.select(ShareRow.call).where(unindexed(ShareRow.counter == counter))
-    counted = set(db.execute(has_one.where(ShareRow.call.in_({c for _, c, _ in taken}))).scalars())
+    theirs = ShareRow.holder_run.in_({call.rpartition(":")[0] for _, call, _ in taken})
+    has_one = sql.select(ShareRow.call).where(theirs, unindexed(ShareRow.counter == counter))
+    counted = set(db.execute(has_one).scalars())
     missing = [each for each in taken if each[1] not in counted]
     Ledger(db, [share for share, _, _ in missing]).take(missing)
 
@@ -201,13 +209,13 @@ def _batches(rows: Sequence[Bound]) -> Iterator[tuple[int, Bound]]:
 
 
 @cache
-def _totals_of(count: int) -> Prepared:
+def _totals_of(count: int, near: bool) -> Prepared:
     every, each = LimitTotalRow.table.select(), []
     for n in range(count):
         counter, *forms = (sql.bindparam(f"{name}{n}", type_=sql.Text) for name in _FORMS)
         theirs = LimitTotalRow.counter == counter
-        each += [every.where(theirs, LimitTotalRow.bucket == form) for form in forms]
-        each += [every.where(unindexed(theirs), LimitTotalRow.joined.in_(forms))]
+        each += [every.where(theirs, LimitTotalRow.bucket == forms[near])]
+        each += [every.where(unindexed(theirs), LimitTotalRow.joined.in_(forms))] if near else []
     return Prepared(sql.union_all(*each).subquery().select())
 
 

@@ -11,9 +11,8 @@ down_revision = "0016"
 
 def upgrade() -> None:
     _table("signoff_rules", "tenant* version*# at. by text digest")
-    _table("signoff_shares", "call* counter* bucket* holder_run at. amount? label?")
+    _table("signoff_shares", "holder_run* call* counter* bucket* at. amount? label?")
     op.create_index("signoff_shares_by_time", "signoff_shares", ["counter", "bucket", "at"])
-    op.create_index("signoff_shares_by_run", "signoff_shares", ["holder_run"])
     _table("signoff_limit_totals", "counter* bucket* joined since. latest. used")
     op.create_index("signoff_limit_totals_by_form", "signoff_limit_totals", ["joined"])
     _table(
