@@ -151,13 +151,13 @@ def brief(db: Db, call_key: str) -> CallRow | None:
 
 
 def load(db: Db, run: str, call_key: str) -> StoredCall:
-    if (row := db.find(RunRow, {RunRow.id: run})) is None:
+    row, ruled = versions.run_and_whether_ruled(db, run)
+    if row is None:
         raise unknown_run(run)
     require_wanted(row)
     # The call is read before its requests, so its version can only be too old, never too new.
     if (call := find(db, call_key)) is None:
         raise store_behind(run)
-    ruled = versions.in_force(db, row.tenant).version is not None
     return StoredCall(row, call, requests_of(db, call), ruled)
 
 

@@ -10,7 +10,7 @@ import sqlalchemy as sql
 
 from signoff.core.rules import NONE, Key, Rules, file
 from signoff.store.db.prepared import Prepared
-from signoff.store.db.tables import IdentityRow, PauseRow, RulesRow
+from signoff.store.db.tables import IdentityRow, PauseRow, RulesRow, RunRow
 from signoff.store.db.transaction import Db, advisory_lock, within
 
 STARTS = "starts"
@@ -30,6 +30,15 @@ _STATE = sql.select(
     IdentityRow.secret,
 )
 _STATES = {"sqlite": Prepared(_STATE), "postgresql": Prepared(_STATE.add_columns(_CLOCK))}
+_DIGEST = (
+    sql.select(RulesRow.digest)
+    .where(RulesRow.tenant == RunRow.tenant)
+    .order_by(RulesRow.version.desc())
+    .limit(sql.literal_column("1"))
+)
+_RUN = Prepared(
+    sql.select(_DIGEST.scalar_subquery(), RunRow.table).where(RunRow.id == sql.bindparam("id"))
+)
 
 _parsed: dict[str, Rules] = {}
 
@@ -52,6 +61,16 @@ def in_force(db: Db, tenant: str) -> InForce:
     rules = (_parsed.get(digest) or rules_of(db, tenant, version)) if version else NONE
     at = float(clock[0]) if clock else now(db)
     return InForce(version, rules, any_pause, _key(secret, tenant), at)
+
+
+def run_and_whether_ruled(db: Db, id: str) -> tuple[RunRow | None, bool]:
+    """In one trip. A file that is new to this process is parsed now, while it holds no lock."""
+    for digest, *values in _RUN.select(db.connection, {"id": id}):
+        run = RunRow.of(values)
+        if digest and digest not in _parsed:
+            in_force(db, run.tenant)
+        return run, digest is not None
+    return None, False
 
 
 def rules_of(db: Db, tenant: str, version: int | None) -> Rules:
