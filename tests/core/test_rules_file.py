@@ -161,8 +161,6 @@ def test_so_is_one_in_a_limit(changed, remedy):
         ('Timezone = "UTC"', "Write `timezone`"),
         ('timezone = "Berlin"', '"Europe/Berlin"'),
         ('timezone = "UTC+8"', "a region and a city"),
-        ('timezone = "Etc/GMT+8"', "sign reversed"),
-        ('timezone = "EST"', "no summer time"),
         ("PK\3\4\0", "Save it as plain text"),
         ("#" * 200_001, "over 200,000 characters"),
         ("a = " + "[" * 100_000, "too deep"),
@@ -192,6 +190,12 @@ def test_what_can_mean_only_one_thing_is_read_as_that():
 def test_a_rule_that_fits_only_some_of_its_tools_is_a_warning():
     [warning] = file.check(file.parse(rule(tool=None, when="\"iban == 'X'\"")), TOOLS)
     assert "Rule 'small' asks about each call of refund" in warning
+
+
+@pytest.mark.parametrize(("zone", "said"), [("Etc/GMT+8", "sign reversed"), ("EST", "no summer")])
+def test_a_timezone_that_is_easily_misread_is_a_warning(zone, said):
+    [warning] = file.check(file.parse(f'timezone = "{zone}"'), TOOLS)
+    assert said in warning
 
 
 def test_changes_are_by_name_whatever_the_order_and_the_comments():

@@ -95,7 +95,11 @@ def parse(text: str) -> Rules:
 
 def check(rules: Rules, hosted: Sequence[Hosted]) -> list[str]:
     """Raises `invalid_rules` if a rule could apply to no call. Returns what else may be a slip."""
-    return [warning for rule in rules.all for warning in _check(rule, hosted)]
+    found = [warning for rule in rules.all for warning in _check(rule, hosted)]
+    if re.fullmatch(r"Etc/GMT[-+][1-9]\d?|EST|MST", zone := str(rules.zone)):
+        trap = "has its sign reversed" if "/" in zone else "has no summer time"
+        found.append(f'The timezone {zone} {trap}. A place, such as "America/New_York", is safer.')
+    return found
 
 
 def changes(old: str, new: str) -> dict[str, list[str]]:
@@ -323,9 +327,6 @@ def _zone(name: object) -> tzinfo:
     known = {each.lower(): each for each in available_timezones() - {"localtime"}}
     typed = str(name).strip().replace(" ", "_").lower()
     shown = f"The timezone {preview(str(name), 60)!r}"
-    if re.fullmatch(r"etc/gmt[-+][1-9]\d?|est|mst", typed):
-        trap = "has its sign reversed" if "/" in typed else "has no summer time"
-        _refuse(f'{shown} {trap}. Give a place, such as "America/New_York".')
     if typed not in known:
         place = next((known[z] for z in sorted(known) if z.endswith(f"/{typed}")), "Asia/Shanghai")
         _refuse(f'{shown} is not known. Give a region and a city, such as "{place}".')
