@@ -76,13 +76,22 @@ async def settle(
             if refusal.code == "not_allowed":
                 say(("To decide as someone else, add --by NAME to the command.", "dim"))
                 break
-        finally:  # The request's end cancels this, often before `send` has returned.
+        finally:
             if "until" in decision:
-                for made in await operator.standing_given(client, request.request, name):
-                    say(("✓ ", "green"), given(made))
+                await _tell_of_standing(client, request, name)
     write = "Type to write to the agent. " if chatting else ""
     say((f"Left waiting. {write}Ctrl-C stops watching, and the run stays as it is.", "dim"))
     return None
+
+
+async def _tell_of_standing(client: Client, request: RequestOpened, name: str) -> None:
+    """The request's end cancels the prompt, before this or during it. It is said all the same."""
+    found = asyncio.create_task(operator.standing_given(client, request.request, name))
+    try:
+        await asyncio.shield(found)
+    finally:
+        for made in await found:
+            say(("✓ ", "green"), given(made))
 
 
 async def send(client: Client, request: RequestOpened, decision: Decision, by: str) -> Decided:

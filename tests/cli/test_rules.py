@@ -9,6 +9,7 @@ from decimal import Decimal
 import pytest
 
 from signoff import Agent, Worker, tool
+from signoff.cli import prompts
 from signoff.client import operator
 from tests.support import next_event
 from tests.support.postgres import free_port
@@ -155,6 +156,29 @@ async def test_the_prompt_offers_not_to_ask_again(site, bank):
         await terminal.expect("signs pay(amount=0 to 300, memo=anything)")
         assert await terminal.exit_status() == 0
     assert await (await pay(site, 300, memo="rent")).result() == "paid"
+
+
+async def test_the_prompt_tells_of_a_standing_approval_though_it_is_cancelled(
+    site, bank, monkeypatch, capsys
+):
+    look_up = operator.standing_given
+
+    async def remember(*_):
+        return {"decision": "approve", "until": "2h"}
+
+    async def cancelled_meanwhile(*arguments):
+        prompt.cancel()
+        return await look_up(*arguments)
+
+    monkeypatch.setattr(prompts, "choose", remember)
+    monkeypatch.setattr(operator, "standing_given", cancelled_meanwhile)
+    request = await next_event(await pay(site, 200), "request_opened")
+
+    prompt = asyncio.create_task(prompts.settle(site.client, "bob", request))
+    await asyncio.wait([prompt])
+
+    assert prompt.cancelled()
+    assert "Standing approval" in capsys.readouterr().out
 
 
 async def test_a_pause_is_shown_and_is_lifted_even_with_temporal_down(site, bank, says):
