@@ -69,8 +69,8 @@ def invalid_arguments(reason: str) -> Result:
     return problem("error", "invalid_arguments", reason, hint, retry=True)
 
 
-def blocked(reason: str, *, started: bool = False) -> Result:
-    hint = f"{_so_far(started)} Tell the user why, and don't look for a way around the rule."
+def blocked(reason: str) -> Result:
+    hint = "Nothing was changed. Tell the user why, and don't look for a way around the rule."
     return problem("blocked", "blocked", reason, hint)
 
 
@@ -124,11 +124,8 @@ def repeats_a_waiting_call(key: str) -> Result:
 
 def abandoned(*, started: bool) -> Result:
     message = "The run ended before this call finished."
-    return problem("error", "cancelled", message, _so_far(started), retry=not started)
-
-
-def _so_far(started: bool) -> str:
-    return "The tool had run as far as asking its question." if started else "Nothing was changed."
+    hint = "The tool had run as far as asking its question." if started else "Nothing was changed."
+    return problem("error", "cancelled", message, hint, retry=not started)
 
 
 def sub_agent_failed(reason: str, actions: list[str]) -> Result:

@@ -11,6 +11,7 @@ The start is committed before the body runs. So after a crash, a call is `Ready`
 from dataclasses import dataclass
 from typing import Literal
 
+from signoff.core import results
 from signoff.core.results import HolderState, Result
 from signoff.core.rules.kinds import ANYTHING, Kind
 from signoff.events import RequestOpened
@@ -175,6 +176,16 @@ def counted(outcome: Outcome, effect: Effect | None, earlier_doubt: str | None) 
     if isinstance(outcome, Declined) and earlier_doubt and effect != "read":
         return Crashed(f"{earlier_doubt} A repeat then failed: {outcome.reason}")
     return outcome
+
+
+def stopped(refusal: Result, started_as: Effect | None) -> Result:
+    """A call that has started is never `blocked`, and a write is not said to have done nothing."""
+    if started_as is None or refusal.declined:
+        return refusal
+    reason = refusal.output["message"]
+    if started_as in WRITES:
+        return results.unknown(f"It had started, and cannot go on. {reason}")
+    return results.failed(reason) if refusal.status == "blocked" else refusal
 
 
 def frees_its_name(started_as: Effect | None, result: Result) -> bool:

@@ -98,7 +98,7 @@ class Gate:
         except InvalidArguments as error:
             refusal = results.invalid_arguments(str(error))
         except Blocked as blocked:
-            refusal = results.blocked(str(blocked), started=call.effect == "idempotent")
+            refusal = results.blocked(str(blocked))
         except CodeFailed as error:
             if attempt() <= declared.retries:
                 raise TryAgain(str(error)) from None
@@ -137,7 +137,7 @@ class Gate:
             try:
                 return await record.ask(new)
             except Blocked as nobody_could_approve:
-                result = results.blocked(str(nobody_could_approve), started=facts.started)
+                result = results.blocked(str(nobody_could_approve))
                 found = Block(result, found.rulings, found.version)
         match found:
             case AskOutcome():
@@ -147,6 +147,7 @@ class Gate:
                 )
             case Block(result, rulings, version):
                 reasons = [each.name for each in rulings]
+                result = state.stopped(result, record.call.effect)
                 return await record.finish(replace(result, reasons=reasons, rules_version=version))
             case Hold(message, paused):
                 await record.step_aside()

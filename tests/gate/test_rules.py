@@ -239,6 +239,49 @@ async def test_a_call_that_goes_on_after_its_question_is_cleared_once(kit):
     assert await statuses(run) == ["unknown"]
 
 
+@pytest.mark.parametrize("refuse", [lambda: False, lambda: 1 / 0], ids=["refuses", "fails"])
+@pytest.mark.parametrize(("kind", "status"), [("idempotent", "unknown"), ("read_only", "error")])
+async def test_a_call_that_its_guard_stops_after_its_question_is_not_blocked(
+    kit, refuse, kind, status
+):
+    asked = []
+
+    def guard():
+        return refuse() if asked else True
+
+    @tool(**{kind: True}, guard=guard, retries=0)
+    async def pay(ctx: ToolContext):
+        asked.append(True)
+        return await ctx.ask("Sure?")
+
+    run = await kit.call(Agent("bank", "", tools=[pay]), "pay", {}, user="ann")
+    await kit.answer(run, "Yes.")
+    assert (await statuses(run), asked) == ([status], [True])
+
+
+async def test_rules_and_limits_bind_a_tool_that_runs_as_the_undo_of_another(kit):
+    refunded = []
+
+    @tool
+    def refund(amount: int):
+        refunded.append(amount)
+
+    @tool(undo=refund)
+    def charge(amount: int): ...
+
+    async def undo(amount):
+        await (run := await kit.call(agent, "charge", {"amount": amount})).result()
+        return (await settled(await kit.undo(run))).fate
+
+    agent = Agent("shop", "", tools=[charge, refund])
+    assert await undo(60) == "ok"
+    rules = limit(100, tool="refund") + rule("13", "block", tool="refund", when="amount == 13")
+    await kit.set_rules(agent, rules)
+    assert [await undo(amount) for amount in (13, 40, 1)] == ["blocked", "ok", "approval"]
+    assert (refunded, [each.used for each in await kit.client.limits()]) == ([60, 40], [100])
+    assert (await kit.client.try_rules(rules)).differences == []
+
+
 @on_both_stores
 async def test_a_value_is_new_until_a_call_with_it_has_ended_ok_and_stands(company):
     await company.open()

@@ -37,6 +37,7 @@ class Subject:
     Attributes:
         path: Its agents, from the root down. A rule for any of them covers it.
         arguments: As people see them, in JSON. `kind` says what they are.
+        undoes_with: For a reversal, the tool that is its `undo=`. A rule for that covers it too.
         values: The run's, unless a customer chose them.
         at: In seconds since the epoch.
     """
@@ -47,12 +48,18 @@ class Subject:
     arguments: Mapping[str, Any]
     kind: Kind = ANYTHING
     reversal: bool = False
+    undoes_with: str | None = None
     run: str = ""
     user: str | None = None
     tenant: str | None = None
     groups: Collection[str] = ()
     values: Mapping[str, Any] = field(default_factory=dict)
     at: float = 0
+
+    @property
+    def reach(self) -> tuple[str, bool, tuple[str, ...], str | None]:
+        """What `Rule.covers` takes."""
+        return self.tool, self.writes, tuple(self.path), self.undoes_with
 
 
 @dataclass(frozen=True)
@@ -128,8 +135,8 @@ class Rule:
     groups: Sequence[str] = ()
     first_time: Sequence["Expression"] = ()
 
-    def covers(self, tool: str, writes: bool, path: Sequence[str]) -> bool:
-        by_tool = is_among(tool, self.tools) if self.tools else writes
+    def covers(self, tool: str, writes: bool, path: Sequence[str], also: str | None = None) -> bool:
+        by_tool = any(is_among(n, self.tools) for n in (tool, also) if n) if self.tools else writes
         return by_tool and (not self.agents or any(is_among(each, self.agents) for each in path))
 
     @property
@@ -247,13 +254,13 @@ class Rules:
         return any("groups" in e.text for rule in self.all for _, e in rule.expressions)
 
     @cached_property
-    def covering(self) -> Callable[[str, bool, tuple[str, ...]], Sequence[Rule]]:
+    def covering(self) -> Callable[..., Sequence[Rule]]:
         """In the order of their names, so that nothing can depend on the file's."""
         ordered = sorted(self.all, key=lambda rule: rule.name)
         return lru_cache(1000)(lambda *call: [rule for rule in ordered if rule.covers(*call)])
 
     @cached_property
-    def counting(self) -> Callable[[str, bool, tuple[str, ...]], Sequence[Rule]]:
+    def counting(self) -> Callable[..., Sequence[Rule]]:
         """Those of `covering` that have shares."""
         return lru_cache(1000)(lambda *call: [r for r in self.covering(*call) if r.counter])
 
@@ -263,7 +270,7 @@ class Rules:
         Give this and `rulings` one `scope`, and the call's arguments are read only once.
         """
         scope, found = Scope(call, self.zone) if scope is None else scope, list[Share]()
-        for rule in self.counting(call.tool, call.writes, tuple(call.path)):
+        for rule in self.counting(*call.reach):
             try:
                 found += rule.shares(scope, key)
             except Unclear as error:
@@ -275,7 +282,7 @@ class Rules:
     ) -> list[Ruling]:
         """Of those that apply. `used` has the total so far for each of the call's `shares`."""
         scope, found = Scope(call, self.zone) if scope is None else scope, list[Ruling]()
-        for applies, rule in self._conditions(call.tool, call.writes, tuple(call.path)):
+        for applies, rule in self._conditions(*call.reach):
             try:
                 if applies is not None and not applies(scope):
                     continue

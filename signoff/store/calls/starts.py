@@ -102,6 +102,7 @@ def subject_of(run: RunRow, call: CallRow, tool: Declaration, arguments: dict[st
         arguments=arguments,
         kind=tool.arguments,
         reversal=bool(call.undoes),
+        undoes_with=tool.also_named if call.undoes else None,
         run=run.id,
         user=run.user,
         tenant=run.tenant or None,
@@ -116,7 +117,7 @@ def _clear(tx: RunTx, call: CallRow, facts: CallFacts, arguments: dict[str, Any]
     rivals = [claim.holder for claim in claims.rivals(tx, call, lock=True)]
     tx.lock(versions.STARTS, shared=True)
     today = versions.in_force(tx, run.tenant)
-    counts = today.rules.counting(subject.tool, subject.writes, tuple(call.path))
+    counts = today.rules.counting(*subject.reach)
     groups = people.groups_of(tx, run.tenant, run.user or "") if today.rules.reads_groups else ()
     at = shares.lock(tx, run.tenant) if counts else today.at
     subject = replace(subject, at=at, groups=sorted(groups))
@@ -160,6 +161,8 @@ def _first_clearing(call: CallRow, facts: CallFacts, found: _Clearing) -> dict[A
         cleared["doubted"] = True
     if any(share.amount is None and not seen for share, seen in found.shares.items()):
         cleared["watched"] = True
+    if subject.undoes_with:
+        cleared["undoes_with"] = subject.undoes_with
     if found.reads_groups:
         cleared["groups"] = list(subject.groups)
     if cleared["fate"] != "allow":

@@ -262,6 +262,7 @@ class Cleared(TypedDict):
     wants: NotRequired[Literal["waivable", "firm"]]  # The tool's own approval.
     doubted: NotRequired[bool]  # By the gate.
     watched: NotRequired[bool]  # It has a value that is new to a `first_time` rule.
+    undoes_with: NotRequired[str]
     groups: NotRequired[list[str]]  # Its user's, if a rule read them.
     arguments: NotRequired[dict[str, Any]]  # Unless it started there and then.
 

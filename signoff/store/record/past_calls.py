@@ -12,7 +12,7 @@ from signoff.core.clearance import CallFacts
 from signoff.core.notes import UndoLink
 from signoff.core.rules.file import Hosted
 from signoff.core.rules.kinds import ANYTHING, Kind
-from signoff.core.state import WRITES, Declaration
+from signoff.core.state import WRITES, Declaration, Effect
 from signoff.core.trial import PastCall
 from signoff.store.calls import starts, undos
 from signoff.store.db import filters
@@ -134,7 +134,8 @@ def _row(kind: Any, names: Sequence[str], values: Sequence[Any]) -> Any:
 def _past(
     run: RunRow, call: CallRow, cleared: Cleared, kind: Kind, groups: Mapping[Any, list[str]]
 ) -> PastCall:
-    tool = Declaration("write" if cleared["writes"] else "read", arguments=kind)
+    effect: Effect = "write" if cleared["writes"] else "read"
+    tool = Declaration(effect, arguments=kind, also_named=cleared.get("undoes_with"))
     given = cleared.get("arguments", call.arguments or {})
     theirs = cleared["groups"] if "groups" in cleared else groups[run.tenant, run.user or ""]
     proposed = replace(starts.subject_of(run, call, tool, given), at=cleared["at"], groups=theirs)
