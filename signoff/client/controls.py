@@ -220,8 +220,7 @@ class Controls:
 
         It waits a moment for those that had started, and names any that have not ended.
         """
-        store, new = self._store, self._scope(by, tenant, agent, tool)
-        new.comment = comment and cut(clean(comment), 4000)
+        store, new = self._store, self._scope(by, tenant, agent, tool, comment)
         await store.read(_check_scope, new)
         row, patience = await store.transact(pauses.add, new), time.monotonic() + _SECONDS_TO_END
         while (going := await store.read(pauses.under_way, row)) and time.monotonic() < patience:  # noqa: ASYNC110
@@ -245,8 +244,7 @@ class Controls:
         comment: str | None = None,
     ) -> list[Pause]:
         """The store's half of `Client.resume`."""
-        scope = self._scope(by, tenant, agent, tool)
-        scope.comment = comment and cut(clean(comment), 4000)
+        scope = self._scope(by, tenant, agent, tool, comment)
         return [*map(pause_of, await self._store.transact(pauses.lift, scope, only_own=only_own))]
 
     async def _count_earlier_calls(
@@ -272,11 +270,14 @@ class Controls:
             raise SignoffError("unknown_standing", message)
         return row
 
-    def _scope(self, by: str, tenant: str | None, agent: str | None, tool: str | None) -> PauseRow:
+    def _scope(
+        self, by: str, tenant: str | None, agent: str | None, tool: str | None, comment: str | None
+    ) -> PauseRow:
         check_name("name", by)
         check_names(agent=agent, tool=tool)
         tenant = tenant_for(self._tenant, tenant)
-        return PauseRow(tenant=tenant, agent=agent, tool=tool, by=by.strip())
+        comment = comment and cut(clean(comment), 4000)
+        return PauseRow(tenant=tenant, agent=agent, tool=tool, by=by.strip(), comment=comment)
 
     def _one(self, tenant: str | None) -> str:
         return tenant_for(self._tenant, tenant) or ""

@@ -198,3 +198,7 @@ def riskiest(earlier: Effect | None, declared: Effect) -> Effect:
     if earlier is None or earlier == "read" or declared in ("write", "agent"):
         return declared
     return earlier
+
+
+def reversal_name(tool: str) -> str:
+    return f"undo_{tool}"[:64]

@@ -26,7 +26,7 @@ from signoff.store.calls.calls import StoredCall
 from signoff.store.calls.requests import NewRequest
 from signoff.store.database import through_outages
 from signoff.store.db.tables import CallRow, StandingRow
-from signoff.store.db.transaction import Superseded
+from signoff.store.db.transaction import Superseded, run_in
 from signoff.store.rules import standing
 from signoff.store.runs import turns
 from signoff.temporal.services import Services
@@ -89,7 +89,7 @@ class CallRecord:
         if holder := await self._write(locks.take, tool, self.call.key, worker):
             if attempt() % 10 == 0:
                 log.info("%s waits for %s, since it has fresh=True", self.call.key, holder)
-                await is_alive(self._services, holder.rpartition(":")[0])
+                await is_alive(self._services, run_in(holder))
             pause = min(0.05 * attempt(), 10) * random.uniform(0.5, 1.5)
             raise TryAgain(f"Another call of {tool} goes first.", pause)
         self._lock = tool

@@ -7,6 +7,7 @@ from typing import Any, NoReturn
 
 from pydantic import TypeAdapter, ValidationError
 
+from signoff.core.state import reversal_name
 from signoff.define.approval import REQUESTER, AllOf, Approval, Group, Part, needs_of
 from signoff.define.callables import invoke_by_name, named_by
 from signoff.define.parameters import Arguments, InvalidArguments, annotation_of, explain
@@ -14,7 +15,7 @@ from signoff.define.tools import Tool
 from signoff.errors import Blocked
 from signoff.events import Need
 from signoff.gate.tool_code import rebound
-from signoff.store.calls.undos import Original, reversal_name
+from signoff.store.calls.undos import Original
 from signoff.text import call_text, cut, to_json
 
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
+from signoff.core.state import reversal_name
 from signoff.define.agent import Agent, SubAgent, sub_agents_of, tools_of
 from signoff.define.files import File
 from signoff.define.tools import Tool, Toolset
@@ -15,7 +16,6 @@ from signoff.middleware import Middleware
 from signoff.payloads import NO_WORKER
 from signoff.step.activity import Elsewhere, TryAgain
 from signoff.store import Db, Store
-from signoff.store.calls.undos import reversal_name
 from signoff.store.db.tables import CallRow, RunRow
 from signoff.store.messages import files
 from signoff.store.people import agents

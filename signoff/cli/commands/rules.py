@@ -110,8 +110,7 @@ async def try_(file: File, tenant: Whose = None, since: Since = None, json: Json
             )
     warn(*tried.warnings)
     if not tried.calls:
-        whose = f"Tenant {tenant} has" if tenant else "Runs with no tenant have"
-        (note if json else say)(f"{whose} no calls to try. Check --tenant and --since.")
+        (note if json else say)(f"{_has(tenant)} no calls to try. Check --tenant and --since.")
     elif json:
         for each in tried.differences:
             emit(each)
@@ -182,7 +181,10 @@ def _rules_of(tenant: str | None) -> str:
     return f"the rules of tenant {tenant}" if tenant else "the rules for runs with no tenant"
 
 
+def _has(tenant: str | None) -> str:
+    return f"Tenant {tenant} has" if tenant else "Runs with no tenant have"
+
+
 def _never_set(tenant: str | None) -> str:
     flag = f" --tenant {shlex.quote(tenant)}" if tenant else ""
-    whose = f"Tenant {tenant} has" if tenant else "Runs with no tenant have"
-    return f"{whose} no rules. Set some with: signoff rules set FILE{flag}"
+    return f"{_has(tenant)} no rules. Set some with: signoff rules set FILE{flag}"

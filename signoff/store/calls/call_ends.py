@@ -18,7 +18,7 @@ from signoff.payloads import CallEnd
 from signoff.store import log
 from signoff.store.calls import calls, claims, requests, undos
 from signoff.store.db.tables import CallRow, ClaimRow, RunRow, WorkerRow
-from signoff.store.db.transaction import Db, Values
+from signoff.store.db.transaction import Db, Values, run_in
 from signoff.store.log import RunTx
 from signoff.store.messages import files, queued
 from signoff.store.people.workers import LIVE_SECONDS
@@ -175,7 +175,7 @@ def run_of(db: Db, key: str) -> RunRow | None:
     """The run that made this call. Once its content has gone, its name or the outline says."""
     if not is_key(key):
         return None
-    run = key.rpartition(":")[0]
+    run = run_in(key)
     known = calls.brief(db, key) or claims.of_call(db, key) or log.outlined(db, run, key)
     return db.find(RunRow, {RunRow.id: run}) if known else None
 
@@ -247,7 +247,7 @@ def _still_running(db: Db, claim: ClaimRow, call: CallRow | None) -> WorkerRow |
 
 def is_key(key: object) -> bool:
     """Anything else is not worth a query, which PostgreSQL would refuse if it held a NUL."""
-    return isinstance(key, str) and is_name(key.rpartition(":")[0]) and bool(_PLACE.search(key))
+    return isinstance(key, str) and is_name(run_in(key)) and bool(_PLACE.search(key))
 
 
 def unknown_call(key: str) -> SignoffError:

@@ -5,14 +5,14 @@ from typing import Any
 
 from signoff.core import policy
 from signoff.core.notes import UndoLink
-from signoff.core.state import WRITES
+from signoff.core.state import WRITES, reversal_name
 from signoff.define.inputs import Undo, is_name
 from signoff.errors import SignoffError
 from signoff.events import Need, ToolFinished
 from signoff.store import log
 from signoff.store.calls import calls
 from signoff.store.db.tables import CallRow, RequestRow, RunRow
-from signoff.store.db.transaction import Db
+from signoff.store.db.transaction import Db, run_in
 from signoff.store.log import RunTx
 from signoff.text import preview, to_json
 
@@ -38,17 +38,13 @@ class Original:
     undone_by: str | None
 
 
-def reversal_name(tool: str) -> str:
-    return f"undo_{tool}"[:64]
-
-
 def run_of(db: Db, key_or_run: str) -> RunRow | None:
     if not is_name(key_or_run, _LONGEST_KEY):
         return None
     call = calls.brief(db, key_or_run)
     if run := db.find(RunRow, {RunRow.id: call.run if call else key_or_run}):
         return run
-    run = db.find(RunRow, {RunRow.id: key_or_run.rpartition(":")[0]})
+    run = db.find(RunRow, {RunRow.id: run_in(key_or_run)})
     return run if run and (run.pruned or run.erased) else None
 
 

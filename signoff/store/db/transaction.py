@@ -82,6 +82,11 @@ def within(tenant: str, key: str) -> str:
     return f"{tenant}\n{key}" if tenant else key
 
 
+def run_in(key: str) -> str:
+    """The id of the run that made the call with this key."""
+    return key.rpartition(":")[0]
+
+
 def advisory_lock(shared: bool = False) -> sql.Function[Any]:
     """PostgreSQL's, on the parameter `name`, until the commit."""
     take = sql.func.pg_advisory_xact_lock_shared if shared else sql.func.pg_advisory_xact_lock

@@ -12,12 +12,12 @@ from signoff.core.clearance import CallFacts
 from signoff.core.notes import UndoLink
 from signoff.core.rules.file import Hosted
 from signoff.core.rules.kinds import ANYTHING, Kind
-from signoff.core.state import WRITES, Declaration, Effect
+from signoff.core.state import WRITES, Declaration, Effect, reversal_name
 from signoff.core.trial import PastCall
-from signoff.store.calls import starts, undos
+from signoff.store.calls import starts
 from signoff.store.db import filters
 from signoff.store.db.tables import CallRow, Cleared, LogRow, RequestRow, RunRow
-from signoff.store.db.transaction import Db
+from signoff.store.db.transaction import Db, run_in
 from signoff.store.people import agents, people
 from signoff.store.people.agents import HostedTool
 
@@ -52,7 +52,7 @@ def hosted(db: Db) -> list[Hosted]:
             kind = Kind(tool.schema, aliases=tool.aliases)
             yield Hosted(tool.name, not (tool.read_only or tool.sub_agent), path, kind)
             if tool.undoable and not tool.sub_agent:
-                yield Hosted(undos.reversal_name(tool.name), True, path, kind)
+                yield Hosted(reversal_name(tool.name), True, path, kind)
             yield from below(tool.tools, (*path, tool.name))
 
     found = (version.agent for _, current in agents.everywhere(db) for version in current)
@@ -119,7 +119,7 @@ def objections(db: Db, keys: Collection[str]) -> dict[str, str]:
 
 def reversed_among(db: Db, keys: Collection[str]) -> set[str]:
     """Those whose reversal has acted, or may have. Their own logs say so, if its run is erased."""
-    theirs = LogRow.run.in_({key.rpartition(":")[0] for key in keys}), LogRow.note > ""
+    theirs = LogRow.run.in_({run_in(key) for key in keys}), LogRow.note > ""
     notes = db.execute(sql.select(LogRow.entry).where(*theirs, LogRow.type == "undo_finished"))
     links = (note for note in notes.scalars() if isinstance(note, UndoLink))
     return {link.key for link in links if link.status in ("ok", "unknown")}

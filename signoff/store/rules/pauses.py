@@ -6,7 +6,7 @@ from typing import Any
 import sqlalchemy as sql
 
 from signoff.core.rules import is_among
-from signoff.core.state import WRITES
+from signoff.core.state import WRITES, reversal_name
 from signoff.events import RequestOpened
 from signoff.store.db.tables import CallRow, PauseRow, RunRow
 from signoff.store.db.transaction import Db
@@ -27,7 +27,7 @@ def live(db: Db, tenant: str | None = None) -> list[PauseRow]:
 
 def covers(pause: PauseRow, tenant: str, path: Sequence[str], tool: str, undoes: object) -> bool:
     """Pausing an agent pauses its sub-agents, and pausing a tool pauses its reversal."""
-    tools = [pause.tool or "*", *([f"undo_{pause.tool}"[:64]] if undoes else [])]
+    tools = [pause.tool or "*", *([reversal_name(pause.tool or "")] if undoes else [])]
     by_agent = any(is_among(agent, [pause.agent or "*"]) for agent in path)
     return pause.tenant in (None, tenant) and by_agent and is_among(tool, tools)
 

@@ -15,7 +15,7 @@ from signoff.core.rules import EXACT, Share
 from signoff.store.db.filters import unindexed
 from signoff.store.db.prepared import Bound, Prepared
 from signoff.store.db.tables import CallRow, LimitTotalRow, RunRow, ShareRow
-from signoff.store.db.transaction import Db, Values, upsert, within
+from signoff.store.db.transaction import Db, Values, run_in, upsert, within
 from signoff.store.rules import versions
 
 Taken = tuple[Share, str, float]
@@ -84,7 +84,7 @@ class Ledger:
                 counter=share.counter,
                 call=call,
                 bucket=bucket,
-                holder_run=call.rpartition(":")[0],
+                holder_run=run_in(call),
                 at=at,
                 amount=None if share.amount is None else str(share.amount),
                 label=share.label,
@@ -114,7 +114,7 @@ class Ledger:
 
 def take_missing(db: Db, counter: str, taken: Sequence[Taken]) -> None:
     """Count earlier calls, but for those that are counted already."""
-    theirs = ShareRow.holder_run.in_({call.rpartition(":")[0] for _, call, _ in taken})
+    theirs = ShareRow.holder_run.in_({run_in(call) for _, call, _ in taken})
     has_one = sql.select(ShareRow.call).where(theirs, unindexed(ShareRow.counter == counter))
     counted = set(db.execute(has_one).scalars())
     missing = [each for each in taken if each[1] not in counted]
@@ -134,7 +134,7 @@ def give_back(db: Db, call: CallRow) -> None:
 
 def forget_values(db: Db, key: str) -> None:
     """The call has been reversed, or may have been. Its amounts still count."""
-    theirs = ShareRow.holder_run == key.rpartition(":")[0], ShareRow.call == key
+    theirs = ShareRow.holder_run == run_in(key), ShareRow.call == key
     db.execute(ShareRow.table.delete().where(*theirs, ShareRow.amount.is_(None)))
 
 
