@@ -59,7 +59,8 @@ def test_every_phrase_of_the_page_is_in_chinese_with_the_same_blanks():
     text = r"""(?:"([^"]*)"|'([^']*)'|(\w+))"""
     source = "".join(path.read_text() for path in static.glob("*.js"))
     used = {a or b for a, b, _ in re.findall(rf"\bt\(\s*{text}", source)} - {""}
-    pairs = re.findall(rf"^  {text}:\s+{text},$", (static / "chinese.js").read_text(), re.M)
+    zh = "".join(path.read_text() for path in static.glob("chinese*.js"))
+    pairs = re.findall(rf"^  {text}:\s+{text},$", zh, re.M)
     chinese = {"".join(pair[:3]): "".join(pair[3:]) for pair in pairs}
 
     assert used == set(chinese)

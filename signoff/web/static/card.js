@@ -1,8 +1,9 @@
 // A request as a card: what is asked, who has signed, the ways to decide it, and how it ended.
 
-import { parse, post } from "./api.js";
+import { post } from "./api.js";
+import { argumentList, edited } from "./arguments.js";
 import { h } from "./dom.js";
-import { asText, names, visible } from "./format.js";
+import { names, visible } from "./format.js";
 import { icon } from "./icons.js";
 import {
   button,
@@ -66,7 +67,7 @@ export function card(request, ...more) {
       state(request),
     ),
     summary(request),
-    kind !== "question" && argumentList(request),
+    kind !== "question" && argumentList(request, modeOf(request) === "edit"),
     reasons(request),
     signatures(request),
     more,
@@ -145,39 +146,6 @@ function summary({ kind, summary, closed, key }) {
 }
 
 const modeOf = ({ request, may_decide }) => may_decide && kept.get(`mode ${request}`);
-
-function argumentList(request) {
-  const asked = request.arguments;
-  const rows = Object.entries(request.closed?.arguments ?? asked).map(([name, value]) => {
-    const was = name in asked && asText(asked[name]) !== asText(value);
-    const shown =
-      modeOf(request) === "edit"
-        ? h("textarea", { "aria-label": name, rows: 1, ...editOf(request, name) })
-        : [was && h("del", visible(asText(asked[name]))), visible(asText(value))];
-    return [h("dt", visible(name)), h("dd", shown)];
-  });
-  const tool = isStaff() && [h("dt", t("tool")), h("dd", h("code", request.tool))];
-  return (tool || rows.length > 0) && h("dl.arguments", tool, rows);
-}
-
-const editOf = (request, name) =>
-  field(`edit ${request.request} ${name}`, asText(request.arguments[name]));
-
-/** A field that was text stays text. Any other is edited as JSON. */
-function edited(request) {
-  const entries = Object.entries(request.arguments).map(([name, value]) => {
-    const typed = editOf(request, name).value;
-    if (typed === asText(value)) return [name, value];
-    try {
-      return [name, typeof value === "string" ? typed : parse(typed)];
-    } catch {
-      throw new Error(
-        t('{name} must be JSON, such as 300, true or "text". Nothing was sent.', { name }),
-      );
-    }
-  });
-  return Object.fromEntries(entries);
-}
 
 const reasons = ({ reasons, rules_version: version, signed_ahead }) => [
   reasons.length > 0 &&

@@ -1,6 +1,18 @@
 // The page's words in Simplified Chinese, by their English.
 
+import chat from "./chinese-chat.js";
+import origins from "./chinese-origins.js";
+import people from "./chinese-people.js";
+import record from "./chinese-record.js";
+import shown from "./chinese-shown.js";
+
 export const CHINESE = {
+  ...shown,
+  ...people,
+  ...chat,
+  ...record,
+  ...origins,
+
   " and ": " 且 ",
   " for the agent {agent}": "（助手 {agent}）",
   " in which:": "，条件是：",
