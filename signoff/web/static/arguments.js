@@ -7,13 +7,14 @@ import { isStaff } from "./parts.js";
 import { field } from "./state.js";
 import { t } from "./words.js";
 
-export function argumentList(request, editing) {
+/** `note` gives what to show after the value at a dotted path, such as `legs.0.iban`. */
+export function argumentList(request, editing, note = (_path) => null) {
   const asked = request.arguments;
   const rows = Object.entries(request.closed?.arguments ?? asked).map(([name, value]) => {
     const was = name in asked && asText(asked[name]) !== asText(value);
     const shown = editing
       ? h("textarea", { "aria-label": name, rows: 1, ...editOf(request, name) })
-      : [was && h("del", visible(asText(asked[name]))), visible(asText(value))];
+      : [was && h("del", visible(asText(asked[name]))), visible(asText(value)), note(name)];
     return [h("dt", visible(name)), h("dd", shown)];
   });
   const tool = isStaff() && [h("dt", t("tool")), h("dd", h("code", request.tool))];
