@@ -19,6 +19,7 @@ class Usage:
         cached_tokens: The part of `prompt_tokens` that was read from the provider's cache.
         reasoning_tokens: The tokens spent on thinking, if the provider counts them apart.
         cost: In US dollars. `None` if that of any part is unknown.
+        known_cost: That of the parts whose cost is known, so the least that it can be.
     """
 
     prompt_tokens: int = 0
@@ -27,6 +28,11 @@ class Usage:
     cached_tokens: int = 0
     reasoning_tokens: int = 0
     cost: float | None = None
+    known_cost: float = 0
+
+    def __post_init__(self) -> None:
+        if self.cost is not None:
+            object.__setattr__(self, "known_cost", self.cost)
 
     def __add__(self, other: "Usage") -> "Usage":
         if Usage() in (self, other):  # Nothing used is no unknown cost.
@@ -38,6 +44,7 @@ class Usage:
             self.cached_tokens + other.cached_tokens,
             self.reasoning_tokens + other.reasoning_tokens,
             None if self.cost is None or other.cost is None else round(self.cost + other.cost, 12),
+            round(self.known_cost + other.known_cost, 12),
         )
 
 
@@ -225,6 +232,14 @@ class Reminder(_Frozen):
     """In seconds."""
     at: datetime
     """When the next one is due."""
+
+
+class Change(_Frozen):
+    """A value that an approver edited, by dotted path. A long one is cut, as text."""
+
+    name: str
+    before: Any
+    after: Any
 
 
 class RunError(_Frozen):

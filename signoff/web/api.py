@@ -11,7 +11,7 @@ from fastapi.responses import StreamingResponse
 from signoff.client import access, conversations
 from signoff.client.caller import Caller, ListedAgent
 from signoff.client.controls import LimitUse, Pause, RulesVersion, Tried
-from signoff.client.dates import period
+from signoff.client.dates import period, zone_named
 from signoff.client.search import DecisionRecord, RecordedDecision, as_csv
 from signoff.client.status import RunSummary, Status
 from signoff.define.inputs import check_names
@@ -35,17 +35,18 @@ from signoff.web.routing import (
 router = guarded_router("/api")
 
 Count = Annotated[int, Query(ge=0)]
-_When = Annotated[str | None, Query(description="A date, a time, 2026-Q4 or 7d. UTC by default.")]
+_When = Annotated[str | None, Query(description="A date, a time, 2026-Q4, today or 7d.")]
 
 
 async def _filters(
     user: str | None = None,
     since: _When = None,
     until: _When = None,
+    timezone: Annotated[str, Query(description="Of both dates, such as Asia/Shanghai.")] = "UTC",
     value: Annotated[list[str] | None, Query(description="K=V, among the run's values.")] = None,
 ) -> dict[str, Any]:
     check_names(user=user)
-    first, last = period(since or None, until or None, UTC)
+    first, last = period(since or None, until or None, zone_named(timezone or "UTC"))
     return {"user": user, "since": first, "until": last, "values": parse_values(value or ())}
 
 

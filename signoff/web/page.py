@@ -4,7 +4,7 @@ from typing import Annotated
 
 from fastapi import Depends, Header, Query, Request, Response
 
-from signoff.client import access
+from signoff.client import access, dates
 from signoff.client.views import changes, rules, screens, shapes
 from signoff.events import RequestKind
 from signoff.web import stream
@@ -72,9 +72,9 @@ async def show_timeline(caller: TheCaller, run: Id) -> shapes.Timeline:
 async def show_overview(
     caller: TheCaller,
     days: Annotated[int, Query(ge=1, le=92)] = 14,
-    utc_offset: Annotated[int, Query(ge=-840, le=840, description="In minutes.")] = 0,
+    timezone: str = "UTC",
 ) -> shapes.Overview:
-    return await caller.read(screens.overview, days, utc_offset)
+    return await caller.read(screens.overview, days, dates.zone_named(timezone))
 
 
 @router.get("/rules")

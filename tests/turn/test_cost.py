@@ -95,7 +95,8 @@ def test_a_list_price_is_the_last_resort_and_an_unknown_one_is_none(url):
 def test_a_sum_with_an_unknown_part_is_unknown():
     known, unknown = Usage(1, 1, 2, 1, 1, 0.1), Usage(1, 1, 2)
     assert known + Usage() + known + known == Usage(3, 3, 6, 3, 3, 0.3)
-    assert (known + unknown + known).cost is None
+    partly = known + unknown + known
+    assert (partly.cost, partly.known_cost, known.known_cost) == (None, 0.2, 0.1)
 
 
 async def test_max_cost_stops_a_run_and_counts_its_sub_agents(kit):
@@ -129,6 +130,7 @@ async def test_a_reply_with_no_usage_is_not_free(kit):
         limited = (await events_of(await kit.start(replace(agent, max_cost=9), "Go.")))[-1]
 
     assert (unlimited.output, unlimited.usage.cost) == ("Done.", None)
+    assert unlimited.usage.known_cost > 0
     assert limited.error.code == "max_cost" and "unknown" in limited.error.message
 
 

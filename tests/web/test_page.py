@@ -231,7 +231,7 @@ async def test_two_tabs_are_two_people_and_an_edit_reaches_the_tool(kit, tab):
     await expect(bob.locator(".timeline .name")).to_have_text(
         ["scripted", "Approval · bob", "pay", "scripted"]
     )
-    await expect(bob.locator(".took")).to_have_text([re.compile(r"^[\d.]+ m?s$")] * 4)
+    await expect(bob.locator(".took")).to_have_text([re.compile(r"^[\d.]+ (ms|sec)$")] * 4)
     [run] = await kit.client.runs()
     await expect(bob.get_by_role("link", name="Temporal")).to_have_count(0)
     audrey = await tab("audrey", auditor=True)
@@ -547,7 +547,7 @@ async def test_a_long_inbox_is_searched_and_decided_in_bulk_and_an_auditor_finds
         await button(audrey, "Export CSV").click()
     assert (await (await saved.value).path()).read_text("utf-8-sig").count("键盘") == 2
     for since, shown in [("01/02/2026", ".notice"), ("2999", ".nothing")]:
-        await audrey.get_by_label("From (UTC)").fill(since)
+        await audrey.get_by_label("From", exact=True).fill(since)
         await audrey.keyboard.press("Enter")
         await expect(audrey.locator(f"main {shown}")).to_be_visible()
     await audrey.get_by_role("link", name="Runs").click()

@@ -108,7 +108,7 @@ async def test_an_inbox_counts_only_what_waits_for_its_reader(kit, web):
     assert (await fay.get("/api/views/changes")).json()["lists"] != before["lists"]
 
     await kit.client.deny(asked[1].request, by="bob")
-    overview = (await audrey.get("/api/views/overview?days=2&utc_offset=480")).json()
+    overview = (await audrey.get("/api/views/overview?days=2&timezone=Asia/Shanghai")).json()
     assert overview["ages"] == [3, 0, 0, 0, 0]
     assert overview["tools"] == [{"tool": "pay", "approved": 0, "denied": 1, "expired": 0}]
     assert [sum(day[name] for day in overview["days"]) for name in ("runs", "unpriced")] == [4, 1]

@@ -1,5 +1,6 @@
 """Commands that look back."""
 
+import math
 import sys
 from collections.abc import Iterator
 from datetime import datetime
@@ -19,6 +20,7 @@ with lazy_imports():
     from signoff.client import connect, operator
     from signoff.client.search import DecisionRecord, as_csv
     from signoff.client.status import RunSummary
+    from signoff.events import Need, Usage
 
 Until = Annotated[str | None, Option(metavar="DATE", help="Up to the end of this.")]
 Matching = Annotated[
@@ -72,6 +74,7 @@ def _row(run: RunSummary) -> Row:
         "USER": run.user or "-",
         "STARTED": moment(run.started_at)[5:16],
         "TENANT": run.tenant,
+        "COST": _cost(run.usage),
         "MESSAGE": (run.title, ""),
     }
 
@@ -155,7 +158,7 @@ def _lines(entry: dict[str, Any]) -> Iterator[tuple[str, str]]:
             for call in calls:
                 yield "proposed", f"{who}: {call_text(call['tool'], call['arguments'])}"
         case {"type": "model_retry", "model": model, "reason": reason}:
-            yield "retry", f"{model}: {reason}"
+            yield "retry", f"{model}, attempt {entry['attempt']}: {reason}"
         case {"type": "request_opened", "request": request, "kind": kind, "tool": tool}:
             call = call_text(tool, entry["arguments"])
             asked = f"{kind} {request}{_details(entry, 'replaces', *_RULED, 'signed_ahead')}"
@@ -166,6 +169,7 @@ def _lines(entry: dict[str, Any]) -> Iterator[tuple[str, str]]:
             yield decision, request + _details(entry, *fields)
         case {"type": "request_signed" | "request_reminded" | "request_escalated" as type}:
             details = _details(entry, "by", "comment", "waits_for")
+            details += f" to={literal(Need(**entry['to']).who)}" if "to" in entry else ""
             yield type.removeprefix("request_"), entry["request"] + details
         case {"type": "signature_dropped", "request": request, "reason": reason}:
             yield "dropped", f"{request}: {reason}"
@@ -204,12 +208,20 @@ def _lines(entry: dict[str, Any]) -> Iterator[tuple[str, str]]:
             verb = {"ok": "undone", "unknown": "unknown"}.get(status, "not undone")
             yield verb, f"{tool} {key}: its reversal {entry['reversal']} ended {status}"
         case {"type": "run_finished", "status": status, "error": error}:
-            yield status, error["message"] if error else _used(entry["usage"])
+            yield status, _ending(error, Usage(**entry["usage"]))
 
 
-def _used(usage: dict[str, Any]) -> str:
-    tokens, cost = f"{usage['total_tokens']} tokens", usage.get("cost")
-    return tokens if cost is None else f"{tokens}, ${cost:.{2 if cost >= 1 else 6}f}"
+def _ending(error: dict[str, str] | None, usage: Usage) -> str:
+    used = ", ".join(filter(None, [f"{usage.total_tokens} tokens", _cost(usage)]))
+    return error["message"] + f" ({used})" * bool(usage.total_tokens) if error else used
+
+
+def _cost(usage: Usage) -> str:
+    """To the cent, or to two digits if that takes more."""
+    if not (known := usage.known_cost):
+        return ""
+    whole, _, part = f"{known:,.{max(2, 1 - math.floor(math.log10(known)))}f}".partition(".")
+    return f"{'At least ' * (usage.cost is None)}${whole}.{part.rstrip('0'):0<2}"
 
 
 def _time(text: str) -> str:

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
-from datetime import UTC, datetime, timedelta, timezone
+from datetime import UTC, datetime, time, timedelta, tzinfo
 from itertools import zip_longest
 from urllib.parse import quote
 
@@ -121,15 +121,16 @@ def timeline(db: Db, person: Person, id: str, queue: str, url: str | None) -> sh
     )
 
 
-def overview(db: Db, person: Person, days: int, utc_offset: int) -> shapes.Overview:
+def overview(db: Db, person: Person, days: int, zone: tzinfo) -> shapes.Overview:
     if not reads_all(person):
         raise SignoffError("not_allowed", "The overview is for auditors.")
-    tenant, now = person.tenant or "", datetime.now(timezone(timedelta(minutes=utc_offset)))
-    first = now.replace(hour=0, minute=0, second=0, microsecond=0) - timedelta(days - 1)
+    tenant, now = person.tenant or "", datetime.now(zone)
+    first = datetime.combine(now.date() - timedelta(days - 1), time.min, zone)
 
     by_day = [shapes.Day(day=first.date() + timedelta(number)) for number in range(days)]
-    for number, count, cost, unpriced in search.runs_by_day(db, tenant, first.timestamp()):
-        day = by_day[min(int(number), days - 1)]  # A worker's clock may be ahead.
+    for at, count, cost, unpriced in search.runs_over_time(db, tenant, first.timestamp()):
+        number = (datetime.fromtimestamp(at, zone).date() - first.date()).days
+        day = by_day[min(number, days - 1)]  # A worker's clock may be ahead.
         day.runs, day.unpriced = day.runs + count, day.unpriced + unpriced
         day.cost += cost or 0
     tools: dict[str, shapes.ToolDecisions] = {}
@@ -153,15 +154,18 @@ def _attempts(run: RunRow, turn: TurnRow, fold: Fold, reader: Reader) -> Iterato
     attempts = [Attempt.load(each) for each in turn.attempts]
     parent = fold.calls.get(turn.parent)
     path = [*parent.steps[0].path, parent.tool] if parent and parent.steps else [run.agent]
-    for attempt, following in zip_longest(attempts, attempts[1:]):
+    for number, (attempt, following) in enumerate(zip_longest(attempts, attempts[1:]), 1):
         state, end = _ATTEMPTS.get(attempt.state, "failed"), attempt.at + attempt.seconds
         if state in ("running", "interrupted"):  # Nobody saw it end, so take what came next.
             end = following.at if following else run.finished_at
+        state = "interrupted" if state == "running" and end else state
         yield shapes.Step(
             kind="model",
             name=attempt.model,
             path=path,
-            status="interrupted" if state == "running" and end else state,
+            status=state,
+            attempt=number if len(attempts) > 1 else None,
+            code={"failed": attempt.state, "interrupted": "interrupted"}.get(state),
             start=datetime.fromtimestamp(attempt.at, UTC),
             end=datetime.fromtimestamp(end, UTC) if end else None,
             detail=reader.detail(attempt.reason),

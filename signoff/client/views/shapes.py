@@ -12,7 +12,7 @@ from signoff.client.status import RunSummary, Status
 from signoff.client.views.conditions import Condition
 from signoff.client.views.markdown import Nodes
 from signoff.core.request_view import Kind
-from signoff.events import RequestClosed, RunError, SentDecision
+from signoff.events import Change, Need, RequestClosed, RunError, SentDecision
 from signoff.store.record.stories import Reversal
 
 
@@ -65,10 +65,21 @@ class Ruled(BaseModel):
     version: int | None
 
 
+class Progress(BaseModel):
+    """What happened to a request: `signed`, `dropped`, `reminded`, `escalated`, or its decision."""
+
+    what: str
+    at: datetime
+    by: str | None = None
+    said: list[str] = []
+    to: Need | None = None
+
+
 class Step(BaseModel):
     """An attempt at a reply or a call, a request, or a wait for a pause. It may not have ended.
 
     One of the kind `standing` is the moment when a standing approval was given, used or revoked.
+    `attempt` counts from 1, where there are several. `code` says why it failed.
     """
 
     kind: Literal["model", "tool", "person", "pause", "standing"]
@@ -82,6 +93,10 @@ class Step(BaseModel):
     request: str | None = None
     ruled: Ruled | None = None
     terms: dict[str, Any] | None = None
+    attempt: int | None = None
+    code: str | None = None
+    progress: list[Progress] = []
+    changes: list[Change] = []
 
 
 class Call(BaseModel):
@@ -91,6 +106,8 @@ class Call(BaseModel):
     tool: str
     status: str = "proposed"
     arguments: Any
+    changes: list[Change] = []
+    """From what was proposed to `arguments`, if an approver edited them."""
     result: str | None = None
     is_write: bool
     files: list[FileLink] = []
@@ -194,7 +211,7 @@ class ToolDecisions(BaseModel):
 
 
 class Day(BaseModel):
-    """`unpriced` runs used a model whose price is unknown, and are missing from `cost`."""
+    """`unpriced` runs made a model call whose price is unknown, which is missing from `cost`."""
 
     day: date
     runs: int = 0

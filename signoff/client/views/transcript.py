@@ -8,8 +8,18 @@ from urllib.parse import quote
 
 from signoff import events
 from signoff.client.views import markdown
-from signoff.client.views.shapes import Call, Card, FileLink, Reply, Ruled, Said, Step, Transcript
-from signoff.core import notes, policy, standing
+from signoff.client.views.shapes import (
+    Call,
+    Card,
+    FileLink,
+    Progress,
+    Reply,
+    Ruled,
+    Said,
+    Step,
+    Transcript,
+)
+from signoff.core import edits, notes, policy, standing
 from signoff.core.request_view import RequestView
 from signoff.define.inputs import as_messages
 from signoff.define.person import Person
@@ -23,6 +33,10 @@ CallEvent = (
     | events.ToolReconciled
     | events.ToolFinished
     | events.RequestOpened
+)
+
+RequestEntry = (
+    events.RequestSigned | events.RequestReminded | events.RequestEscalated | notes.SignatureDropped
 )
 
 STAND_IN = "stand-in"
@@ -83,6 +97,8 @@ class CallLog:
 
     def __init__(self, call: Call, reader: Reader, path: list[str]) -> None:
         self.call, self._reader, self._path = call, reader, path
+        self._tries: list[Step] = []
+        self._proposed: dict[str, Any] | None = None  # Once it has been edited.
 
     def apply(self, event: CallEvent) -> None:
         call = self.call
@@ -92,7 +108,7 @@ class CallLog:
                 self._step("pause", call.tool, "held", event.at)
             case events.ToolStarted():
                 call.arguments = event.arguments
-                self._attempt("running", event.at, to_json(event.arguments))
+                self._start(event.at, to_json(event.arguments))
                 if event.approval == "not_needed":  # Or else its request has named the rules.
                     call.steps[-1].ruled = self._reader.ruled("allow", event)
             case events.ToolPending():
@@ -108,7 +124,17 @@ class CallLog:
     def repeat(self, at: datetime, reason: str) -> None:
         held_at = self._end_pause(at)
         self._end("interrupted", held_at or at, reason)
-        self._attempt("running", at)
+        self._start(at)
+
+    def follow(self, entry: RequestEntry) -> None:
+        step = next(step for step in self.call.steps if step.request == entry.request)
+        fields = dict(entry) | {"what": entry.type.partition("_")[2]}
+        if isinstance(entry, events.RequestSigned):
+            fields["said"] = [entry.comment] if entry.comment else []
+        elif not self._reader.is_staff:
+            return
+        # The decision is there from the start, and stays last.
+        step.progress.insert(len(step.progress) - bool(step.end), Progress.model_validate(fields))
 
     def note(self, note: notes.StandingNote) -> None:
         what = note.type.removeprefix("standing_")
@@ -121,8 +147,10 @@ class CallLog:
         self._end("in_doubt" if in_doubt else "paused", opened.at, card.summary if in_doubt else "")
         call.cards.append(card)
         call.arguments = opened.arguments
+        if closed and closed.arguments is not None:
+            call.arguments, self._proposed = closed.arguments, self._proposed or opened.arguments
+        call.changes = edits.changes(self._proposed, call.arguments)
         call.status = "proposed" if closed else "in_doubt" if in_doubt else "waiting"
-        said = [card.summary, *((closed.text, closed.comment) if closed else ())]
         by = [closed.by] if closed and closed.by and closed.decision != "approved" else card.signers
         step = Step(
             kind="person",
@@ -132,27 +160,40 @@ class CallLog:
             start=opened.at,
             end=closed.at if closed else None,
             by=by,
-            detail="\n".join(filter(None, said)),
+            detail=card.summary,
+            changes=call.changes,
             request=opened.request,
             ruled=self._reader.ruled("ask", opened),
         )
+        if closed:
+            said = [each for each in (closed.text, closed.comment) if each]
+            step.progress = [Progress(what=closed.decision, at=closed.at, by=closed.by, said=said)]
         call.steps.append(step)
 
     def _finish(self, event: events.ToolFinished) -> None:
         call, ok = self.call, event.status == "ok"
         status: str = event.status
-        result = event.result
+        result, kind = event.result, None
         if any(card.closed and card.closed.arguments is not None for card in call.cards):
             result = _field(result, "result")  # It is wrapped in a note about the edit.
         if not ok:
-            kind, result = _field(result, "kind"), _field(result, "message")
+            kind, result = _field(result, "kind", status), _field(result, "message")
             status = kind if kind in ("expired", "cancelled") else status
         ruled = self._reader.ruled("block", event) if event.status == "blocked" else None
         if ruled or not any(step.end is None or step.kind == "person" for step in call.steps):
             self._attempt(status, event.at)  # It never started, or `reconcile=` has settled it.
             call.steps[-1].ruled = ruled
-        self._end(status, event.at, result)
+        self._end(status, event.at, result, kind)
         call.status, call.result = status, result if ok else self._reader.detail(result)
+
+    def _start(self, at: datetime, detail: str = "") -> None:
+        self._attempt("running", at, detail)
+        # To go on after its own question is no new attempt.
+        self._tries = [step for step in self._tries if step.status != "paused"]
+        self._tries.append(self.call.steps[-1])
+        self._tries[-1].changes = self.call.changes
+        for number, step in enumerate(self._tries, 1) if len(self._tries) > 1 else ():
+            step.attempt = number
 
     def _attempt(self, status: str, at: datetime, detail: str = "") -> None:
         self.call.status = status
@@ -171,10 +212,11 @@ class CallLog:
                 return step.start
         return None
 
-    def _end(self, status: str, at: datetime, detail: str = "") -> None:
+    def _end(self, status: str, at: datetime, detail: str = "", code: str | None = None) -> None:
         for step in self.call.steps:
             if step.kind == "tool" and step.end is None:
                 step.status, step.end = status, at
+                step.code = status if status in ("interrupted", "in_doubt") else code
                 said = [step.detail, detail if status == "ok" else self._reader.detail(detail)]
                 step.detail = "\n".join(filter(None, said))
 
@@ -197,6 +239,7 @@ class Fold:
         heard = {each.request for each in story.log if isinstance(each, events.RequestOpened)}
         # Standing approvals signed these in full, so they are in no event.
         self._unheard = [row.opened for id, row in story.requests.items() if id not in heard]
+        self._asked_in: dict[str, CallLog] = {}
         self._given_on: dict[str, str | None] = {}
         self._answered = False
         self._end: events.RunFinished | None = None
@@ -267,6 +310,8 @@ class Fold:
                 reason = self._reader.error(event.code, event.reason).message
                 said = Said(key=str(event.at), text=event.text, state="refused", reason=reason)
                 self._entries.append(said)
+            case _ if isinstance(event, RequestEntry) and event.request in self._asked_in:
+                self._asked_in[event.request].follow(event)
             case _ if isinstance(event, CallEvent):
                 self._apply_to_call(event)
 
@@ -293,6 +338,8 @@ class Fold:
     def _apply_to_call(self, event: CallEvent) -> None:
         log = self._log_of(event)
         log.apply(event)
+        if isinstance(event, events.RequestOpened):
+            self._asked_in[event.request] = log
         if isinstance(event, events.ToolFinished):
             log.call.files = self._links(event.files)
 
@@ -326,9 +373,9 @@ class Fold:
         return [FileLink(name=f.name, media_type=f.media_type, url=f"{at}/{f.id}") for f in files]
 
 
-def _field(result: str, name: str) -> str:
+def _field(result: str, name: str, otherwise: str | None = None) -> str:
     """One part of what the model was told, or all of it if it was rewritten or cut short."""
     try:
         return str(json.loads(result)[name])
     except (ValueError, KeyError, TypeError):
-        return result
+        return otherwise or result

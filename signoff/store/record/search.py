@@ -16,6 +16,7 @@ from signoff.store.log import unknown_run
 from signoff.store.runs.runs import value_pair
 
 DAY = 86_400
+_QUARTER_HOUR = 900  # In every zone, and across any change of the clocks, a day begins with one.
 
 _Conditions = list[sql.ColumnElement[bool]]
 
@@ -97,20 +98,21 @@ def approvals_by_tool(db: Db, tenant: str, since: float) -> Sequence[Any]:
     return db.execute(query.group_by(DecisionRow.tool, DecisionRow.decision)).all()
 
 
-def runs_by_day(db: Db, tenant: str, since: float) -> Sequence[Any]:
-    """Whole days after `since`, the runs that began then, their cost, and how many have none."""
+def runs_over_time(db: Db, tenant: str, since: float) -> Sequence[Any]:
+    """Each quarter-hour, the runs that began in it, their known cost, and how many cost more."""
     # SQLite would cast JSON to a number.
     as_json = sql.cast if db.connection.dialect.name == "postgresql" else sql.type_coerce
     usage = as_json(RunRow.usage, sql.JSON)
     each = sql.select(
-        sql.func.floor((RunRow.started_at - since) / DAY).label("day"),
+        (sql.func.floor(RunRow.started_at / _QUARTER_HOUR) * _QUARTER_HOUR).label("at"),
+        usage["known_cost"].as_float().label("known"),
         usage["cost"].as_float().label("cost"),
         usage["total_tokens"].as_float().label("tokens"),
     )
     run = each.where(RunRow.tenant == tenant, RunRow.started_at >= since).subquery().c
     unpriced = sql.func.count(sql.case((sql.and_(run.cost.is_(None), run.tokens > 0), 1)))
-    query = sql.select(run.day, sql.func.count(), sql.func.sum(run.cost), unpriced)
-    return db.execute(query.group_by(run.day)).all()
+    cost = sql.func.sum(sql.func.coalesce(run.cost, run.known))
+    return db.execute(sql.select(run.at, sql.func.count(), cost, unpriced).group_by(run.at)).all()
 
 
 def _equal(search: Search, kind: type[Row], *columns: str) -> list[Filter]:

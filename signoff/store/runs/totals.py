@@ -7,12 +7,13 @@ from typing import Any
 import sqlalchemy as sql
 
 from signoff.define.inputs import is_name
+from signoff.events import Usage
 from signoff.store.db.tables import CallRow, DecisionRow, RequestRow, RunRow, TotalRow
 from signoff.store.db.transaction import Db, upsert
 from signoff.store.log import RunTx
 
 _SHARDS = 16
-_USAGE = ("prompt_tokens", "completion_tokens", "cached_tokens", "reasoning_tokens", "cost")
+_USAGE = ("prompt_tokens", "completion_tokens", "cached_tokens", "reasoning_tokens")
 _SUMS = [column for column in TotalRow.table.c if not column.primary_key]
 
 
@@ -21,6 +22,7 @@ def add(tx: RunTx, code: str) -> None:
     run, code = tx.run, code if is_name(code) else ""
     key = {"tenant": run.tenant, "agent": run.agent, "status": run.status, "code": code}
     used = {name: float(run.usage.get(name) or 0) for name in _USAGE}
+    used["cost"] = float(Usage(**run.usage).known_cost)
     unpriced = run.usage.get("cost") is None and run.iterations > 0
     counts = {"runs": 1, "unpriced_runs": int(unpriced), "shard": run.serial % _SHARDS}
     tx.execute(_adding(tx.connection.dialect.name), key | used | counts | {"run": run.id})

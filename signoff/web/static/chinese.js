@@ -107,7 +107,6 @@ export const CHINESE = {
   "Export CSV": "导出 CSV",
   "For {calls}, {sum} may add up to {max} {window}{each}. ":
     "{calls}：{sum} {window}累计不超过 {max}{each}。",
-  "From (UTC)": "起始（UTC）",
   "Give the most in plain digits, such as 1000 or 12.5.": "请用纯数字填写上限，例如 1000 或 12.5。",
   "Hello, {name}": "您好，{name}",
   "How can we help?": "有什么可以帮您？",
@@ -172,8 +171,6 @@ export const CHINESE = {
   Rules: "规则",
   "Run it again": "重新执行",
   Run: "运行",
-  "Runs left out, as their model has no known price: {unpriced}":
-    "有 {unpriced} 次运行因模型价格未知而未计入",
   Runs: "运行",
   "Runs: {runs}": "{runs} 次运行",
   "Save the result": "保存结果",
@@ -229,7 +226,6 @@ export const CHINESE = {
   "This part of the conversation was removed.": "这部分对话已被删除。",
   "This will load by itself.": "连接恢复后会自动加载。",
   Timeline: "时间线",
-  "To (UTC)": "截止（UTC）",
   "To send it, attach {files} again.": "如需发送，请重新添加 {files}。",
   Token: "令牌",
   Tokens: "Token 数",

@@ -34,8 +34,22 @@ export const count = (number) => number.toLocaleString(language);
 /** Of a decimal in text, which `Intl` reads without losing a digit. */
 export const exact = (decimal) => decimals.format(decimal);
 
-export const dollars = (amount) =>
-  `$${amount.toLocaleString(language, amount < 1 && amount ? { maximumSignificantDigits: 2 } : { minimumFractionDigits: 2, maximumFractionDigits: 2 })}`;
+/** To the cent, or to two digits if that takes more. */
+export function dollars(amount, isPartial = false) {
+  const figure = amount.toLocaleString(language, {
+    minimumFractionDigits: 2,
+    maximumFractionDigits: Math.min(Math.max(2, 1 - Math.floor(Math.log10(amount || 1))), 20),
+  });
+  return isPartial ? t("At least {cost}", { cost: `$${figure}` }) : `$${figure}`;
+}
+
+export const costOf = ({ cost, known_cost }) =>
+  known_cost > 0 && dollars(known_cost, cost === null);
+
+/** The reader's. A browser that cannot name it shows UTC. */
+export const timezone = (moments.resolvedOptions().timeZone ?? "UTC").replace("Etc/Unknown", "UTC");
+
+export const dayOf = (at) => new Date(at).toLocaleDateString(language, { dateStyle: "full" });
 
 export const moment = (at) => moments.format(new Date(at));
 
@@ -49,8 +63,10 @@ export function fromNow(at) {
 }
 
 export function duration(milliseconds) {
-  const seconds = milliseconds / 1000;
-  if (seconds < 1) return `${Math.max(0, Math.round(milliseconds))} ms`;
-  if (seconds < 120) return `${seconds.toFixed(1)} s`;
-  return seconds < 7200 ? `${Math.round(seconds / 60)} min` : `${(seconds / 3600).toFixed(1)} h`;
+  const seconds = Math.max(0, milliseconds / 1000);
+  const [unit, size] =
+    UNITS.find(([, size]) => seconds >= 2 * size) ??
+    (seconds >= 1 ? ["second", 1] : ["millisecond", 0.001]);
+  const maximumFractionDigits = ["minute", "millisecond"].includes(unit) ? 0 : 1;
+  return (seconds / size).toLocaleString(language, { style: "unit", unit, maximumFractionDigits });
 }

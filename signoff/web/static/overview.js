@@ -2,7 +2,7 @@
 
 import { query } from "./api.js";
 import { h } from "./dom.js";
-import { count, dollars, fromNow, visible } from "./format.js";
+import { count, dollars, fromNow, timezone, visible } from "./format.js";
 import { bar, entry, pausedBadge, pending, relative, route, scroller, select } from "./parts.js";
 import { kept } from "./state.js";
 import { view } from "./views.js";
@@ -26,10 +26,7 @@ const sum = (numbers) => numbers.reduce((total, number) => total + number, 0);
 const share = (part, whole) => `${(100 * part) / (whole || 1)}%`;
 
 export function overviewScreen() {
-  const period = {
-    days: kept.get("overview days", "14"),
-    utc_offset: -new Date().getTimezoneOffset(),
-  };
+  const period = { days: kept.get("overview days", "14"), timezone };
   const loaded = view("overview", query("views/overview", period), { isList: true });
   const periods = ["14", "7", "30", "90"].map((days) => [days, t("Last {days} days", { days })]);
   return [
@@ -72,7 +69,7 @@ function figures({ waiting, oldest, ages, in_doubt, doubts, tools, days }) {
       ),
       tile(
         t("Cost"),
-        dollars(total(days, "cost")),
+        dollars(total(days, "cost"), unpriced > 0),
         t("Runs: {runs}", { runs: count(total(days, "runs")) }),
       ),
     ),
@@ -104,10 +101,7 @@ function figures({ waiting, oldest, ages, in_doubt, doubts, tools, days }) {
         t("Cost by day"),
         columns(days),
         unpriced > 0 &&
-          h(
-            "small.soft",
-            t("Runs left out, as their model has no known price: {unpriced}", { unpriced }),
-          ),
+          h("small.soft", t("Runs with a model call of no known price: {unpriced}", { unpriced })),
       ),
       panel(t("Calls in doubt"), doubts.length ? h("ul.entries", doubts.map(doubt)) : nothing()),
     ),
@@ -141,7 +135,7 @@ function columns(days) {
   const highest = Math.max(...days.map(({ cost }) => cost));
   const dateOf = ({ day }) => dates.format(new Date(day));
   const column = (each) => {
-    const title = `${dateOf(each)}: ${dollars(each.cost)}`;
+    const title = `${dateOf(each)}: ${dollars(each.cost, each.unpriced > 0)}`;
     return h(
       "li",
       { title },
@@ -151,7 +145,13 @@ function columns(days) {
   };
   return h(
     "div",
-    h("small.soft", dollars(highest)),
+    h(
+      "small.soft",
+      dollars(
+        highest,
+        days.some((day) => day.cost === highest && day.unpriced),
+      ),
+    ),
     h("ol.columns", days.map(column)),
     h(
       "p.axis",

@@ -1,7 +1,7 @@
 // Small pieces that several screens share.
 
 import { h } from "./dom.js";
-import { fromNow, moment } from "./format.js";
+import { asText, fromNow, moment, visible } from "./format.js";
 import { icon } from "./icons.js";
 import { app, field, kept, problems } from "./state.js";
 import { settled } from "./views.js";
@@ -77,6 +77,20 @@ export const facts = (pairs) =>
     "dl.facts",
     pairs.map(([name, value]) => value && h("div", h("dt", name), h("dd", value))),
   );
+
+/** What an approver changed: each value as it is now, and as it was proposed. */
+export function edit(changes, tool = "") {
+  const shown = (value) => h("bdi", visible(asText(value, 0)));
+  const line = ({ name, before, after }) =>
+    h(
+      "span",
+      shown(tool ? `${tool} › ${name}` : name),
+      t(": "),
+      h("b", shown(after)),
+      h("span.soft", t(" (edited from "), shown(before), t(")")),
+    );
+  return changes.length > 0 && h("span.changes", changes.map(line));
+}
 
 export const relative = (at) => h("time", { datetime: at, title: moment(at) }, fromNow(at));
 

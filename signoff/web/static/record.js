@@ -3,7 +3,7 @@
 import { query } from "./api.js";
 import { h } from "./dom.js";
 import { save } from "./files.js";
-import { asText, dollars, moment, visible } from "./format.js";
+import { asText, costOf, moment, timezone, visible } from "./format.js";
 import { icon } from "./icons.js";
 import {
   badge,
@@ -30,8 +30,8 @@ const among = (...statuses) => [
 
 const SHARED = [
   { name: "user", label: t("User") },
-  { name: "since", label: t("From (UTC)"), example: "7d, 2026-Q4" },
-  { name: "until", label: t("To (UTC)"), example: "2026-10-31" },
+  { name: "since", label: t("From"), example: t("today, 7d") },
+  { name: "until", label: t("To"), example: "2026-10-31" },
   { name: "value", label: t("Value"), example: "order=12345" },
 ];
 
@@ -64,7 +64,7 @@ const DECISIONS = {
       ),
     ],
     each.user,
-    [each.text, each.comment].map((said) => said && h("span.clamped", said)),
+    [each.text, each.comment].map((said) => said && h("p.comment", { dir: "auto" }, visible(said))),
   ],
 };
 
@@ -88,7 +88,7 @@ const RUNS = {
     each.user,
     h("a.clamped", { href: route("runs", each.run) }, each.title || each.run),
     each.agent,
-    each.usage.cost > 0 && dollars(each.usage.cost),
+    costOf(each.usage),
   ],
 };
 
@@ -101,7 +101,7 @@ export function decisionsScreen() {
 }
 
 /** A half-typed date would only be refused, so what is typed counts once it is submitted. */
-const searched = ({ name }) => JSON.parse(kept.get(`${name} search`, "{}"));
+const searched = ({ name }) => ({ ...JSON.parse(kept.get(`${name} search`, "{}")), timezone });
 
 function screen(record, ...actions) {
   const { name, filters, columns } = record;
@@ -137,12 +137,13 @@ function screen(record, ...actions) {
       ".sheet.widest",
       !app.me.auditor && h("p.soft", t("Your own decisions, and those about your runs.")),
       form(".search", search, filters.map(input), h("button.button", t("Search"))),
+      h("small.soft", t("Dates and times are those of {timezone}.", { timezone })),
       problem(name),
       !items && pending(loaded),
       items?.length === 0 && h("p.nothing", t("Nothing matches.")),
       items?.length > 0 &&
         h(
-          "table.record",
+          `table.record.${name}`,
           h(
             "thead",
             h(

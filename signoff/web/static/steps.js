@@ -1,8 +1,9 @@
 // Attempts and requests against the clock, one row each.
 
 import { h } from "./dom.js";
-import { duration, moment, names, timeOfDay, visible } from "./format.js";
-import { badge, route } from "./parts.js";
+import { whyItFailed } from "./failures.js";
+import { dayOf, duration, moment, names, timeOfDay, visible } from "./format.js";
+import { badge, edit, route } from "./parts.js";
 import { quoted, termsOf } from "./sentences.js";
 import { app } from "./state.js";
 import { KINDS, statusOf, t } from "./words.js";
@@ -24,6 +25,34 @@ function why({ then, reasons, version }) {
   }[then];
 }
 
+function happened({ what, by, to }, kind) {
+  if (what === "reminded") return t("A reminder was due");
+  if (what === "dropped") return t("{by}'s signature no longer counts", { by });
+  if (what === "escalated") {
+    const groups = to.groups.map((group) => t("the group {group}", { group }));
+    const who = [...to.names, ...groups, ...(to.requester ? [t("the user")] : [])];
+    return t("Escalated to {who}", { who: names(who) });
+  }
+  const decision = statusOf(what, kind)[0].replace(/^./, (first) => first.toUpperCase());
+  return by ? t("{decision} by {who}", { decision, who: by }) : decision;
+}
+
+/** A request can wait for days, so each of these has its date. */
+const progress = (step) =>
+  step.progress.length > 0 &&
+  h(
+    "ol.progress",
+    step.progress.map((each) =>
+      h(
+        "li",
+        h("time", { datetime: each.at }, moment(each.at)),
+        " ",
+        visible(happened(each, step.name)),
+        each.said.map((words) => h("blockquote", { dir: "auto" }, visible(words))),
+      ),
+    ),
+  );
+
 /** `here` is the request that the screen already shows. */
 export function steps(all, here = null) {
   const span = (step) => [Date.parse(step.start), step.end ? Date.parse(step.end) : Date.now()];
@@ -32,7 +61,7 @@ export function steps(all, here = null) {
   const [first, last] = [Math.min(...times), Math.max(...times)];
   const share = (milliseconds) => `${(100 * milliseconds) / Math.max(last - first, 1)}%`;
   const row = (step) => {
-    const { kind, name, path, by, detail, request, ruled, terms } = step;
+    const { kind, name, path, by, detail, request, ruled, terms, attempt, code } = step;
     const [from, to] = span(step);
     const status = step.status === "running" && app.needsWorker ? "interrupted" : step.status;
     const decided = kind === "person" ? name : "";
@@ -52,10 +81,16 @@ export function steps(all, here = null) {
           ),
           h("span.label", LABELS[kind]),
           h(
-            "span.name",
-            [...path.slice(1), title].join(" › "),
-            by.length > 0 && h("span.soft", ` · ${names(by)}`),
+            "span",
+            h(
+              "span.name",
+              [...path.slice(1), title].join(" › "),
+              by.length > 0 && h("span.soft", ` · ${names(by)}`),
+            ),
+            attempt && h("span.soft.attempt", " · ", t("attempt {attempt}", { attempt })),
             ruled && h("small.soft.why", why(ruled)),
+            code && !ruled && h("small.soft.reason", whyItFailed(code)),
+            edit(step.changes),
           ),
           h("span.step-status", badge(status, decided)),
           h(
@@ -83,10 +118,13 @@ export function steps(all, here = null) {
             h("a", { href: route("inbox", request) }, t("Open this request")),
         ),
       ),
+      progress(step),
       isElsewhere &&
         !step.end &&
         h("a.next", { href: route("inbox", request) }, t("Open the request that waits now")),
     );
   };
-  return all.length > 0 && h("ol.timeline", all.map(row));
+  const days = all.map(({ start }) => dayOf(start));
+  const dated = (step, at) => [days[at] !== days[at - 1] && h("li.day", days[at]), row(step)];
+  return all.length > 0 && h("ol.timeline", all.map(dated));
 }

@@ -2,7 +2,8 @@
 
 import { path } from "./api.js";
 import { h } from "./dom.js";
-import { count, dollars, duration, moment } from "./format.js";
+import { whyItEnded } from "./failures.js";
+import { costOf, count, duration, moment, visible } from "./format.js";
 import { icon } from "./icons.js";
 import {
   badge,
@@ -60,12 +61,17 @@ export function timelineScreen(id, from) {
             !run.steps.some(({ name }) => name === "stand-in") &&
             count(run.usage.total_tokens),
         ],
-        [t("Cost"), run.usage.cost > 0 && dollars(run.usage.cost)],
+        [t("Cost"), costOf(run.usage)],
         [t("Run"), h("code", run.run)],
       ]),
       noWorker(),
       pausedNotice(run),
-      run.error?.message && notice(run.status === "failed" ? "bad" : "plain", run.error.message),
+      run.error &&
+        notice(
+          run.status === "failed" ? "bad" : "plain",
+          h("p", whyItEnded(run.error.code)),
+          run.error.message && h("p.detail", visible(run.error.message)),
+        ),
       steps(run.steps),
       run.writes.length > 0 &&
         h(
