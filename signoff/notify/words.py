@@ -1,10 +1,12 @@
 """What Slack and email say about a request. Only `title` and `link` are free of others' text."""
 
+import json
 import re
 import shlex
 from collections.abc import Iterable
 from urllib.parse import quote
 
+from signoff.core import edits
 from signoff.core.request_view import RequestView
 from signoff.text import inert
 
@@ -35,6 +37,10 @@ def link(public_url: str, view: RequestView) -> str:
 
 
 def details(view: RequestView) -> list[str]:
-    """What someone must read before they decide."""
+    """What someone must read before they decide, or else the edit that was approved."""
+    if view.closed and (changed := edits.changes(view.arguments, view.closed.arguments)):
+        edited = json.dumps(view.closed.arguments, ensure_ascii=False, indent=2)
+        parts = [f"Edited: {edits.in_words(changed)}", f"Arguments: {edited}"]
+        return [inert(part) for part in [*parts, f"Before the edit: {view.headline}"]]
     arguments = [] if view.arguments is None else [f"Arguments: {view.arguments_as_json(2)}"]
     return [inert(part) for part in [view.headline.strip() or view.opened.tool, *arguments]]

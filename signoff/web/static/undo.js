@@ -5,7 +5,7 @@ import { confirmed } from "./dialog.js";
 import { h } from "./dom.js";
 import { asText, visible } from "./format.js";
 import { icon } from "./icons.js";
-import { badge, button, isStaff, problem, route } from "./parts.js";
+import { badge, button, edit, isStaff, problem, route } from "./parts.js";
 import { act, app } from "./state.js";
 import { callStatus } from "./transcript.js";
 import { refetch } from "./views.js";
@@ -31,6 +31,7 @@ export function action(run, call) {
       badge(callStatus(call)),
       call.may_undo && button("", ask, icon("undo"), t("Undo")),
     ),
+    edit(call.changes),
     call.result && h("pre", { tabindex: 0 }, visible(call.result)),
     undo &&
       h(
