@@ -17,7 +17,7 @@ from signoff.define.tools import Tool
 from signoff.errors import Blocked, RequestRefused
 from signoff.events import RequestOpened
 from signoff.gate.call_writes import SignedAhead, holder_has_gone
-from signoff.gate.facts import declaration, find_tool
+from signoff.gate.facts import declaration, find_tool, trace
 from signoff.gate.gate import Gate, Stop
 from signoff.gate.tool_code import CodeFailed, ToolCode, rebind, validated
 from signoff.payloads import Announcement, Call, Nudge, Signal, Verdict
@@ -198,10 +198,12 @@ class ToolCalls:
                 old = Arguments(old.python, row.opened.arguments)
                 lowers = decisions.only_lowers(old, arguments, lowerable_under(tool.policy))
             facts = CallFacts(declaration(tool), wants_approval=await code.needs_approval())
-            write = self._host.store.write
-            verdict = await write(row.run, starts.verdict, call, facts, arguments.shown)
+            store = self._host.store
+            traced = await trace(store, call, tool, arguments.shown, by)
+            facts = replace(facts, origins=traced.all)
+            verdict = await store.write(row.run, starts.verdict, call, facts, arguments.shown)
             request = await self._edited_request(row, code, verdict, by, lowers)
-            return Edit(source, request, once, lowers)
+            return Edit(source, replace(request, trace=traced), once, lowers)
         except InvalidArguments as error:
             message = f"The edit is invalid ({error}). It replaces all the arguments. {_STILL_OPEN}"
             raise RequestRefused("invalid_arguments", message) from None

@@ -9,6 +9,7 @@ from pydantic import BaseModel, ConfigDict, Field
 CallStatus = Literal["ok", "error", "blocked", "denied", "unknown", "withdrawn"]
 RequestKind = Literal["approval", "question", "outcome"]
 Decision = Literal["approved", "denied", "answered", "expired", "cancelled", "edited"]
+OriginNote = Literal["nowhere", "in_text", "worked_out", "own_words"]
 
 
 @dataclass(frozen=True)
@@ -273,6 +274,10 @@ class RequestOpened(_Ruled):
     key: str
     tool: str
     arguments: dict[str, Any]
+    origins: dict[str, list[str]] = {}
+    """For each value, by dotted path, where it stood before the model wrote it. It may be empty."""
+    origin_notes: dict[str, OriginNote] = {}
+    """For those that stand nowhere, or only in the text of a file or of a tool's result."""
     question: str | None = None
     summary: str
     user: str | None = None

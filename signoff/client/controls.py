@@ -177,8 +177,9 @@ class Controls:
 
         def run(db: Db, after: past_calls.Cursor) -> past_calls.Cursor | None:
             page = past_calls.page(db, where, tools, after)
+            calls = [past_calls.traced(db, call, parsed) for call in page.calls]
             db.connection.rollback()  # PostgreSQL ends a transaction that idles.
-            for call in page.calls:
+            for call in calls:
                 trial.add(call)
             trial.run_until(page.until - _CLOCKS_DIFFER)
             return page.after

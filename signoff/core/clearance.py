@@ -4,7 +4,7 @@ The gate gathers a call's facts. The store adds what others can change, and asks
 that commits the start. So a new reason to stop a call is a field and a line here.
 """
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from signoff.core import policy, results
@@ -34,6 +34,7 @@ class CallFacts:
         unknown_twin: The key of an equal call that may or may not have happened.
         last_denied: The key of a call of this tool that was denied since the user last wrote.
         denied_twin: That denial, if the call was equal to this one.
+        origins: Of its values. They are traced only once the store has said that a rule needs them.
     """
 
     tool: Declaration | None
@@ -50,6 +51,7 @@ class CallFacts:
     unknown_twin: str | None = None
     last_denied: str | None = None
     denied_twin: RequestClosed | None = None
+    origins: Mapping[str, Sequence[str]] | None = None
 
 
 @dataclass(frozen=True)

@@ -47,7 +47,7 @@ class CallRecord:
     def __init__(self, services: Services, stored: StoredCall) -> None:
         if not stored.call.status and handed_out_at() < (stored.call.handed_out_at or 0):
             raise Superseded
-        self._services = services
+        self._services, self.store = services, services.store
         self.stored = stored
         self._lock = ""  # The tool whose lock it has taken.
         self._start = 0
@@ -81,7 +81,7 @@ class CallRecord:
         return None
 
     async def earlier(self) -> earlier.Earlier:
-        return await self._services.store.read(earlier.read, self.run)
+        return await self.store.read(earlier.read, self.run)
 
     @asynccontextmanager
     async def alone(self, tool: str, worker: str) -> AsyncIterator[None]:
@@ -109,7 +109,7 @@ class CallRecord:
         if facts.tool and facts.tool.writes:
             await require_still_wanted(self._services, self.call.key)
         # Not through outages: if the commit was unsure, the body must not run.
-        started = await self._services.store.write(
+        started = await self.store.write(
             self.run.id, starts.start, self.call, facts, arguments, handed_out_at(), worker, task
         )
         if not isinstance(started, CallRow):
@@ -122,16 +122,16 @@ class CallRecord:
 
     async def inherited(self) -> list[Ruling]:
         """What rules asked of the call that this one reverses."""
-        original = await self._services.store.read(calls.brief, self.call.undoes or "")
+        original = await self.store.read(calls.brief, self.call.undoes or "")
         decided = (Ruling(**each) for each in (original and original.rulings) or ())
         return [each for each in decided if each.then == "ask"]
 
     async def standing(self, ask: Ask) -> list[StandingRow]:
         asked = self.run, self.call, ask.rulings, ask.version
-        return await self._services.store.read(standing.for_call, *asked)
+        return await self.store.read(standing.for_call, *asked)
 
     async def sub_agent_turn(self) -> Delegated:
-        call, read = self.call, self._services.store.read
+        call, read = self.call, self.store.read
         return Delegated(await read(turns.latest, call.run, [*call.path, call.tool], call.key))
 
     async def finish(self, result: Result) -> CallEnd:
@@ -220,7 +220,7 @@ class CallRecord:
 
         # Only this process knows how the body went, so it holds on until the store is back.
         return await through_outages(
-            lambda: self._services.store.write(self.run.id, counted),
+            lambda: self.store.write(self.run.id, counted),
             f"the outcome of call {self.call.key}",
         )
 

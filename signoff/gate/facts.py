@@ -3,11 +3,13 @@
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
+from typing import Any
 
 from pydantic_core import from_json
 
 from signoff.core import results, standing, state
 from signoff.core.clearance import Ask, AskOutcome, CallFacts
+from signoff.core.origins import Trace
 from signoff.core.policy import Policy
 from signoff.core.request_view import outcome_advice
 from signoff.core.rules.kinds import Kind
@@ -28,6 +30,7 @@ from signoff.store.calls import undos
 from signoff.store.calls.earlier import Denial, Earlier
 from signoff.store.calls.requests import NewRequest
 from signoff.store.db.tables import CallRow, StandingRow
+from signoff.store.record import sources
 from signoff.store.runs import mcp_calls
 from signoff.text import clean, to_json
 
@@ -58,11 +61,19 @@ def declaration(tool: Tool) -> Declaration:
     )
 
 
+async def trace(
+    store: Store, call: CallRow, tool: Tool, arguments: Mapping[str, Any], editor: str | None = None
+) -> Trace:
+    conversation = await store.read(sources.Conversation, call.key)
+    return await sources.aside(conversation.trace, arguments, declaration(tool).arguments, editor)
+
+
 class Inquiry:
     """Into one call of a tool that exists."""
 
     arguments: Arguments  # Set by `facts` or `means_what_it_did`.
     _own: ToolCode  # Set by `facts`.
+    _trace: Trace | None = None
 
     def __init__(self, record: CallRecord, tool: Tool, scope: Scope) -> None:
         self._record, self.tool, self._approval = record, tool, record.stored.approval
@@ -133,8 +144,16 @@ class Inquiry:
             self.arguments, same = await rebind(self.tool, call.source, call.arguments or {})
         return same
 
+    async def trace(self, arguments: Mapping[str, Any] | None = None) -> Trace:
+        """Of the validated arguments, unless others are given."""
+        shown = self.arguments.shown if arguments is None else arguments
+        self._trace = self._trace or await trace(
+            self._record.store, self._record.call, self.tool, shown
+        )
+        return self._trace
+
     async def request(self, ask: Ask) -> NewRequest:
-        new = await self._own.request(ask)
+        new = replace(await self._own.request(ask), trace=await self.trace())
         if ask.may_be_signed_ahead and not (self._read or new.fresh or self._record.call.undoes):
             found = await self._record.standing(ask)
             return replace(new, standing=[row.id for row in found if await self._is_within(row)])
@@ -145,6 +164,7 @@ class Inquiry:
         return new
 
     async def under_its_policy(self, outcome: NewRequest) -> NewRequest:
+        outcome = replace(outcome, trace=await self.trace(outcome.arguments))
         if not (had := outcome.policy).own_approvers:
             return outcome
         policy = (await self._outcome_policy(had.with_rules([]))).with_rules(had.rules)

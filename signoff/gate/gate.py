@@ -33,6 +33,7 @@ from signoff.step.activity import TryAgain, uninterrupted
 from signoff.step.host import Host, Requirement, Scope, handed, require
 from signoff.step.timing import attempt, now
 from signoff.store.calls import calls
+from signoff.store.calls.starts import NeedsOrigins
 
 Stop = CallEnd | Paused | AwaitingResult | Delegated | Held
 """As far as one pass through the gate can take a call."""
@@ -127,10 +128,11 @@ class Gate:
         """Only the store can let a call start. What nothing there could lift needs no trip."""
         found: Stop | Verdict = clearance(facts, Around())
         if not isinstance(found, Block | AskOutcome):
-            tool = self._inquiry.tool
-            work = self._delegate(tool, facts) if isinstance(tool, SubAgent) else self._run(facts)
-            is_write = facts.tool and facts.tool.writes
-            found = await (uninterrupted(work) if is_write else work)
+            try:
+                found = await self._start(facts)
+            except NeedsOrigins:
+                traced = await self._inquiry.trace()
+                found = await self._start(replace(facts, origins=traced.all))
         record = self._record
         if isinstance(found, Ask):
             new = await self._inquiry.request(found)
@@ -154,6 +156,11 @@ class Gate:
                 return Held(message, paused=paused)
         assert not isinstance(found, Allow)
         return found
+
+    async def _start(self, facts: CallFacts) -> Stop | Verdict:
+        tool = self._inquiry.tool
+        work = self._delegate(tool, facts) if isinstance(tool, SubAgent) else self._run(facts)
+        return await (uninterrupted(work) if facts.tool and facts.tool.writes else work)
 
     async def _run(self, facts: CallFacts) -> Stop | Verdict:
         record, tool, arguments = self._record, self._inquiry.tool, self._inquiry.arguments

@@ -1,7 +1,7 @@
 """One attempt at a turn, as the store sees it: opened, then failed, postponed or replied."""
 
 import time
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -27,6 +27,7 @@ from signoff.text import estimated_tokens, preview
 from signoff.turn import failover, interim, limits
 from signoff.turn.draft import Draft
 from signoff.turn.failover import Attempt
+from signoff.turn.prompt import Sent
 from signoff.wire import ModelFault, to_stored
 
 
@@ -140,7 +141,7 @@ def record_reply(
     tx: RunTx,
     open: OpenAttempt,
     reply: Reply,
-    offered: Collection[str],
+    sent: Sent,
     answer: Any,
     plan: interim.Plan,
 ) -> Replied | SignoffError:
@@ -155,12 +156,15 @@ def record_reply(
         open.lease,
         open.draft.take(),
         reply,
-        offered=offered,
+        offered=sent.offered,
+        instruction=sent.instruction(tx.run.trusted_values),
         output=None if unfit else answer,
         attempts=_dump(attempts),
         waiting=[Call(call.key, preview(call.tool, 64)) for call in open.waiting],
         withdrew=bool(plan.withdrawals),
     )
+    if (changes := sent.changes) is not None:
+        transcripts.note_shown(tx, turn.parent, *changes)
     added = [to_stored(reply, open.model)]
     if unfit:
         ask = f"That answer doesn't fit the schema: {answer}. Reply with the corrected JSON alone."

@@ -1,6 +1,7 @@
 """One request to a model and its reply, with the middleware around them."""
 
 from collections.abc import Callable, Sequence
+from copy import deepcopy
 from dataclasses import replace
 from functools import partial
 from typing import Any, Literal
@@ -18,11 +19,13 @@ from signoff.text import clean
 from signoff.turn import failover, interim
 from signoff.turn.attempt import OpenAttempt
 from signoff.turn.draft import OverlapTrimmer, continuation
-from signoff.turn.prompt import output_schema, paired, system_prompt
+from signoff.turn.prompt import Sent, output_schema, paired, system_prompt
 from signoff.wire import Endpoints
 
 
 class Exchange:
+    sent: Sent  # Set by `through_hooks`.
+
     def __init__(self, open: OpenAttempt, endpoints: Endpoints, store: Store) -> None:
         self._open = open
         self._kept = open.draft.text
@@ -39,14 +42,13 @@ class Exchange:
             remember=partial(self._write, transcripts.remember, open.lease.turn, open.lease.epoch),
         )
         self._usages: list[Usage] = []
-        self.offered: set[str] = set()
 
     async def through_hooks(self) -> Reply:
         request = await self._request()
         with hooks.failing_the_run():
             for layer in self._middleware:
                 request = await layer.before_model(self._ctx, request)
-            self.offered = _names(request)
+            self.sent.request = request
             proceed: Any = self._stream
             for layer in hooks.overriding(self._middleware, "around_model")[::-1]:
                 proceed = partial(_around, layer.around_model, self._ctx, proceed)
@@ -68,19 +70,27 @@ class Exchange:
 
     async def _request(self) -> ModelRequest:
         agent = self._open.agent
-        instruction = await system_prompt(agent, RunContext(**self._open.scope.context))
+        ctx = RunContext(**self._open.scope.context)
+        instruction = await system_prompt(agent, ctx)
         system = [{"role": "system", "content": instruction}] if instruction else []
         tools = await self._open.scope.tools()
         withdraw = [interim.offer(tools)] if self._open.waiting else []
-        return ModelRequest(
+        request = ModelRequest(
             [*system, *paired(self._open.transcript())],
             [tool.offer for tool in tools.values()] + withdraw,
             output_schema(agent.output) if agent.output else None,
         )
+        may_change = (
+            hooks.overriding(self._middleware, f"{n}_model") for n in ("before", "around")
+        )
+        # A copy, since a hook may change a message where it is.
+        built = deepcopy(request.messages) if any(may_change) else None
+        self.sent = Sent(request, built, instruction, agent, ctx)
+        return request
 
     async def _stream(self, request: ModelRequest) -> Reply:
         draft, kept = self._open.draft, self._kept
-        self.offered = _names(request)
+        self.sent.request = request
         draft.become(kept)  # A hook may proceed more than once.
         if kept:
             request = ModelRequest(continuation(request.messages, kept), request.tools)
@@ -116,7 +126,3 @@ class Exchange:
 
 async def _around(hook: Any, ctx: ModelContext, proceed: Any, request: ModelRequest) -> Any:
     return await hook(ctx, request, proceed)
-
-
-def _names(request: ModelRequest) -> set[str]:
-    return {offer["function"]["name"] for offer in request.tools}

@@ -2,18 +2,21 @@
 
 import asyncio
 import inspect
+from collections import defaultdict
 from collections.abc import Callable, Sequence
-from functools import cache, partial
+from dataclasses import dataclass
+from functools import cache, cached_property, partial
 from typing import Any
 
 from signoff.core import results
 from signoff.define.agent import Agent
 from signoff.define.callables import contained, invoke
 from signoff.define.context import RunContext
-from signoff.define.model import Message
+from signoff.define.model import Message, ModelRequest
 from signoff.define.tools import Toolset
 from signoff.errors import Blocked, SignoffError
 from signoff.schemas.describe import for_models
+from signoff.store.messages import transcripts
 from signoff.text import clean, fill, text_of, to_json
 from signoff.withheld import withheld
 
@@ -32,9 +35,58 @@ _ANSWER_IN_JSON = (
 output_schema = cache(for_models)
 
 
+@dataclass
+class Sent:
+    """A request as middleware has left it. Origins need to know what the model was shown.
+
+    Attributes:
+        built: Its messages before the hooks, if there is one that could change them.
+    """
+
+    request: ModelRequest
+    built: Sequence[Message] | None
+    system: str
+    agent: Agent
+    ctx: RunContext
+
+    @property
+    def offered(self) -> set[str]:
+        return {offer["function"]["name"] for offer in self.request.tools}
+
+    @cached_property
+    def changes(self) -> tuple[list[Message], list[Message]] | None:
+        """The messages that hooks have added or changed, and those that they have kept."""
+        if self.built is None or list(self.request.messages) == self.built:
+            return None
+        by_text = defaultdict(list)
+        for message in self.built:
+            by_text[text_of(message)].append(message)
+        added, kept = list[Message](), list[Message]()
+        for message in self.request.messages:
+            (kept if message in by_text[text_of(message)] else added).append(message)
+        return added, kept
+
+    def instruction(self, trusted_values: bool) -> dict[str, str] | None:
+        """For `TurnRow.instruction`."""
+        if not self.system:
+            return None
+        told, system = {"text": self.system}, {"role": "system", "content": self.system}
+        if self.changes and system not in self.changes[1]:
+            told["shown"] = transcripts.left_of(system, self.changes[0])["text"]
+        given, values = self.agent.instruction, self.ctx.values
+        if isinstance(given, str) and values and not trusted_values:
+            told["own"] = _joined(self.agent, fill(given, dict.fromkeys(values, "_")))
+        return told
+
+
 async def system_prompt(agent: Agent, ctx: RunContext) -> str:
     given = agent.instruction
-    parts = [fill(given, ctx.values) if isinstance(given, str) else await _written_by(given, ctx)]
+    own = fill(given, ctx.values) if isinstance(given, str) else await _written_by(given, ctx)
+    return _joined(agent, own)
+
+
+def _joined(agent: Agent, own: str) -> str:
+    parts = [own]
     parts += [entry.instruction for entry in agent.tools if isinstance(entry, Toolset)]
     parts += [_ANSWER_IN_JSON + to_json(output_schema(agent.output))] if agent.output else []
     return "\n\n".join(filter(None, parts))

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from signoff.core.names import loose_forms
 from signoff.core.rules.kinds import ANYTHING, Kind, Unclear, problem_of
+from signoff.core.rules.leaves import under
 from signoff.define.templates import as_name
 from signoff.text import cut
 
@@ -25,6 +26,9 @@ Key = Callable[[str], str]
 """A hash under the tenant's key. What is counted outlives an erasure, so it is kept by these."""
 
 EXACT = Context(prec=1000)
+ORIGINS = ("user", "instruction", "file", "caller", "approver")
+TOOL = "tool:"
+"""Begins every other origin."""
 PERIODS = ("day", "week", "month")
 
 _ZERO, _ONE = Decimal(), Decimal(1)
@@ -40,6 +44,7 @@ class Subject:
         undoes_with: For a reversal, the tool that is its `undo=`. A rule for that covers it too.
         values: The run's, unless a customer chose them.
         at: In seconds since the epoch.
+        origins: Of its values, by dotted path. None unless `Rules.trace` says that they are needed.
     """
 
     tool: str
@@ -55,6 +60,7 @@ class Subject:
     groups: Collection[str] = ()
     values: Mapping[str, Any] = field(default_factory=dict)
     at: float = 0
+    origins: Mapping[str, Sequence[str]] | None = None
 
     @property
     def reach(self) -> tuple[str, bool, tuple[str, ...], str | None]:
@@ -134,6 +140,7 @@ class Rule:
     when: "Expression | None" = None
     groups: Sequence[str] = ()
     first_time: Sequence["Expression"] = ()
+    unless_from: Mapping[str, Sequence[str]] = field(default_factory=dict)
 
     def covers(self, tool: str, writes: bool, path: Sequence[str], also: str | None = None) -> bool:
         by_tool = any(is_among(n, self.tools) for n in (tool, also) if n) if self.tools else writes
@@ -153,7 +160,15 @@ class Rule:
     def wording(self) -> list[Any]:
         """Equal for two rules that say the same."""
         written = [(key, each.text) for key, each in self.expressions]
-        return [self.then, self._counting(written), sorted(self.groups)]
+        return [self.then, self._counting(written), sorted(self.groups), self.unless_from]
+
+    def has_a_stray(self, call: Subject) -> bool:
+        """Whether a value under `unless_from` is from none of its sources."""
+        for path, sources in self.unless_from.items():
+            for leaf in under(path, call.arguments, call.kind):
+                if not any(is_among(o, sources) for o in (call.origins or {}).get(leaf.path, ())):
+                    return True
+        return False
 
     def shares(self, scope: Scope, key: Key) -> list[Share]:
         if scope.call.reversal:
@@ -176,7 +191,8 @@ class Rule:
 
     def ruling(self, problem: str) -> Ruling:
         then = "ask" if problem and self.then == "allow" else self.then
-        return Ruling(self.name, then, self.groups, bool(problem or self.counter), problem)
+        by_sight = bool(problem or self.counter or self.unless_from)
+        return Ruling(self.name, then, self.groups, by_sight, problem)
 
     def _counting(self, *what: object) -> str:
         return json.dumps([sorted(self.tools), sorted(self.agents), *what])
@@ -264,6 +280,14 @@ class Rules:
         """Those of `covering` that have shares."""
         return lru_cache(1000)(lambda *call: [r for r in self.covering(*call) if r.counter])
 
+    def trace(self, call: Subject) -> bool:
+        """Whether it takes the call's origins to rule on it."""
+        return self._any_traces and any(rule.unless_from for rule in self.covering(*call.reach))
+
+    @cached_property
+    def _any_traces(self) -> bool:
+        return any(rule.unless_from for rule in self.all)
+
     def shares(self, call: Subject, key: Key, scope: Scope | None = None) -> list[Share]:
         """What the call takes if it starts. Two limits that count the same have one each.
 
@@ -285,6 +309,8 @@ class Rules:
         for applies, rule in self._conditions(*call.reach):
             try:
                 if applies is not None and not applies(scope):
+                    continue
+                if rule.unless_from and not rule.has_a_stray(call):
                     continue
                 problem = ""
             except Exception as error:

@@ -10,8 +10,9 @@ from decimal import Decimal
 from typing import TYPE_CHECKING, Any, NoReturn
 from zoneinfo import ZoneInfo, available_timezones
 
-from signoff.core.rules import PERIODS, Limit, Rule, Rules, Then, is_among
+from signoff.core.rules import ORIGINS, PERIODS, TOOL, Limit, Rule, Rules, Then, is_among
 from signoff.core.rules.kinds import CTX, Kind, Name, Unclear, number
+from signoff.core.rules.leaves import kind_at
 from signoff.define.approval import MOST_SIGNATURES
 from signoff.define.inputs import is_group, is_name
 from signoff.errors import SignoffError
@@ -26,7 +27,10 @@ MOST_COUNTERS = 50
 LONGEST_WINDOW = timedelta(days=366)
 
 _SHARED = ("name", "tool", "agent", "when", "then", "groups")
-_KEYS = {"rule": (*_SHARED, "first_time"), "limit": (*_SHARED, "sum", "per", "window", "max")}
+_KEYS = {
+    "rule": (*_SHARED, "first_time", "unless_from"),
+    "limit": (*_SHARED, "sum", "per", "window", "max"),
+}
 _HEADER = re.compile(r"\W*\[\s*(rule|limit)", re.IGNORECASE)
 _NAME = re.compile(r"""\s*name\s*=\s*["'“](.+?)["'”]\s*(#|$)""")
 # `tomllib` takes minutes over a.b.c.… with thousands of parts.
@@ -47,6 +51,7 @@ _TOML_HINTS = {
     r"[\u00a0\u3000\u200b\ufeff\uff01-\uff5e]": "It has a special space or sign. Type it again",
     r"^(\[|rules?:|limits?:)": _TWO_BRACKETS,
     r"^(;|//|--)|\s//": "Begin a comment with #",
+    r"^unless_from": 'Write it on one line, as unless_from = { iban = "tool:vendor" }',
     r"^max ?=": "Write a number in plain digits, as 5000 or 12.5",
     r"""^\w+ ?= ?(\[ ?\w|"[^"]*", ?")""": _A_LIST,
     r"""^\w+ ?= ?[^\s"'\[]""": "Put text in quotes",
@@ -66,6 +71,8 @@ class Hosted:
     writes: bool
     path: tuple[str, ...]
     kind: Kind
+    is_source: bool = True
+    """A sub-agent only passes on what it has read."""
 
 
 def parse(text: str) -> Rules:
@@ -150,6 +157,13 @@ def _check(rule: Rule, hosted: Sequence[Hosted]) -> Iterator[str]:
         refuse(problem)
     if problem := check_names("a tool", rule.tools, tools):
         refuse(problem)
+    sources = {TOOL + each.tool for each in hosted if each.is_source and each.tool != "ask_user"}
+    for source in (each for listed in rule.unless_from.values() for each in listed):
+        if source.removeprefix(TOOL) in tools and source.startswith(TOOL) and source not in sources:
+            passes_on = f"{source!r} only passes on what others have said"
+            refuse(f'in `unless_from`, {passes_on}. Name the tools behind it, or "user"')
+        if problem := check_names("the source", [source], {*sources, *ORIGINS}):
+            refuse(f"in `unless_from`, {problem}")
     covered = [each for each in hosted if rule.covers(each.tool, each.writes, each.path)]
     if not covered:
         refuse("it covers no tool. Check its `tool` and its `agent`")
@@ -174,6 +188,12 @@ def _misfit(rule: Rule, hosted: Hosted) -> str | None:
             expression.check(names)
         except Unclear as error:
             return f"in `{key}`, {error}"
+    for path in rule.unless_from:
+        try:
+            if (name := kind_at(path, hosted.kind).name) in ("true or false", "a secret"):
+                raise Unclear(f"`{path}` is {name}, which has no origin")
+        except Unclear as error:
+            return f"in `unless_from`, {error}"
     return None
 
 
@@ -200,7 +220,35 @@ class _Table:
             return self._limit(shared)
         if "first_time" in given and then == "allow":
             self._refuse('`first_time` finds what is new, so it needs then = "ask" or "block"')
-        return Rule(**shared, first_time=self._expressions("first_time"))
+        unless_from = dict(self._sources(given["unless_from"])) if "unless_from" in given else {}
+        if unless_from and then == "allow":
+            self._refuse('`unless_from` finds a stray value, so it needs then = "ask" or "block"')
+        return Rule(**shared, first_time=self._expressions("first_time"), unless_from=unless_from)
+
+    def _sources(self, given: Any, path: str = "") -> Iterator[tuple[str, list[str]]]:
+        """TOML reads `legs.iban = …` as a table in a table."""
+        listed = given if isinstance(given, list) else [given]
+        if isinstance(given, dict) and given:
+            for name, each in given.items():
+                yield from self._sources(each, f"{path}.{name.strip()}".removeprefix("."))
+        elif path and listed and all(isinstance(each, str) for each in listed):
+            yield path, [self._source(each) for each in listed]
+        else:
+            like = 'unless_from = { iban = "tool:vendor" }'
+            self._refuse(
+                f"{self._found('unless_from')}. Give each argument's sources, as in {like}"
+            )
+
+    def _source(self, typed: str) -> str:
+        kind, _, tool = (each.strip() for each in typed.partition(":"))
+        if re.search(r"\w[,;| ]+\w", tool or kind):
+            self._refuse(f"in `unless_from`, {preview(typed, 60)!r} is no source. {_A_LIST}")
+        if (source := f"{kind.lower()}:{tool}".removesuffix(":")) in ORIGINS:
+            return source
+        if not source.startswith(TOOL):
+            choices = ", ".join(f'"{each}"' for each in (f"{TOOL}NAME", *ORIGINS))
+            self._refuse(f"in `unless_from`, {preview(typed, 60)!r} is no source. Give {choices}")
+        return source
 
     def _instead_of(self, key: str) -> str:
         if key.lower() == "timezone":
@@ -281,7 +329,7 @@ class _Table:
 
     def _found(self, key: str) -> str:
         given = self._given.get(key)
-        shown = repr(given) if isinstance(given, str | list) else str(given).lower()
+        shown = repr(given) if isinstance(given, str | list | dict) else str(given).lower()
         return f"`{key}` is {'missing' if given is None else preview(shown, 60)}"
 
     def _refuse(self, problem: str) -> NoReturn:

@@ -94,6 +94,24 @@ class Kind:
         return [choice for listed in each for choice in listed or ()] if all(each) else ()
 
     @cached_property
+    def offered(self) -> Sequence[Any]:
+        """The values that its schema names: choices, constants and defaults."""
+        named = ([f.get("const"), f.get("default"), *f.get("enum", ())] for f, _ in self._forms)
+        return [value for each in named for value in each if not isinstance(value, bool)]
+
+    @cached_property
+    def is_open(self) -> bool:
+        """Whether it may hold values under names or numbers that its schema doesn't list."""
+        if self.name == "an object" and self.fields:
+            return any(form.get("additionalProperties") for form, _ in self._forms)
+        return self.name in ("a list", "an object", "anything")
+
+    @cached_property
+    def counts(self) -> bool:
+        """Whether it is a quantity or a time."""
+        return self.name in ("a number", "a date", "a span of time")
+
+    @cached_property
     def fields(self) -> Mapping[str, "Kind"]:
         declared = (pair for form, _ in self._forms for pair in form.get("properties", {}).items())
         by_name: dict[str, list[Any]] = {}

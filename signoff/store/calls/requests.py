@@ -12,6 +12,7 @@ import sqlalchemy as sql
 
 from signoff.core import policy
 from signoff.core.decisions import is_request_id
+from signoff.core.origins import Trace
 from signoff.core.policy import Policy
 from signoff.core.request_view import RequestView
 from signoff.define.person import Person
@@ -63,6 +64,7 @@ class NewRequest:
     reasons: Sequence[str] = ()
     rules_version: int | None = None
     standing: Sequence[str] = ()
+    trace: Trace = field(default_factory=Trace)
 
 
 def open(tx: RunTx, call: CallRow, new: NewRequest, announced: bool) -> RequestOpened:
@@ -81,6 +83,8 @@ def open(tx: RunTx, call: CallRow, new: NewRequest, announced: bool) -> RequestO
         key=call.key,
         tool=call.tool,
         arguments=new.arguments,
+        origins=new.trace.origins,
+        origin_notes=new.trace.notes,
         question=new.question and clean(new.question),
         summary=clean("\n".join([new.summary, *new.cautions])),
         cautions=list(new.cautions),

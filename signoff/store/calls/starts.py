@@ -20,6 +20,10 @@ from signoff.store.people import people
 from signoff.store.rules import pauses, shares, standing, versions
 
 
+class NeedsOrigins(Exception):
+    """A rule does. They take too long to trace under the locks."""
+
+
 @dataclass(frozen=True)
 class _Clearing:
     verdict: Verdict
@@ -117,10 +121,12 @@ def _clear(tx: RunTx, call: CallRow, facts: CallFacts, arguments: dict[str, Any]
     rivals = [claim.holder for claim in claims.rivals(tx, call, lock=True)]
     tx.lock(versions.STARTS, shared=True)
     today = versions.in_force(tx, run.tenant)
+    if facts.origins is None and today.rules.trace(subject):
+        raise NeedsOrigins
     counts = today.rules.counting(*subject.reach)
     groups = people.groups_of(tx, run.tenant, run.user or "") if today.rules.reads_groups else ()
     at = shares.lock(tx, run.tenant) if counts else today.at
-    subject = replace(subject, at=at, groups=sorted(groups))
+    subject = replace(subject, at=at, groups=sorted(groups), origins=facts.origins)
     scope = Scope(subject, today.rules.zone)
     own = today.rules.shares(subject, today.key, scope) if counts else []
     # A call has one share of a limit, however often it starts.

@@ -100,6 +100,8 @@ class RunRow(Row, table="signoff_runs"):
     usage: Col[dict[str, Any]] = column(Json, nullable=True)
     # For each agent, the index in its list of the model that last worked.
     models: Col[dict[str, int]] = column(Json, nullable=True)
+    # Tells whether a turn's instruction is the one that was stored last.
+    instructed: Col[str | None] = column(Text, nullable=True, default=None)
 
     @property
     def wrap(self) -> str | None:
@@ -207,6 +209,13 @@ class LogRow(Row, table="signoff_log"):
     earlier: Col[bytes | None] = column(LargeBinary, nullable=True, default=None)  # See deltas.py.
 
 
+class Shown(TypedDict):
+    """What middleware left of a message: its words, and the numbers of its other parts."""
+
+    text: str
+    parts: list[int]
+
+
 # In these tables `parent` is the key of the call behind a sub-agent, or "" for the root agent.
 class MessageRow(Row, table="signoff_messages"):
     run: Col[str] = column(Text, primary_key=True)
@@ -215,6 +224,8 @@ class MessageRow(Row, table="signoff_messages"):
     # The reply comes first, and then its calls' results.
     position: Col[int] = column(Integer, primary_key=True, autoincrement=False)
     message: Col[Message] = column(Json)
+    # Set if the first request that it was due in did not have all of it.
+    shown: Col[Shown | None] = column(Json, nullable=True, default=None)
 
 
 class QueuedRow(Row, table="signoff_queued_messages"):
@@ -251,6 +262,8 @@ class TurnRow(Row, table="signoff_turns"):
     attempts: Col[list[dict[str, Any]]] = column(Json, nullable=True)
     replied: Col[dict[str, Any] | None] = column(Json, nullable=True, default=None)
     output: Col[Any] = column(Json, nullable=True, default=None)
+    # Its `text`, if that is new. `own` is the same without the values that a customer chose.
+    instruction: Col[dict[str, str] | None] = column(Json, nullable=True, default=None)
 
 
 class Cleared(TypedDict):
@@ -323,6 +336,7 @@ class CallRow(Row, table="signoff_calls"):
 
 Index("signoff_calls_by_run", CallRow.run, CallRow.status)
 Index("signoff_calls_by_original", CallRow.undoes)
+Index("signoff_calls_by_tool", CallRow.tool, CallRow.ended_at)
 
 
 class ClaimRow(Row, table="signoff_claims"):

@@ -146,13 +146,17 @@ def add_result(tx: RunTx, call: CallRow, text: str, attached: Sequence[File]) ->
 def read_into(tx: RunTx, turn: int) -> None:
     """Put what is ready ahead of this turn's reply, and `waiting` for each call with no result."""
     for call in _open_calls(tx):
-        tx.insert_first(_as_result(call, to_json({"status": "waiting", "key": call.key})))
+        tx.insert_first(_as_result(call, placeholder(call.key)))
     ready = _rows(tx, tx.run, "ready")
     transcripts.add(tx, "", turn, [row.message for row in ready], -len(ready))
     for row in ready:
         _move(tx, row, "read")
     if any(row.from_user for row in ready):
         tx.run.earlier_iterations = tx.run.iterations
+
+
+def placeholder(key: str) -> str:
+    return to_json({"status": "waiting", "key": key})
 
 
 def waiting(tx: RunTx) -> list[CallRow]:

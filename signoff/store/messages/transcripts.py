@@ -6,14 +6,16 @@ from typing import Any
 
 import sqlalchemy as sql
 
+from signoff.core.matching import Text
 from signoff.define.model import Message
 from signoff.payloads import Turn
 from signoff.store import log
 from signoff.store.db.prepared import Prepared
-from signoff.store.db.tables import CallRow, MemoRow, MessageRow, RequestRow, RunRow, TurnRow
+from signoff.store.db.tables import CallRow, MemoRow, MessageRow, RequestRow, RunRow, Shown, TurnRow
 from signoff.store.db.transaction import Db, Values, within
 from signoff.store.log import RunTx
 from signoff.store.messages import files
+from signoff.text import text_of
 
 # Read as text and parsed in one go, which is several times faster for a long transcript.
 _TEXT = sql.type_coerce(MessageRow.message, sql.Text)
@@ -90,6 +92,40 @@ def leading_to(db: Db, request: RequestRow) -> list[Message]:
         public(message) | ({"model": attempts[-1]["model"]} if attempts else {})
         for message, attempts in db.execute(query)
     ]
+
+
+def note_shown(tx: RunTx, parent: str, added: Sequence[Message], kept: Sequence[Message]) -> None:
+    """Record what middleware left of the messages that are new since the agent's last reply.
+
+    Args:
+        added: What the request had in place of, or besides, the messages that it `kept`.
+    """
+    order = (RunRow.serial, MessageRow.turn, MessageRow.position)
+    theirs = [MessageRow.run == RunRow.id, MessageRow.parent == parent]
+    theirs += [RunRow.id == tx.run.id if parent else RunRow.conversation == tx.run.conversation]
+    replies = sql.select(*order).where(*theirs, MessageRow.turn > 0, MessageRow.position == 0)
+    last = tx.execute(replies.order_by(*(each.desc() for each in order)).limit(1)).first()
+    since = [sql.tuple_(*order) > sql.tuple_(*map(sql.literal, last))] if last else []
+    for row in tx.rows(MessageRow, MessageRow.table.select().where(*theirs, *since)):
+        if row.message not in kept:
+            row.shown = left_of(row.message, added)
+            tx.rewrite(row)
+
+
+def left_of(message: Message, added: Sequence[Message]) -> Shown:
+    """It holds none of the added words, which may be from a run that is erased before this one."""
+    id = message.get("tool_call_id")
+    results = [each for each in added if id and each.get("tool_call_id") == id]
+    others = [each for each in added if each.get("role") not in ("assistant", "tool")]
+    instead = results[-1:] or others
+    words = Text("\n".join(Text(text_of(each)).plain for each in instead))
+    files = [part for each in instead for part in _parts(each)]
+    parts = [number for number, part in enumerate(_parts(message)) if part in files]
+    return Shown(text=Text(text_of(message)).only(words), parts=parts)
+
+
+def _parts(message: Message) -> list[Any]:
+    return content if isinstance(content := message.get("content"), list) else []
 
 
 def public(message: Message) -> Message:

@@ -106,6 +106,13 @@ def current(db: Db, task_queue: str, name: str) -> list[Version]:
     return [each for each in found if each.live] or found[:1]
 
 
+def names_of_reads(db: Db, agent: str) -> set[str]:
+    """Its tools that are read-only on every worker."""
+    hosted = (each.agent for _, current in everywhere(db) for each in current)
+    tools = [tool for each in hosted if each.name == agent for tool in each.tools]
+    return {t.name for t in tools if t.read_only} - {t.name for t in tools if not t.read_only}
+
+
 def everywhere(db: Db, task_queue: str | None = None) -> Iterator[tuple[str, list[Version]]]:
     """Each agent's task queue and its `current` versions."""
     query = sql.select(AgentRow.task_queue, AgentRow.name).distinct()

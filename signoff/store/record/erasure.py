@@ -109,6 +109,7 @@ def _empty(tx: RunTx) -> None:
     for number, entry in enumerate(entries):
         tx.note(Outline, entry["type"], f"erased:{number:09}", **_outline(entry, run.user, tools))
     run.user, run.session, run.conversation = ERASED, None, f"run {run.id}"
+    run.instructed = None
     run.title, run.given_values, run.undo_by, run.erased = ERASED, {}, None, True
     message = f"This run ended as {run.status}, and its content has since been erased."
     tx.emit(RunFinished, None, status=run.status, error=RunError(code="erased", message=message))

@@ -10,6 +10,7 @@ import sqlalchemy as sql
 from signoff.core import policy
 from signoff.core.clearance import CallFacts
 from signoff.core.notes import UndoLink
+from signoff.core.rules import Rules
 from signoff.core.rules.file import Hosted
 from signoff.core.rules.kinds import ANYTHING, Kind
 from signoff.core.state import WRITES, Declaration, Effect, reversal_name
@@ -20,6 +21,7 @@ from signoff.store.db.tables import CallRow, Cleared, LogRow, RequestRow, RunRow
 from signoff.store.db.transaction import Db, run_in
 from signoff.store.people import agents, people
 from signoff.store.people.agents import HostedTool
+from signoff.store.record import sources
 
 PAGE = 250
 """Calls. Starts wait while a new limit counts one page of them."""
@@ -50,7 +52,8 @@ def hosted(db: Db) -> list[Hosted]:
     def below(tools: Sequence[HostedTool], path: tuple[str, ...]) -> Iterator[Hosted]:
         for tool in tools:
             kind = Kind(tool.schema, aliases=tool.aliases)
-            yield Hosted(tool.name, not (tool.read_only or tool.sub_agent), path, kind)
+            writes = not (tool.read_only or tool.sub_agent)
+            yield Hosted(tool.name, writes, path, kind, not tool.sub_agent)
             if tool.undoable and not tool.sub_agent:
                 yield Hosted(reversal_name(tool.name), True, path, kind)
             yield from below(tool.tools, (*path, tool.name))
@@ -97,6 +100,15 @@ def page(
     return Page(found, run.started_at, (run.serial, call.key))
 
 
+def traced(db: Db, call: PastCall, rules: Rules) -> PastCall:
+    """With its origins, if the rules need them."""
+    if not rules.trace(subject := call.proposed):
+        return call
+    found = sources.Conversation(db, call.key).trace(subject.arguments, subject.kind)
+    proposed = replace(subject, origins=found.all)
+    return replace(call, proposed=proposed, ran=proposed if call.ran is subject else call.ran)
+
+
 def approvals(db: Db, keys: Collection[str]) -> defaultdict[str, list[RequestRow]]:
     found = defaultdict[str, list[RequestRow]](list)
     query = RequestRow.table.select().where(RequestRow.call.in_(keys)).order_by(RequestRow.serial)
@@ -117,12 +129,12 @@ def objections(db: Db, keys: Collection[str]) -> dict[str, str]:
     return found
 
 
-def reversed_among(db: Db, keys: Collection[str]) -> set[str]:
-    """Those whose reversal has acted, or may have. Their own logs say so, if its run is erased."""
+def reversed_among(db: Db, keys: Collection[str], *statuses: str) -> set[str]:
+    """Those whose reversal has ended so. Their own logs say it, even if its run is erased."""
     theirs = LogRow.run.in_({run_in(key) for key in keys}), LogRow.note > ""
     notes = db.execute(sql.select(LogRow.entry).where(*theirs, LogRow.type == "undo_finished"))
     links = (note for note in notes.scalars() if isinstance(note, UndoLink))
-    return {link.key for link in links if link.status in ("ok", "unknown")}
+    return {link.key for link in links if link.status in statuses}
 
 
 def _row(kind: Any, names: Sequence[str], values: Sequence[Any]) -> Any:

@@ -90,7 +90,7 @@ def _unneeded(db: Db, newest_first: Sequence[RunRow]) -> Iterator[RunRow]:
 
 def _say_so(tx: RunTx) -> None:
     run = tx.run
-    run.pruned, run.title, run.given_values = True, "(pruned)", {}
+    run.pruned, run.title, run.given_values, run.instructed = True, "(pruned)", {}, None
     run.last_seq -= 1  # It keeps its `seq`, so that a reader who resumes in the middle is told too.
     message = f"This run ended as {run.status}, and its content has since been pruned."
     error, at = (

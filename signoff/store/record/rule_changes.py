@@ -59,7 +59,7 @@ class Change:
         shares.lock(db, self._tenant)
         keys = {key for _, key, _ in taken}
         kept = set(db.execute(sql.select(CallRow.key).where(CallRow.key.in_(keys))).scalars())
-        undone = past_calls.reversed_among(db, keys)
+        undone = past_calls.reversed_among(db, keys, "ok", "unknown")
         by_counter = defaultdict[str, list[Taken]](list)
         for share, key, at in taken:
             if share.amount is not None or key not in undone:

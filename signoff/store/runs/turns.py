@@ -1,5 +1,6 @@
 """A model call: its epoch, its draft and its reply."""
 
+import hashlib
 from collections.abc import Collection, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any, Literal
@@ -25,7 +26,7 @@ from signoff.store.db.tables import CallRow, LogRow, RequestRow, TurnRow
 from signoff.store.db.transaction import Db, Superseded, Values
 from signoff.store.log import RunTx, store_behind
 from signoff.store.messages import queued
-from signoff.text import preview
+from signoff.text import preview, to_json
 
 Delta = tuple[Literal["text", "reasoning", "discard"], str]
 
@@ -176,6 +177,7 @@ def commit(
     attempts: list[dict[str, Any]],
     waiting: Sequence[Call] = (),
     withdrew: bool = False,
+    instruction: dict[str, str] | None = None,
 ) -> Replied:
     """Store a reply and its calls. `output` is None unless the reply ends the agent's loop."""
     turn = held.turn
@@ -189,12 +191,15 @@ def commit(
         0 if turn.parent else queued.answer(tx),
         withdrew,
     )
-    append(
-        tx,
-        held,
-        deltas,
-        {TurnRow.attempts: attempts, TurnRow.replied: asdict(stored), TurnRow.output: output},
-    )
+    changes: Values = {
+        TurnRow.attempts: attempts,
+        TurnRow.replied: asdict(stored),
+        TurnRow.output: output,
+    }
+    digest = hashlib.sha256(to_json([turn.parent, instruction]).encode()).hexdigest()[:16]
+    if instruction and digest != tx.run.instructed:
+        tx.run.instructed, changes = digest, {**changes, TurnRow.instruction: instruction}
+    append(tx, held, deltas, changes)
     calls.propose(tx, turn, reply.calls, offered)
     is_unknown = reply.usage.cost is None or (
         tx.run.iterations > 1 and tx.run.usage.get("cost") is None

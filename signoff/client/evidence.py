@@ -1,0 +1,67 @@
+"""What only an approver or an auditor is shown of a request."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import islice
+
+from signoff.client import access
+from signoff.client.caller import Caller
+from signoff.core.origins import MOST_VALUES
+from signoff.core.rules.leaves import leaves
+from signoff.define.person import Person
+from signoff.errors import SignoffError
+from signoff.events import RequestOpened
+from signoff.store import Db
+from signoff.store.calls import requests
+from signoff.store.db.tables import RequestRow
+from signoff.store.record import evidence, past_calls, sources
+from signoff.store.record.evidence import Evidence as Evidence
+
+_REACH = 240  # Characters, on either side.
+
+
+@dataclass(frozen=True)
+class Passage:
+    """Where a value stood. `file` is set if that was in one."""
+
+    origin: str
+    run: str
+    file: str | None
+    before: str
+    value: str
+    after: str
+
+
+def for_staff(db: Db, person: Person, request: str) -> Evidence:
+    return evidence.of(db, _request(db, person, request), person, past_calls.hosted(db))
+
+
+def for_the_operator(db: Db, waiting: Sequence[RequestOpened]) -> dict[str, Evidence]:
+    tools, rows = past_calls.hosted(db), (requests.find(db, each.request) for each in waiting)
+    return {row.id: evidence.of(db, row, None, tools) for row in rows if row}
+
+
+async def passages(caller: Caller, request: str, path: str) -> list[Passage]:
+    """One for each of the value's origins, unless its run has been erased or pruned since."""
+
+    def read(db: Db, person: Person) -> tuple[RequestOpened, sources.Conversation]:
+        row = _request(db, person, request)
+        return row.opened, sources.Conversation(db, row.call)
+
+    opened, conversation = await caller.read(read)
+    if path not in opened.origins:
+        raise access.missing("argument", path)
+    values = islice(leaves(opened.arguments), 2 * MOST_VALUES)
+    value = next((each.value for each in values if each.path == path), "")
+    return [
+        Passage(each.origin, source.run, source.file, *source.text.around(each.span, _REACH))
+        for each in await sources.aside(conversation.sightings, value)
+        if each.origin in opened.origins[path] and (source := each.source)
+    ]
+
+
+def _request(db: Db, person: Person, id: str) -> RequestRow:
+    row = access.request(db, person, id)
+    if not (person.approver or person.auditor):
+        raise SignoffError("not_allowed", "This is for a request's approvers, and for auditors.")
+    return row

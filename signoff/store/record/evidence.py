@@ -1,0 +1,175 @@
+"""What helps an approver to judge a request, and is not for its user: totals, and others' calls."""
+
+import json
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+from decimal import Decimal
+from typing import Any
+
+import sqlalchemy as sql
+
+from signoff.core.rules import EXACT
+from signoff.core.rules.file import Hosted
+from signoff.core.rules.kinds import ANYTHING, Kind
+from signoff.core.rules.leaves import leaves
+from signoff.core.state import Declaration
+from signoff.define.person import Person
+from signoff.store.calls import calls, starts
+from signoff.store.db.tables import CallRow, RequestRow, RunRow
+from signoff.store.db.transaction import Db
+from signoff.store.people import people
+from signoff.store.people.access import may
+from signoff.store.record import past_calls
+from signoff.store.rules import shares, versions
+from signoff.text import call_text, cut
+
+SEARCHED = 10_000
+"""Of a tool's last calls."""
+_SHOWN = 3
+_MOST_FOUND = 50
+_MOST_KEYS = 20
+
+
+@dataclass(frozen=True)
+class Room:
+    """What a limit has `left` before this call, which `takes` its share. Either may be over."""
+
+    limit: str
+    window: str
+    max: Decimal
+    left: Decimal
+    takes: Decimal
+
+
+@dataclass(frozen=True)
+class EarlierCall:
+    """`same` has the paths of the values that it shares with this one, and `call` is cut short."""
+
+    key: str
+    run: str
+    at: datetime
+    call: str
+    same: list[str]
+    status: str
+    by: list[str]
+    comment: str | None
+
+
+@dataclass(frozen=True)
+class Evidence:
+    limits: Sequence[Room] = ()
+    earlier: Sequence[EarlierCall] = ()
+
+
+def of(db: Db, row: RequestRow, reader: Person | None, tools: Sequence[Hosted]) -> Evidence:
+    """With no `reader`, it is for the operator."""
+    call, opened = calls.brief(db, row.call), row.opened
+    if not (call and row.is_open and opened.kind != "question"):
+        return Evidence()
+    run = db.one(RunRow, {RunRow.id: row.run})
+    hosted = next((t for t in tools if (t.path, t.tool) == (tuple(call.path), call.tool)), None)
+    kind, writes = (hosted.kind, hosted.writes) if hosted else (ANYTHING, True)
+    tool = Declaration("write" if writes else "read", arguments=kind)
+    tool = replace(tool, also_named=(call.cleared or {}).get("undoes_with"))
+    rooms = [] if call.effect else _rooms(db, run, call, tool, opened.arguments)
+    return Evidence(rooms, _earlier(db, run, call, _keys(opened.arguments, kind), reader))
+
+
+def _rooms(
+    db: Db, run: RunRow, call: CallRow, tool: Declaration, arguments: dict[str, Any]
+) -> list[Room]:
+    today, groups = (
+        versions.in_force(db, run.tenant),
+        people.groups_of(db, run.tenant, run.user or ""),
+    )
+    subject = replace(starts.subject_of(run, call, tool, arguments), at=today.at, groups=groups)
+    own = today.rules.shares(subject, today.key)
+    ledger, limits = shares.Ledger(db, own), {each.name: each for each in today.rules.limits}
+    return [
+        Room(
+            limit.name,
+            limit.window,
+            limit.max,
+            EXACT.subtract(limit.max, ledger.used(share)),
+            share.amount or Decimal(),
+        )
+        for share in own
+        if (limit := limits.get(share.rule)) and not share.problem
+    ]
+
+
+def _keys(arguments: Mapping[str, Any], kind: Kind) -> dict[tuple[Any, ...], str]:
+    """The values that say whom or what a call is about. Amounts, choices and prose don't."""
+    named = [e for e in leaves(arguments, kind) if e.is_traceable and not e.is_the_schemas]
+    named = [e for e in named if e.if_nowhere == "nowhere" and len(str(e.value)) <= 200]
+    # Beside an id or an address, "EUR" or "damaged" would only find calls about other things.
+    ids = [e for e in named if e.names_something or not str(e.value).replace(" ", "").isalpha()]
+    return {(e.field, _plain(e.value)): e.path for e in (ids or named)[:_MOST_KEYS]}
+
+
+def _earlier(
+    db: Db, run: RunRow, call: CallRow, keys: Mapping[Any, str], reader: Person | None
+) -> list[EarlierCall]:
+    if not keys:
+        return []
+    sent = sql.type_coerce(sql.func.coalesce(CallRow.arguments, CallRow.source), sql.Text)
+    last = (
+        sql.select(CallRow.key, CallRow.run, CallRow.ended_at, sent.label("sent"))
+        .where(CallRow.tool == call.tool, CallRow.ended_at.is_not(None))
+        .order_by(CallRow.ended_at.desc())
+        .limit(SEARCHED)
+        .subquery()
+    )
+    # It only narrows the search: by the longest part of each value that JSON leaves as it is.
+    parts = (max(_unescaped(value), key=len) for _, value in keys)
+    packed = sql.func.replace(sql.func.lower(last.c.sent), " ", "")
+    query = sql.select(last.c.key).join(RunRow.table, RunRow.id == last.c.run)
+    query = query.where(sql.or_(*(packed.contains(part, autoescape=True) for part in parts)))
+    query = query.where(RunRow.tenant == run.tenant).order_by(last.c.ended_at.desc())
+    found = []
+    for key in db.execute(query.limit(_MOST_FOUND)).scalars().all():
+        if (other := calls.brief(db, key)) and (told := _told(db, other, keys, reader)):
+            found.append(told)
+        if len(found) == _SHOWN:
+            break
+    return found
+
+
+def _told(
+    db: Db, call: CallRow, keys: Mapping[Any, str], reader: Person | None
+) -> EarlierCall | None:
+    arguments = call.arguments
+    with suppress(ValueError):
+        arguments = json.loads(call.source) if arguments is None else arguments
+    theirs = {(each.field, _plain(each.value)) for each in leaves(arguments)}
+    same = [path for key, path in keys.items() if key in theirs]
+    run = db.one(RunRow, {RunRow.id: call.run})
+    if not same or (reader and not may(db, reader, "read", run)):
+        return None
+    closed = next((r.closed for r in calls.requests_of(db, call)[::-1] if r.closed), None)
+    status: str = "undone" if past_calls.reversed_among(db, [call.key], "ok") else call.status or ""
+    if closed and closed.decision in ("expired", "cancelled") and not call.effect:
+        status = status if status == "withdrawn" else closed.decision
+    by = closed.signers if closed and closed.decision == "approved" else []
+    return EarlierCall(
+        key=call.key,
+        run=call.run,
+        at=datetime.fromtimestamp(call.ended_at or 0, UTC),
+        call=cut(call_text(call.tool, arguments), 300),
+        same=same,
+        status=status,
+        by=by or ([closed.by] if closed and closed.by else []),
+        comment=cut(closed.comment, 300) if closed and closed.by and closed.comment else None,
+    )
+
+
+def _plain(value: object) -> str:
+    return "".join(str(value).lower().split())
+
+
+def _unescaped(value: str) -> list[str]:
+    """SQLite changes the case of no letter but ASCII's."""
+    keeps = (c if c.isalnum() and (c.isascii() or c == c.upper()) else " " for c in value)
+    return "".join(keeps).split() or [""]

@@ -1,0 +1,253 @@
+"""Gathering what a model had read before a call, for `core/origins.py` to search.
+
+Nothing of it is stored again. A passage is found anew for each reader, so erasing takes it along.
+"""
+
+import asyncio
+import json
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from functools import cache, cached_property
+from typing import Any, TypeVar
+
+import sqlalchemy as sql
+
+from signoff.core import origins
+from signoff.core.matching import Text, Value
+from signoff.core.origins import History, Place, Sighting, Source, Trace
+from signoff.core.rules import TOOL
+from signoff.core.rules.kinds import Kind
+from signoff.core.rules.leaves import Leaf, leaves
+from signoff.core.state import WRITES
+from signoff.define.files import from_part
+from signoff.define.inputs import LATE_RESULT, is_late_result
+from signoff.define.model import Message
+from signoff.store.calls import calls
+from signoff.store.db.tables import (
+    CallRow,
+    MessageRow,
+    QueuedRow,
+    RequestRow,
+    RunRow,
+    Shown,
+    TurnRow,
+)
+from signoff.store.db.transaction import Db, run_in
+from signoff.store.messages import pdf_text, queued
+from signoff.store.people import agents
+from signoff.text import text_of, to_json
+
+T = TypeVar("T")
+
+_SECONDS_FOR_FILES = 20
+# Not the store's, which a slow PDF would keep from every other run.
+_THREADS = ThreadPoolExecutor(4, "signoff-origins")
+_OF_CALL = ("key", "run", "parent", "turn", "position", "tool", "source", "arguments", "effect")
+
+
+async def aside(work: Callable[..., T], *arguments: Any) -> T:
+    """For a method of `Conversation`."""
+    return await asyncio.get_running_loop().run_in_executor(_THREADS, work, *arguments)
+
+
+class Conversation:
+    """Up to one call. Making it reads the store, and its methods don't.
+
+    A reversal has its original's arguments, and so its origins.
+    """
+
+    def __init__(self, db: Db, key: str) -> None:
+        call = calls.brief(db, key)
+        self._call = call = calls.brief(db, call.undoes) if call and call.undoes else call
+        self._run = run = db.one(RunRow, {RunRow.id: call.run if call else run_in(key)})
+        so_far = RunRow.conversation == run.conversation, RunRow.serial <= run.serial
+        self._runs = {
+            each.id: each for each in db.rows(RunRow, RunRow.table.select().where(*so_far))
+        }
+
+        def rows(run_of: Any, *columns: Any) -> Sequence[Any]:
+            return db.execute(sql.select(*columns).where(run_of == RunRow.id, *so_far)).all()
+
+        self._asked = defaultdict[str, list[RequestRow]](list)
+        for row in sorted(map(RequestRow.of, rows(RequestRow.run, RequestRow.table)), key=_serial):
+            self._asked[row.call].append(row)
+        self._calls = rows(CallRow.run, CallRow.status, *(CallRow.table.c[n] for n in _OF_CALL))
+        self._messages = rows(MessageRow.run, MessageRow.table)
+        told = TurnRow.run, TurnRow.parent, TurnRow.turn, TurnRow.instruction
+        self._instructions = [each for each in rows(TurnRow.run, *told) if each.instruction]
+        late = rows(QueuedRow.run, QueuedRow.id, QueuedRow.from_user, QueuedRow.message)
+        self._late = {text_of(each.message): each.id for each in late if not each.from_user}
+        imports = any(not row.turn and row.message.get("tool_calls") for row in self._messages)
+        self._reads = agents.names_of_reads(db, run.agent) if imports else set()
+
+    def trace(self, arguments: Mapping[str, Any], kind: Kind, editor: str | None = None) -> Trace:
+        """`editor` has just written these arguments."""
+        if self._call is None:
+            return Trace()
+        authors = self._authors(self._call.key, (arguments, editor))
+        unedited = None if self._call.turn else "caller"
+
+        def author(leaf: Leaf) -> str | None:
+            return authors.get((leaf.field, leaf.value)) or unedited
+
+        sent = Text(to_json(arguments) if editor else self._call.source)
+        return origins.trace(arguments, kind, self._history, sent, author)
+
+    def sightings(self, value: Any) -> list[Sighting]:
+        return origins.sightings(Value(value), self._history)
+
+    def _authors(self, key: str, *more: tuple[Mapping[str, Any], str | None]) -> dict[Any, Any]:
+        """Who wrote each value of an edited call. One that has only moved in a list is not new."""
+        rows = [row for row in self._asked[key] if row.opened.kind == "approval"]
+        edits: list[tuple[Mapping[str, Any], str | None]] = [
+            (c.arguments, c.by) for row in rows if (c := row.closed) and c.arguments is not None
+        ]
+        edits += [each for each in more if each[1]]
+        user, found = self._runs[run_in(key)].user, dict[Any, str | None]()
+        for arguments, by in [(rows[0].opened.arguments, None), *edits] if edits else ():
+            for leaf in leaves(arguments):
+                found.setdefault((leaf.field, leaf.value), by and _person(by, user))
+        return found
+
+    @cached_property
+    def _history(self) -> History:
+        if not (self._call and self._call.turn):
+            return History()
+        self._deadline = time.monotonic() + _SECONDS_FOR_FILES
+        self._by_key = {call.key: call for call in self._calls}
+        self._by_slot = {(c.run, c.parent, c.turn, c.position): c for c in self._calls}
+        self._imported: dict[Any, tuple[str, Callable[[], Text]]] = {}
+        self._writes = [
+            (self._place(call), _given(call.source, call.arguments))
+            for call in self._calls
+            if call.effect in WRITES
+        ]
+        self._by_agent = defaultdict[str, list[tuple[Place, Any]]](list)
+        for row in [*self._messages, *self._instructions]:
+            self._by_agent[row.parent].append((self._place(row), row))
+        return History(list(self._before(self._call)), self._writes)
+
+    def _place(self, row: Any) -> Place:
+        parent = self._by_key.get(row.parent)
+        above = self._place(parent) if parent else (self._runs[row.run].serial,)
+        return *above, row.turn, getattr(row, "position", 0)
+
+    def _before(self, call: Any) -> Iterator[Source]:
+        """A sub-agent knows of its parent's sources only what its task says."""
+        if parent := self._by_key.get(call.parent):
+            run, task = self._runs[call.run], self._task(parent)
+            handed = _spelt(run.given_values)
+            given = [Source("instruction" if run.trusted_values else "user", handed, run.id)]
+            yield from _through([*self._before(parent), *given], task)
+        yield from self._read_by(call.parent, (*self._place(call)[:-1], 0))
+
+    def _task(self, call: Any) -> list[Text]:
+        first = (row for _, row in self._by_agent[call.key] if not row.turn)
+        return next((_as_shown(row.message, row.shown) for row in first), [Text("")])
+
+    def _read_by(self, agent: str, until: Place | None = None) -> Iterator[Source]:
+        for place, row in sorted(self._by_agent[agent], key=lambda each: each[0]):
+            if until and place > until:
+                return
+            run = self._runs[row.run]
+            if hasattr(row, "instruction"):
+                yield _instruction(run, place, row.instruction)
+            elif row.turn and row.position > 0:  # With no call, it asks for a repair.
+                if call := self._by_slot.get((row.run, row.parent, row.turn, row.position)):
+                    yield from self._result(call, place, row, text_of(row.message))
+            elif row.turn and (key := self._late.get(text_of(row.message))):
+                told = json.loads(text_of(row.message).removeprefix(LATE_RESULT))
+                yield from self._result(self._by_key[key], place, row, told["result"])
+            elif not agent and (row.position or not row.turn):  # Not a reply, and not a task.
+                yield from self._input(run, place, row)
+
+    def _input(self, run: RunRow, place: Place, row: Any) -> Iterator[Source]:
+        """Only the server can import a conversation. Of a customer's, every word is theirs."""
+        message, role = row.message, row.message["role"] if run.trusted_values else "user"
+        place = place if row.turn else (run.serial, row.position - len(self._messages), 1)
+        source = Source("user", Text(text_of(message)), run.id)
+        if row.message["role"] == "assistant":
+            for made in message.get("tool_calls") or ():
+                tool, given = made["function"]["name"], _given(made["function"].get("arguments"))
+                self._imported[made["id"]] = tool, given
+                self._writes += [] if tool in self._reads else [(place, given)]
+        elif role in ("system", "developer"):
+            yield from self._parts(replace(source, origin="instruction"), row, "instruction")
+        elif role == "user" and not is_late_result(message):
+            yield from self._parts(source, row, "file")
+        elif role == "tool" and (made := self._imported.get(message.get("tool_call_id"))):
+            source = replace(source, origin=TOOL + made[0], place=place, given=made[1])
+            yield from self._parts(source, row, source.origin)
+
+    def _result(self, call: Any, place: Place, row: Any, text: str) -> Iterator[Source]:
+        if call.status != "ok" or not call.effect or text == queued.placeholder(call.key):
+            return
+        origin, answers = TOOL + call.tool, list[str]()
+        for asked in self._asked.get(call.key, ()):
+            if (closed := asked.closed) and closed.text is not None:
+                if asked.opened.kind == "outcome":  # A person has typed its result.
+                    origin = _person(closed.by, self._runs[call.run].user)
+                answers += [closed.text] if asked.opened.kind == "question" else []
+        if call.key in self._asked and (authors := self._authors(call.key)):
+            text = json.loads(text)["result"]  # The rest tells of the edit.
+            for person in {*authors.values()} - {None}:
+                typed = _spelt([value for (_, value), by in authors.items() if by == person])
+                yield Source(person, typed, call.run, through=_as_shown(row.message, row.shown))
+        if call.effect == "agent":
+            answer = [Text(text), *_as_shown(row.message, row.shown)[1:]]
+            yield from _through(list(self._read_by(call.key)), answer)
+            return
+        given, users = _given(call.source, call.arguments), _spelt(answers) if answers else None
+        source = Source(origin, Text(text), call.run, place, given=given, users=users)
+        yield from self._parts(source, row, origin)
+
+    def _parts(self, source: Source, row: Any, of_files: str) -> Iterator[Source]:
+        """A message's text and its files, as far as middleware let the model see them."""
+        shown: Shown | None = row.shown
+        yield replace(source, through=[Text(shown["text"])]) if shown else source
+        content = row.message.get("content")
+        for number, part in enumerate(content) if isinstance(content, list) else ():
+            if (not shown or number in shown["parts"]) and (file := from_part(part)):
+                text = "" if "file" not in part else file.name
+                if file.media_type == "application/pdf":
+                    text += "\n" + pdf_text.of(file, self._deadline - time.monotonic())
+                elif file.media_type.startswith("text/"):
+                    text += "\n" + file.data.decode(errors="replace")
+                yield replace(source, origin=of_files, text=Text(text), file=file.name)
+
+
+def _instruction(run: RunRow, place: Place, told: Mapping[str, str]) -> Source:
+    shown = [Text(told["shown"])] if "shown" in told else []
+    source = Source("instruction", Text(told["text"]), run.id, place, shown)
+    if "own" in told:
+        return replace(source, own=Text(told["own"]))
+    return source if run.trusted_values else replace(source, users=_spelt(run.given_values))
+
+
+def _through(sources: Sequence[Source], passed: Sequence[Text]) -> Iterator[Source]:
+    return (replace(each, through=[*each.through, *passed]) for each in sources)
+
+
+def _as_shown(message: Message, shown: Shown | None) -> list[Text]:
+    return [Text(text_of(message)), *([Text(shown["text"])] if shown else [])]
+
+
+def _given(source: Any, validated: Any = None) -> Callable[[], Text]:
+    """A call's arguments as they were sent, with their names, and as its tool got them."""
+    sent = source if isinstance(source, str) else to_json(source)
+    return cache(lambda: Text(f"{Text(sent).plain}\n{_spelt(validated).raw}"))
+
+
+def _spelt(values: Any) -> Text:
+    return Text("\n".join(str(leaf.value) for leaf in leaves(values)))
+
+
+def _person(name: str | None, user: str | None) -> str:
+    return "user" if name == user else "approver"
+
+
+def _serial(row: RequestRow) -> int:
+    return row.serial
