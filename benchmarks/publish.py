@@ -17,6 +17,7 @@ _COLUMNS = {
     NAMES["langgraph"]: "LangGraph, with no server",
 }
 _ROWS = ("A run of", "Runs a second", "History at", "Temporal Cloud's", capacity.HELD, capacity.CPU)
+_APART = ("rules", "origins")
 _PAGE = ROOT / "docs/benchmarks.md"
 
 
@@ -45,14 +46,15 @@ def _latest(names: list[str]) -> Report:
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.publish", description=__doc__)
-    parser.add_argument("only", nargs="?", choices=["rules"], help="it has a section of its own")
-    if not parser.parse_args().only:
-        report = _latest([name for name in MEASURES if name != "rules"])
+    parser.add_argument("only", nargs="?", choices=_APART, help="it has a section of its own")
+    if not (only := parser.parse_args().only):
+        report = _latest([name for name in MEASURES if name not in _APART])
         _write(_PAGE, "make bench", report.markdown())
         _write(ROOT / "README.md", "make bench", side_by_side(report))
-    rules = _latest(["rules"])
-    rules.setting = {k: v for k, v in rules.setting.items() if k not in NAMES.values()}
-    _write(_PAGE, "make bench: rules", rules.markdown())
+    for name in [only] if only else _APART:
+        report = _latest([name])
+        report.setting = {k: v for k, v in report.setting.items() if k not in NAMES.values()}
+        _write(_PAGE, f"make bench: {name}", report.markdown())
 
 
 if __name__ == "__main__":

@@ -22,6 +22,7 @@ class Sizes:
     stored_calls: int = 1_000_000
     tried_calls: int = 100_000
     rules_rounds: int = 80
+    traced_bytes: int = 1_000_000
     idle_seconds: int = 10
 
     def among(self, *rivals: str) -> list[str]:
@@ -46,5 +47,6 @@ QUICK = Sizes(
     stored_calls=10_000,
     tried_calls=2000,
     rules_rounds=4,
+    traced_bytes=30_000,
     idle_seconds=2,
 )

@@ -8,6 +8,7 @@ from typing import TypeVar
 from signoff import settings
 from signoff.cli.controls import paused
 from signoff.cli.flags import DESK
+from signoff.cli.panels import show_evidence
 from signoff.cli.terminal import note, say
 from signoff.cli.view import View
 from signoff.client import operator
@@ -88,6 +89,8 @@ class Follower:
             self._requests.pop(request.request, None)  # In a replay, its end is still to come.
         elif due() is request:
             with self.view.prompting(shown):
+                for evidence in (await operator.evidence_on(self.run, shown)).values():
+                    show_evidence(evidence)
                 written = await first_of(settle(shown), self.until(lambda: due() is not request))
             if self.is_open:
                 self.view.show_status()

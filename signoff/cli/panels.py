@@ -7,8 +7,10 @@ from rich.panel import Panel
 from rich.table import Column, Table
 
 from signoff.cli.terminal import command, draw, literal, moment, out, say, speaker, text
+from signoff.client.evidence import EarlierCall, Evidence, Room
 from signoff.core.request_view import RequestView
 from signoff.events import RequestOpened
+from signoff.text import preview
 
 _WIDEST = 88
 
@@ -18,6 +20,11 @@ def show_request(request: RequestOpened, pauses: Sequence[str] = ()) -> None:
     body: list[RenderableType] = [text((view.heading, "bold"))]
     if view.arguments:
         body += ["", _grid({name: literal(value) for name, value in view.arguments.items()})]
+    if clauses := view.origins:
+        body += [
+            "",
+            *(text((f"! {c}", "bold yellow") if odd else (c, "dim")) for c, odd in clauses),
+        ]
     if view.why:
         body += ["", text((view.why, "yellow"))]
     if request.signers or request.waits_for:
@@ -53,6 +60,23 @@ def show_request(request: RequestOpened, pauses: Sequence[str] = ()) -> None:
 def show_pauses(pauses: Sequence[str]) -> None:
     for line in pauses:
         say(("  Even if approved, it will wait: ", "yellow"), line)
+
+
+def show_evidence(evidence: Evidence) -> None:
+    for line in [*map(_room, evidence.limits), *map(_earlier, evidence.earlier)]:
+        say("  ", line)
+
+
+def _room(room: Room) -> str:
+    left = f"{max(room.left, 0):,} left of {room.max:,} ({room.window})"
+    return f"{room.limit!r} has {left}. This call takes {room.takes:,}."
+
+
+def _earlier(call: EarlierCall) -> str:
+    by = f", decided by {', '.join(call.by)}" if call.by else ""
+    comment = f" ({preview(call.comment)})" if call.comment else ""
+    ended = f"{call.status}{by}{comment}"
+    return f"Same {', '.join(call.same)} at {moment(call.at)}: {call.call}, {ended}."
 
 
 def _grid(rows: dict[str, str]) -> Table:

@@ -15,7 +15,10 @@ from signoff.store import Db
 from signoff.store.calls import requests
 from signoff.store.db.tables import RequestRow
 from signoff.store.record import evidence, past_calls, sources
+from signoff.store.record.evidence import EarlierCall as EarlierCall
 from signoff.store.record.evidence import Evidence as Evidence
+from signoff.store.record.evidence import Room as Room
+from signoff.text import preview
 
 _REACH = 240  # Characters, on either side.
 
@@ -50,7 +53,10 @@ async def passages(caller: Caller, request: str, path: str) -> list[Passage]:
 
     opened, conversation = await caller.read(read)
     if path not in opened.origins:
-        raise access.missing("argument", path)
+        message = (
+            f"No value at {preview(path)!r} has origins. Give a key of the request's `origins`."
+        )
+        raise SignoffError("invalid_input", message)
     values = islice(leaves(opened.arguments), 2 * MOST_VALUES)
     value = next((each.value for each in values if each.path == path), "")
     return [

@@ -8,8 +8,9 @@ from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
 from signoff import settings
-from signoff.client import Client, connect, signals
+from signoff.client import Client, connect, evidence, signals
 from signoff.client.controls import Controls, Pause, StandingApproval, doubts_about_rules, pause_of
+from signoff.client.evidence import Evidence
 from signoff.client.run import Run
 from signoff.client.search import DecisionRecord, decision_pages
 from signoff.define.inputs import check_names
@@ -109,6 +110,10 @@ async def pauses_over(client: Client, waiting: Sequence[RequestOpened]) -> dict[
         return {each.request: [*map(pause_of, pauses.over(db, live, each))] for each in waiting}
 
     return await client._store.read(look)
+
+
+async def evidence_on(source: Client | Run, *waiting: RequestOpened) -> dict[str, Evidence]:
+    return await source._store.read(evidence.for_the_operator, waiting)
 
 
 async def pauses_of(run: Run, tenant: str | None) -> list[Pause]:

@@ -7,10 +7,12 @@ no match.
 import json
 import re
 import unicodedata
-from collections.abc import Iterator
+from bisect import bisect
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from decimal import Decimal
 from functools import cached_property
+from itertools import accumulate
 
 from signoff.text import clean
 
@@ -39,7 +41,11 @@ _IN_GROUPS = re.compile(  # An IBAN, or a card's number.
 )
 _WITH_A_POINT = re.compile(r"(?:0|[1-9]\d*|[1-9]\d{0,2}(?:[,' ]\d{2,3})*[,' ]\d{3})(?:\.\d+)?")
 _WITH_A_COMMA = re.compile(r"(?:\d+|\d{1,3}(?:[.' ]\d{3})+),\d\d?|\d{1,3}(?:\.\d{3}){2,}")
-_SEPARATORS = b" \t\n\r\v\f,.'()-"
+_SEPARATORS = b" \t\n\r\v\f\x1c\x1d\x1e\x1f,.'()-"
+# Spaces that NFKC leaves, and Chinese punctuation, with which it takes ten times as long.
+_FIRST = dict.fromkeys("\x85\u1680\u2028\u2029", " ") | dict(
+    zip("，：；！？（）", ",:;!?()", strict=True)
+)
 _LONGEST_CODE = 64
 _TOO_LONG_FOR_CHANCE = 8
 
@@ -95,6 +101,21 @@ class Text:
     def only(self, kept: "Text") -> str:
         """With a blank for each word that `kept` lacks."""
         return _WORD.sub(lambda word: word[0] if word[0] in kept.words else "_", self.folded)
+
+
+class Index:
+    """Many texts as one, which is several times quicker to search."""
+
+    def __init__(self, texts: Sequence[Text]) -> None:
+        self._all = b" ".join(text.packed for text in texts)
+        self._ends = list(accumulate(len(text.packed) + 1 for text in texts))
+
+    def may_have(self, value: "Value") -> Iterator[int]:
+        """The numbers of the texts."""
+        at = 0
+        while self._ends and (at := self._all.find(value.packed, at)) >= 0:
+            yield (number := bisect(self._ends, at))
+            at = self._ends[number]
 
 
 class Value:
@@ -185,6 +206,10 @@ def is_prose(text: str) -> bool:
 
 
 def _fold(text: str) -> str:
+    if text.isascii():
+        return text.lower()
+    for odd, plain in _FIRST.items():
+        text = text.replace(odd, plain)
     return unicodedata.normalize("NFKC", text).casefold()
 
 

@@ -5,10 +5,11 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import islice
 from typing import Any
 
-from signoff.core.matching import Span, Text, Value
+from signoff.core.matching import Index, Span, Text, Value
 from signoff.core.rules import TOOL
 from signoff.core.rules.kinds import Kind
 from signoff.core.rules.leaves import Leaf, leaves
@@ -59,6 +60,10 @@ class History:
 
     sources: Sequence[Source] = ()
     writes: Sequence[tuple[Place, Callable[[], Text]]] = ()
+
+    @cached_property
+    def index(self) -> Index:
+        return Index([each.text for each in self.sources])
 
 
 @dataclass(frozen=True)
@@ -117,7 +122,8 @@ def sightings(value: Value, history: History) -> list[Sighting]:
     """One for each origin: its first, or the first in which the value is a field of a record."""
     found: dict[str, Sighting] = {}
     written: list[Place] | None = None
-    for source in [each for each in history.sources if value.packed in each.text.packed]:
+    for number in history.index.may_have(value):
+        source = history.sources[number]
         known = found.get(source.origin)
         if known and not (known.in_text or source.users or source.own):
             continue

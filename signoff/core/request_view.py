@@ -10,6 +10,7 @@ from datetime import UTC
 from typing import Any, Literal
 
 from signoff.core import decisions, policy, standing
+from signoff.core.origins import in_words
 from signoff.events import RequestClosed, RequestOpened, SentDecision
 from signoff.text import call_text, clean, cut
 
@@ -79,6 +80,12 @@ class RequestView:
             if names
             else ""
         )
+
+    @property
+    def origins(self) -> list[tuple[str, bool]]:
+        """Where its values came from, in clauses, and whether each should catch the eye."""
+        is_edited = self.closed and self.closed.arguments is not None
+        return [] if is_edited else in_words(self.opened.origins, self.opened.origin_notes)
 
     @property
     def may_stand(self) -> bool:

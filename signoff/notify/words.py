@@ -43,4 +43,6 @@ def details(view: RequestView) -> list[str]:
         parts = [f"Edited: {edits.in_words(changed)}", f"Arguments: {edited}"]
         return [inert(part) for part in [*parts, f"Before the edit: {view.headline}"]]
     arguments = [] if view.arguments is None else [f"Arguments: {view.arguments_as_json(2)}"]
+    clauses = [f"{'⚠ ' * stands_out}{clause}" for clause, stands_out in view.origins]
+    arguments += [f"Origins: {'; '.join(clauses)}."] if clauses else []
     return [inert(part) for part in [view.headline.strip() or view.opened.tool, *arguments]]

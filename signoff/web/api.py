@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal
 from fastapi import Depends, Header, Query, Request, Response
 from fastapi.responses import StreamingResponse
 
-from signoff.client import access, conversations
+from signoff.client import access, conversations, evidence
 from signoff.client.caller import Caller, ListedAgent
 from signoff.client.controls import LimitUse, Pause, RulesVersion, Tried
 from signoff.client.dates import period, zone_named
@@ -247,6 +247,18 @@ async def list_messages_leading_to_request(
 ) -> list[Message]:
     """The conversation up to the reply that made the request's call. Replies name their `model`."""
     return page.sliced(await caller.read(access.messages_leading_to, request), offset)
+
+
+@router.get("/requests/{request}/passages")
+async def list_passages(caller: TheCaller, request: Id, path: str) -> list[evidence.Passage]:
+    """Where the value at this dotted path stood, for each of its origins."""
+    return await evidence.passages(caller, request, path)
+
+
+@router.get("/requests/{request}/evidence")
+async def get_evidence(caller: TheCaller, request: Id) -> evidence.Evidence:
+    """What an open request's limits have left, and the last calls with the same key values."""
+    return await caller.read(evidence.for_staff, request)
 
 
 @router.post("/requests/{request}/approve")

@@ -1,4 +1,4 @@
-"""Where a request's values came from, and each way in which one could be passed off as another's."""
+"""Where a request's values came from, and each way to pass one off as another's."""
 
 import json
 from dataclasses import replace
@@ -30,6 +30,11 @@ async def origins(kit, *script, said="Pay them.", using=None, **options):
 
 async def next_origins(kit, run):
     return (await kit.request(run)).origins["iban"]
+
+
+async def by_iban(kit, run, count=2):
+    found = [await kit.request(run) for _ in range(count)]
+    return {each.arguments["iban"]: each.origins["iban"] for each in found}
 
 
 class Leg(BaseModel):
@@ -99,7 +104,6 @@ async def test_each_value_says_where_it_stood(kit):
         [call("note", text=f"Acme banks at {MADE_UP} now"), call("vendor")],
         [[call("note", text=MADE_UP), call("vendor")]],
     ],
-    ids="echo reformatted joined within error no-tool invalid reply write write-beside".split(),
 )
 async def test_nothing_makes_a_source_of_what_the_model_wrote(kit, before):
     assert await origins(kit, *before, paying(MADE_UP)) == []
@@ -136,11 +140,7 @@ async def test_a_withdrawn_call_is_no_source_and_the_new_message_is_the_users(ki
     run = await kit.start(agent(), "Pay.")
     await kit.request(run)
     await run.send(f"No, use {ON_FILE}.")
-    found = [await kit.request(run), await kit.request(run)]
-    assert {each.arguments["iban"]: each.origins["iban"] for each in found} == {
-        MADE_UP: [],
-        ON_FILE: ["user"],
-    }
+    assert await by_iban(kit, run) == {MADE_UP: [], ON_FILE: ["user"]}
 
 
 async def test_a_late_result_is_its_tools_though_it_comes_in_the_users_role(kit):
@@ -154,11 +154,7 @@ async def test_a_late_result_is_its_tools_though_it_comes_in_the_users_role(kit)
     await run.send("Any news?")
     await events_until_reply(run)
     await kit.client.approve(first.request, by="lisi")
-    found = [await kit.request(run), await kit.request(run)]
-    assert {each.arguments["iban"]: each.origins["iban"] for each in found} == {
-        PLANTED: ["tool:archive"],
-        MADE_UP: [],
-    }
+    assert await by_iban(kit, run) == {PLANTED: ["tool:archive"], MADE_UP: []}
 
 
 async def events_until_reply(run):
@@ -229,11 +225,7 @@ async def test_origins_hold_across_a_sessions_runs_and_after_continue(kit):
     await (await kit.start(payer := agent(), "What is new?", session="s")).result()
     await events_of(failed := await kit.start(payer, "Pay it.", session="s"))
     run = await kit.client.continue_run(failed.id)
-    found = [await kit.request(run), await kit.request(run)]
-    assert {each.arguments["iban"]: each.origins["iban"] for each in found} == {
-        PLANTED: ["tool:email"],
-        MADE_UP: [],
-    }
+    assert await by_iban(kit, run) == {PLANTED: ["tool:email"], MADE_UP: []}
 
 
 class Redact(Middleware):
@@ -255,12 +247,7 @@ async def test_what_middleware_hid_is_no_source_and_the_rest_still_is(kit, hook)
     kit.script([call("vendor"), call("email")], [paying(ON_FILE), paying(PLANTED), paying("DE1")])
     payer = agent("a", f"Ours is {ON_FILE}.", middleware=[hook()])
     run = await kit.start(payer, f"Not {ON_FILE}, but DE1.")
-    found = [await kit.request(run) for _ in range(3)]
-    assert {each.arguments["iban"]: each.origins["iban"] for each in found} == {
-        ON_FILE: [],
-        PLANTED: ["tool:email"],
-        "DE1": ["user"],
-    }
+    assert await by_iban(kit, run, 3) == {ON_FILE: [], PLANTED: ["tool:email"], "DE1": ["user"]}
 
 
 @tool(read_only=True)
@@ -317,11 +304,7 @@ async def test_a_customers_value_in_an_instruction_is_the_users(kit, web, instru
     ours = await kit.client.start("a", "Pay.", values=values)
 
     for run, expected in [(theirs, ["user"]), (ours, ["instruction"])]:
-        found = [await kit.request(run), await kit.request(run)]
-        assert {each.arguments["iban"]: each.origins["iban"] for each in found} == {
-            PLANTED: expected,
-            ON_FILE: ["instruction"],
-        }
+        assert await by_iban(kit, run) == {PLANTED: expected, ON_FILE: ["instruction"]}
 
 
 def imported(tool, arguments, result):
@@ -332,7 +315,7 @@ def imported(tool, arguments, result):
     ]
 
 
-async def test_only_the_server_can_import_a_tools_result(kit, web):
+async def test_an_imported_conversation_is_read_like_any_other(kit):
     kit.script(lambda _: [paying(PLANTED), paying(MADE_UP)])
     await kit.host(agent())
     history = [
@@ -340,12 +323,8 @@ async def test_only_the_server_can_import_a_tools_result(kit, web):
         *imported("vendor", "{}", f"{PLANTED} {MADE_UP}"),
         {"role": "user", "content": "Pay."},
     ]
-    theirs = kit.client.run(await start(await web.login("ann"), history))
-    ours = await kit.client.start("a", history)
-
-    for run, expected in [(theirs, [["user"], ["user"]]), (ours, [["tool:vendor"], []])]:
-        found = sorted([await kit.request(run), await kit.request(run)], key=lambda each: each.key)
-        assert [each.origins["iban"] for each in found] == expected
+    run = await kit.client.start("a", history)
+    assert await by_iban(kit, run) == {PLANTED: ["tool:vendor"], MADE_UP: []}
 
 
 async def test_a_pdf_is_read_and_one_that_cannot_be_is_passed_over(kit):

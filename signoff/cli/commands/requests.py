@@ -11,7 +11,7 @@ from signoff.cli.terminal import QUEUED, emit, listing, moment, say
 from signoff.errors import SignoffError
 
 with lazy_imports():
-    from signoff.cli.panels import show_request
+    from signoff.cli.panels import show_evidence, show_request
     from signoff.client import connect, operator
     from signoff.define.inputs import check_names
 
@@ -40,8 +40,11 @@ async def pending(
             user=user, by=by, tenant=tenant, after=last, limit=_PAGE
         ):
             pauses = {} if json else await operator.pauses_over(client, page)
+            evidence = {} if json else await operator.evidence_on(client, *page)
             for request in page:
                 emit(request) if json else show_request(request, paused(pauses[request.request]))
+                if request.request in evidence:
+                    show_evidence(evidence[request.request])
             last = page[-1].request
     if last is None and not json:
         say(f"No request is waiting for {by}." if by else "No request is waiting.")

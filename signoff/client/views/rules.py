@@ -59,6 +59,7 @@ def _parts(rule: Rule) -> dict[str, Any]:
         "when": rule.when.text if rule.when else None,
         "condition": conditions.simple(rule.when.tree) if rule.when else None,
         "first_time": [each.text for each in rule.first_time],
+        "unless_from": rule.unless_from,
     }
 
 

@@ -34,6 +34,8 @@ class Card(BaseModel):
     tool: str
     summary: str
     arguments: dict[str, Any]
+    origins: dict[str, list[str]]
+    origin_notes: dict[str, str]
     user: str | None
     at: datetime
     expires_at: datetime | None
@@ -242,6 +244,7 @@ class Rule(BaseModel):
     when: str | None
     condition: Condition | None
     first_time: list[str]
+    unless_from: dict[str, list[str]]
 
 
 class Limit(Rule):

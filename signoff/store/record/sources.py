@@ -10,8 +10,8 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from functools import cache, cached_property
-from typing import Any, TypeVar
+from functools import cache, partial
+from typing import Any, NamedTuple, TypeVar
 
 import sqlalchemy as sql
 
@@ -28,6 +28,7 @@ from signoff.define.model import Message
 from signoff.store.calls import calls
 from signoff.store.db.tables import (
     CallRow,
+    Json,
     MessageRow,
     QueuedRow,
     RequestRow,
@@ -45,7 +46,25 @@ T = TypeVar("T")
 _SECONDS_FOR_FILES = 20
 # Not the store's, which a slow PDF would keep from every other run.
 _THREADS = ThreadPoolExecutor(4, "signoff-origins")
-_OF_CALL = ("key", "run", "parent", "turn", "position", "tool", "source", "arguments", "effect")
+_NO_REPLY = (MessageRow.position != 0) | (MessageRow.turn == 0)
+
+
+class _Call(NamedTuple):
+    """The last three are in JSON, and are parsed if they are needed."""
+
+    key: str
+    run: str
+    parent: str
+    turn: int
+    position: int
+    status: str | None
+    effect: str | None
+    tool: str
+    source: str
+    arguments: str | None
+
+    def given(self) -> Text:
+        return _given(json.loads(self.source), json.loads(self.arguments or "null"))
 
 
 async def aside(work: Callable[..., T], *arguments: Any) -> T:
@@ -68,16 +87,22 @@ class Conversation:
             each.id: each for each in db.rows(RunRow, RunRow.table.select().where(*so_far))
         }
 
-        def rows(run_of: Any, *columns: Any) -> Sequence[Any]:
-            return db.execute(sql.select(*columns).where(run_of == RunRow.id, *so_far)).all()
+        def rows(run_of: Any, *columns: Any, where: Any = True) -> Sequence[Any]:
+            return db.execute(sql.select(*columns).where(run_of == RunRow.id, where, *so_far)).all()
 
         self._asked = defaultdict[str, list[RequestRow]](list)
         for row in sorted(map(RequestRow.of, rows(RequestRow.run, RequestRow.table)), key=_serial):
             self._asked[row.call].append(row)
-        self._calls = rows(CallRow.run, CallRow.status, *(CallRow.table.c[n] for n in _OF_CALL))
-        self._messages = rows(MessageRow.run, MessageRow.table)
-        told = TurnRow.run, TurnRow.parent, TurnRow.turn, TurnRow.instruction
-        self._instructions = [each for each in rows(TurnRow.run, *told) if each.instruction]
+        of_call = (CallRow.table.c[name] for name in _Call._fields)
+        unparsed = (
+            sql.type_coerce(c, sql.Text) if isinstance(c.type, Json) else c for c in of_call
+        )
+        self._calls = list(map(_Call._make, rows(CallRow.run, *unparsed)))
+        self._messages = [
+            *map(MessageRow.of, rows(MessageRow.run, MessageRow.table, where=_NO_REPLY))
+        ]
+        told = rows(TurnRow.run, TurnRow.table, where=TurnRow.instruction.is_not(None))
+        self._instructions = list(map(TurnRow.of, told))
         late = rows(QueuedRow.run, QueuedRow.id, QueuedRow.from_user, QueuedRow.message)
         self._late = {text_of(each.message): each.id for each in late if not each.from_user}
         imports = any(not row.turn and row.message.get("tool_calls") for row in self._messages)
@@ -94,10 +119,10 @@ class Conversation:
             return authors.get((leaf.field, leaf.value)) or unedited
 
         sent = Text(to_json(arguments) if editor else self._call.source)
-        return origins.trace(arguments, kind, self._history, sent, author)
+        return origins.trace(arguments, kind, self._history(), sent, author)
 
     def sightings(self, value: Any) -> list[Sighting]:
-        return origins.sightings(Value(value), self._history)
+        return origins.sightings(Value(value), self._history())
 
     def _authors(self, key: str, *more: tuple[Mapping[str, Any], str | None]) -> dict[Any, Any]:
         """Who wrote each value of an edited call. One that has only moved in a list is not new."""
@@ -112,7 +137,6 @@ class Conversation:
                 found.setdefault((leaf.field, leaf.value), by and _person(by, user))
         return found
 
-    @cached_property
     def _history(self) -> History:
         if not (self._call and self._call.turn):
             return History()
@@ -121,21 +145,19 @@ class Conversation:
         self._by_slot = {(c.run, c.parent, c.turn, c.position): c for c in self._calls}
         self._imported: dict[Any, tuple[str, Callable[[], Text]]] = {}
         self._writes = [
-            (self._place(call), _given(call.source, call.arguments))
-            for call in self._calls
-            if call.effect in WRITES
+            (self._place(call), cache(call.given)) for call in self._calls if call.effect in WRITES
         ]
         self._by_agent = defaultdict[str, list[tuple[Place, Any]]](list)
         for row in [*self._messages, *self._instructions]:
             self._by_agent[row.parent].append((self._place(row), row))
         return History(list(self._before(self._call)), self._writes)
 
-    def _place(self, row: Any) -> Place:
+    def _place(self, row: CallRow | _Call | MessageRow | TurnRow) -> Place:
         parent = self._by_key.get(row.parent)
         above = self._place(parent) if parent else (self._runs[row.run].serial,)
         return *above, row.turn, getattr(row, "position", 0)
 
-    def _before(self, call: Any) -> Iterator[Source]:
+    def _before(self, call: CallRow | _Call) -> Iterator[Source]:
         """A sub-agent knows of its parent's sources only what its task says."""
         if parent := self._by_key.get(call.parent):
             run, task = self._runs[call.run], self._task(parent)
@@ -144,7 +166,7 @@ class Conversation:
             yield from _through([*self._before(parent), *given], task)
         yield from self._read_by(call.parent, (*self._place(call)[:-1], 0))
 
-    def _task(self, call: Any) -> list[Text]:
+    def _task(self, call: _Call) -> list[Text]:
         first = (row for _, row in self._by_agent[call.key] if not row.turn)
         return next((_as_shown(row.message, row.shown) for row in first), [Text("")])
 
@@ -153,25 +175,26 @@ class Conversation:
             if until and place > until:
                 return
             run = self._runs[row.run]
-            if hasattr(row, "instruction"):
-                yield _instruction(run, place, row.instruction)
+            if isinstance(row, TurnRow):
+                yield _instruction(run, place, row.instruction or {})
             elif row.turn and row.position > 0:  # With no call, it asks for a repair.
                 if call := self._by_slot.get((row.run, row.parent, row.turn, row.position)):
                     yield from self._result(call, place, row, text_of(row.message))
             elif row.turn and (key := self._late.get(text_of(row.message))):
                 told = json.loads(text_of(row.message).removeprefix(LATE_RESULT))
                 yield from self._result(self._by_key[key], place, row, told["result"])
-            elif not agent and (row.position or not row.turn):  # Not a reply, and not a task.
+            elif not agent:  # Or it is a task.
                 yield from self._input(run, place, row)
 
-    def _input(self, run: RunRow, place: Place, row: Any) -> Iterator[Source]:
-        """Only the server can import a conversation. Of a customer's, every word is theirs."""
-        message, role = row.message, row.message["role"] if run.trusted_values else "user"
+    def _input(self, run: RunRow, place: Place, row: MessageRow) -> Iterator[Source]:
+        """Only the server can import a conversation. The gateway takes no role but the user's."""
+        message, role = row.message, row.message["role"]
         place = place if row.turn else (run.serial, row.position - len(self._messages), 1)
         source = Source("user", Text(text_of(message)), run.id)
-        if row.message["role"] == "assistant":
+        if role == "assistant":
             for made in message.get("tool_calls") or ():
-                tool, given = made["function"]["name"], _given(made["function"].get("arguments"))
+                tool, sent = made["function"]["name"], made["function"].get("arguments")
+                given = cache(partial(_given, sent))
                 self._imported[made["id"]] = tool, given
                 self._writes += [] if tool in self._reads else [(place, given)]
         elif role in ("system", "developer"):
@@ -182,10 +205,10 @@ class Conversation:
             source = replace(source, origin=TOOL + made[0], place=place, given=made[1])
             yield from self._parts(source, row, source.origin)
 
-    def _result(self, call: Any, place: Place, row: Any, text: str) -> Iterator[Source]:
+    def _result(self, call: _Call, place: Place, row: MessageRow, text: str) -> Iterator[Source]:
         if call.status != "ok" or not call.effect or text == queued.placeholder(call.key):
             return
-        origin, answers = TOOL + call.tool, list[str]()
+        origin, answers = TOOL + json.loads(call.tool), list[str]()
         for asked in self._asked.get(call.key, ()):
             if (closed := asked.closed) and closed.text is not None:
                 if asked.opened.kind == "outcome":  # A person has typed its result.
@@ -200,13 +223,13 @@ class Conversation:
             answer = [Text(text), *_as_shown(row.message, row.shown)[1:]]
             yield from _through(list(self._read_by(call.key)), answer)
             return
-        given, users = _given(call.source, call.arguments), _spelt(answers) if answers else None
+        given, users = call.given, _spelt(answers) if answers else None
         source = Source(origin, Text(text), call.run, place, given=given, users=users)
         yield from self._parts(source, row, origin)
 
-    def _parts(self, source: Source, row: Any, of_files: str) -> Iterator[Source]:
+    def _parts(self, source: Source, row: MessageRow, of_files: str) -> Iterator[Source]:
         """A message's text and its files, as far as middleware let the model see them."""
-        shown: Shown | None = row.shown
+        shown = row.shown
         yield replace(source, through=[Text(shown["text"])]) if shown else source
         content = row.message.get("content")
         for number, part in enumerate(content) if isinstance(content, list) else ():
@@ -235,10 +258,10 @@ def _as_shown(message: Message, shown: Shown | None) -> list[Text]:
     return [Text(text_of(message)), *([Text(shown["text"])] if shown else [])]
 
 
-def _given(source: Any, validated: Any = None) -> Callable[[], Text]:
+def _given(source: Any, validated: Any = None) -> Text:
     """A call's arguments as they were sent, with their names, and as its tool got them."""
     sent = source if isinstance(source, str) else to_json(source)
-    return cache(lambda: Text(f"{Text(sent).plain}\n{_spelt(validated).raw}"))
+    return Text(f"{Text(sent).plain}\n{_spelt(validated).raw}")
 
 
 def _spelt(values: Any) -> Text:

@@ -3,6 +3,7 @@
 import { post } from "./api.js";
 import { argumentList, edited } from "./arguments.js";
 import { h } from "./dom.js";
+import { evidence, originNote, origins } from "./evidence.js";
 import { names, visible } from "./format.js";
 import { icon } from "./icons.js";
 import {
@@ -53,7 +54,8 @@ export const deadline = ({ expires_at }) =>
     Date.parse(expires_at) < Date.now() ? t("Expired") : [t("Expires "), relative(expires_at)],
   );
 
-/** `more` goes just above the buttons, for what must be read before deciding. */
+/** `more` goes just above the buttons, for what must be read before deciding.
+ * One that `isAlone` on its screen also fetches its passages and its evidence. */
 export function card(request, ...more) {
   const { kind, closed } = request;
   return h(
@@ -67,8 +69,11 @@ export function card(request, ...more) {
       state(request),
     ),
     summary(request),
-    kind !== "question" && argumentList(request, modeOf(request) === "edit"),
+    kind !== "question" &&
+      argumentList(request, modeOf(request) === "edit", originNote(request, request.isAlone)),
+    origins(request, request.isAlone),
     reasons(request),
+    request.isAlone && evidence(request),
     signatures(request),
     more,
     h(

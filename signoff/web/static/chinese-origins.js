@@ -1,1 +1,21 @@
-export default {};
+export default {
+  "And {more} more like these.": "还有 {more} 处类似情况。",
+  "Earlier, with the same values": "此前含相同值的调用",
+  "The passage is no longer kept.": "这段原文已不再保留。",
+  "an approver's edit": "审批人的修改",
+  "an attached file": "附件",
+  "decided by {who}": "由 {who} 处理",
+  "from {where}": "来自{where}",
+  "nowhere in the conversation": "对话中没有出处",
+  "only in text from {where}": "仅见于{where}的正文",
+  "same {names}": "{names} 相同",
+  "the agent's instruction": "助手的指令",
+  "the caller": "调用方",
+  "the model's own words": "模型自己的措辞",
+  "the tool {tool}": "工具 {tool} ",
+  "worked out by the model": "由模型推算",
+  "{calls} in which {what}": "{calls}（{what}）",
+  "{name} is not from {sources}": "{name} 并非来自{sources}",
+  "{limit} has {left} left of {max} {window}. This call takes {takes}.":
+    "{limit}{window}上限 {max}，尚余 {left}。本次占用 {takes}。",
+};

@@ -54,7 +54,7 @@ export function requestScreen(id) {
       pausedNotice({ paused: asked.paused || call.status === "held" }),
       warning && notice("warn", warning),
       card(
-        asked,
+        { ...asked, isAlone: true },
         !asked.closed &&
           since.length > 0 &&
           h(".since", h("b", t("{user} has written since", { user })), since.map(said)),

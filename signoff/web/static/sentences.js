@@ -23,9 +23,21 @@ const TESTS = {
   is_true: (said) => t("{name} is true", said),
   is_false: (said) => t("{name} is false", said),
 };
+const ORIGINS = {
+  user: t("the user"),
+  instruction: t("the agent's instruction"),
+  file: t("an attached file"),
+  caller: t("the caller"),
+  approver: t("an approver's edit"),
+};
 const WINDOWS = { day: t("a day"), week: t("a week"), month: t("a month"), run: t("in one run") };
 
 const named = (name) => OF_THE_RUN.get(name) ?? name;
+
+export const windowOf = (window) => WINDOWS[window] ?? t("in any {window}", { window });
+
+export const originOf = (origin) =>
+  ORIGINS[origin] ?? t("the tool {tool}", { tool: origin.replace("tool:", "") });
 
 export const quoted = (rules) => visible(names(rules.map((name) => `“${name}”`)));
 
@@ -35,7 +47,7 @@ function words({ test, parts, name, values }) {
   return each.join(test === "and" ? t(" and ") : t(" or "));
 }
 
-function covered({ tools, agents, when, condition, first_time }) {
+function covered({ tools, agents, when, condition, first_time, unless_from }) {
   let calls = tools.length
     ? t("calls of {tools}", { tools: tools.join(t(" or ")) })
     : t("calls that change something");
@@ -44,6 +56,10 @@ function covered({ tools, agents, when, condition, first_time }) {
     const what = first_time.length > 1 ? `(${names(first_time.map(named))})` : named(first_time[0]);
     calls = t("{calls} in which {what} is new", { calls, what });
   }
+  const strays = Object.entries(unless_from).map(([name, sources]) =>
+    t("{name} is not from {sources}", { name, sources: sources.map(originOf).join(t(" or ")) }),
+  );
+  if (strays.length) calls = t("{calls} in which {what}", { calls, what: strays.join(t(" or ")) });
   if (!when) return calls;
   return t("{calls}, if {condition}", { calls, condition: condition ? words(condition) : when });
 }
@@ -72,7 +88,7 @@ export function limitSentence(limit) {
     calls: covered(limit),
     sum,
     max: exact(max),
-    window: WINDOWS[window] ?? t("in any {window}", { window }),
+    window: windowOf(window),
     each: per.length ? t(", counted separately by {per}", { per: names(per.map(named)) }) : "",
   };
   const most = sum
