@@ -72,7 +72,7 @@ def of(db: Db, row: RequestRow, reader: Person | None, tools: Sequence[Hosted]) 
     hosted = next((t for t in tools if (t.path, t.tool) == (tuple(call.path), call.tool)), None)
     kind, writes = (hosted.kind, hosted.writes) if hosted else (ANYTHING, True)
     tool = Declaration("write" if writes else "read", arguments=kind)
-    tool = replace(tool, also_named=(call.cleared or {}).get("undoes_with"))
+    tool = replace(tool, also_named=call.cleared.get("undoes_with") if call.cleared else None)
     rooms = [] if call.effect else _rooms(db, run, call, tool, opened.arguments)
     return Evidence(rooms, _earlier(db, run, call, _keys(opened.arguments, kind), reader))
 

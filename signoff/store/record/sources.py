@@ -148,7 +148,8 @@ class Conversation:
             (self._place(call), cache(call.given)) for call in self._calls if call.effect in WRITES
         ]
         self._by_agent = defaultdict[str, list[tuple[Place, Any]]](list)
-        for row in [*self._messages, *self._instructions]:
+        rows: list[MessageRow | TurnRow] = [*self._messages, *self._instructions]
+        for row in rows:
             self._by_agent[row.parent].append((self._place(row), row))
         return History(list(self._before(self._call)), self._writes)
 
