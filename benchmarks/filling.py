@@ -13,9 +13,9 @@ import sqlalchemy as sql
 
 from signoff.events import Need, RequestClosed, RequestOpened
 from signoff.store import Db
-from signoff.store.calls import requests
 from signoff.store.db import tables as t
 from signoff.store.db.rows import Row
+from signoff.store.people import inboxes
 from signoff.store.runs.runs import value_pair
 
 TENANT = "acme"
@@ -112,7 +112,7 @@ def fill(db: Db, count: int) -> None:
         closed=sql.case((~waits, _CLOSED.model_dump_json())),
         reread=False,
         announced=False,
-        **{column.name: value for column, value in requests.inbox_columns(_OPENED).items()},
+        **{column.name: value for column, value in inboxes.inbox_columns(_OPENED).items()},
     )
     insert(t.InboxRow, waits, request=i, reader=named("group ", rare_or("finance")), tenant=tenant)
     db.insert(t.MemberRow(tenant=TENANT, name="bob", group="finance"))

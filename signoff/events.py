@@ -81,6 +81,7 @@ class RunStarted(_Event):
     continues: str | None = None
     undo_by: str | None = None
     """Who asked for this run, if it is an undo."""
+    undo_comment: str | None = None
     files: list[FileInfo] = []
 
 
@@ -243,6 +244,41 @@ class Change(_Frozen):
     after: Any
 
 
+class Caution(_Frozen):
+    """One of a request's `cautions` or `lapses`. `names` are of calls, rules or people."""
+
+    code: Literal[
+        "unknown_twin",
+        "denied",
+        "near_name",
+        "unclear",
+        "edited",
+        "new_summary",
+        "new_arguments",
+        "new_near_name",
+        "new_rule",
+        "new_approvers",
+        "standing_ended",
+        "other",
+    ]
+    names: list[str] = []
+    detail: str = ""
+    changes: list[Change] = []
+    """Of arguments, or with an empty name of the summary."""
+
+
+class Reversed(_Frozen):
+    """The call that a reversal reverses. `comment` is the reason that the undo's asker gave."""
+
+    key: str
+    tool: str
+    at: datetime | None
+    signers: list[str]
+    result: str
+    """Its start."""
+    comment: str | None
+
+
 class RunError(_Frozen):
     code: str
     message: str
@@ -307,6 +343,9 @@ class RequestOpened(_Ruled):
     """The request before this one, which was edited, or whose approval had gone stale."""
     cautions: list[str] = []
     """The gate's own reasons to ask, and what edits have changed. They end the summary."""
+    caution_data: list[Caution] = []
+    lapses: list[Caution] = []
+    """Why it is asked again, though the request that it `replaces` was approved."""
     near_name: bool = False
     """Its call's `once=` name is nearly one that is held, so its user's word is not enough."""
     edited_by: str | None = None
@@ -318,6 +357,7 @@ class RequestOpened(_Ruled):
     """The model that proposed the call."""
     undo_by: str | None = None
     """Who asked for the undo that this call is part of. They cannot approve it."""
+    undoes: Reversed | None = None
     queued: list[SentDecision] = []
     """Decisions that wait for a worker, oldest first. In a run's events it is always empty."""
 

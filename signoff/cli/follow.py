@@ -84,6 +84,11 @@ class Follower:
                 self._requests.pop(shown.request, None)
             return written
 
+        async def expire() -> None:
+            await operator.expiry(self.run, request)
+            expired.append(self._requests.pop(request.request, None))
+
+        expired: list[RequestOpened | None] = []
         written = None
         if not (shown := await operator.if_still_open(self.run, request)):
             self._requests.pop(request.request, None)  # In a replay, its end is still to come.
@@ -91,7 +96,10 @@ class Follower:
             with self.view.prompting(shown):
                 for evidence in (await operator.evidence_on(self.run, shown)).values():
                     show_evidence(evidence)
-                written = await first_of(settle(shown), self.until(lambda: due() is not request))
+                moved_on = self.until(lambda: due() is not request)
+                written = await first_of(settle(shown), moved_on, expire())
+            if any(expired):
+                self.view.warn(f"Request {request.request} has expired.")
             if self.is_open:
                 self.view.show_status()
         return written

@@ -153,13 +153,16 @@ class Client(Controls):
         given = {"agent": name, "call": call, "user": user, "values": values}
         return await self._start(id, self._parse(given, tenant))
 
-    async def undo(self, key_or_run: str, *, by: str, id: str | None = None) -> Run:
+    async def undo(
+        self, key_or_run: str, *, by: str, comment: str | None = None, id: str | None = None
+    ) -> Run:
         """Start a run that reverses one `ok` call, or those of a finished run, newest first.
 
         Its output has the key of each call that it reversed, with what the reversal returned.
 
         Args:
-            by: Who asks for it. They cannot approve it.
+            by: Who asks for it. They cannot approve it, and `cancel` withdraws it.
+            comment: Why, for those who are asked to approve it.
             id: The new run's. The same one again attaches.
         """
         old = await self._store.read(undos.run_of, key_or_run)
@@ -168,7 +171,7 @@ class Client(Controls):
         if old.status == "running":  # It may be terminated.
             await alive(self._services, [old.id])
         given = {"agent": old.agent, "user": old.user, "values": old.given_values}
-        given |= {"undo": {"of": key_or_run, "by": by}}
+        given |= {"undo": {"of": key_or_run, "by": by, "comment": comment or None}}
         return await (await self._beside(old.id))._start(id, self._parse(given, old.tenant or None))
 
     async def continue_run(self, id: str) -> Run:

@@ -13,11 +13,11 @@ from signoff.define.model import Message
 from signoff.define.person import Person
 from signoff.errors import SignoffError
 from signoff.store import Db
-from signoff.store.calls import call_ends, requests
+from signoff.store.calls import call_ends, requests, undos
 from signoff.store.db.tables import RequestRow, RunRow, SessionRow, StandingRow
 from signoff.store.messages import files, transcripts
 from signoff.store.people import agents
-from signoff.store.people.access import Action, Control, may, may_control, reads_all
+from signoff.store.people.access import Action, Control, may, may_control, only_reads, reads_all
 from signoff.store.record import request_views
 from signoff.store.rules import pauses, standing
 from signoff.store.runs import runs, sessions
@@ -26,7 +26,8 @@ from signoff.text import preview
 
 _NOT_ALLOWED = {
     "audit": "A run's audit is for an auditor who is not its user.",
-    "steer": "Only the user of run {} may stop or continue it.",
+    "steer": "Only the user of run {} may write to it or continue it.",
+    "cancel": "Only the user of run {} may stop it, or whoever asked for it as an undo.",
     "undo": "Only an approver may undo what run {} did.",
     "complete": "Only a --service token may complete call {}.",
     "release": "Only one of its run's approvers may release call {}.",
@@ -34,8 +35,8 @@ _NOT_ALLOWED = {
 _NOT_THEIRS = {
     "read": "Rules, limits and pauses are for approvers, auditors and admins to read.",
     "try": "Only an auditor or an admin may try rules on the stored calls.",
-    "set": "Only an admin who is no auditor may set the rules. See: signoff token --help",
-    "pause": "Only an approver or an admin may pause and resume, and never an auditor.",
+    "set": "Only an admin may set the rules. See: signoff token --help",
+    "pause": "Only an approver or an admin may pause and resume.",
 }
 
 
@@ -75,6 +76,11 @@ def run(db: Db, person: Person, id: str, action: Action = "read") -> RunRow:
     if action != "read" and not may(db, person, action, row):
         raise SignoffError("not_allowed", _NOT_ALLOWED[action].format(id))
     return row
+
+
+def undo_warning(db: Db, person: Person, id: str) -> str | None:
+    found = undos.obstacle(db, run(db, person, id))
+    return str(found) if found else None
 
 
 def file(db: Db, person: Person, of_run: str, id: str, for_request: str | None = None) -> File:
@@ -120,7 +126,8 @@ def request(db: Db, person: Person, id: str) -> RequestRow:
 
 
 def request_view(db: Db, person: Person, id: str) -> RequestView:
-    return request_views.of(db, [request(db, person, id)], person)[0]
+    is_staff = person.approver or person.auditor
+    return request_views.of(db, [request(db, person, id)], person, warnings=is_staff)[0]
 
 
 def messages_leading_to(db: Db, person: Person, id: str) -> list[Message]:
@@ -130,7 +137,7 @@ def messages_leading_to(db: Db, person: Person, id: str) -> list[Message]:
 def decidable_request(db: Db, person: Person, id: str) -> RequestRow:
     """Checks the person's roles. The client and the worker go on to judge the decision itself."""
     row = request(db, person, id)
-    if person.auditor:
+    if only_reads(person):
         raise SignoffError("not_allowed", "An auditor reads everything, and decides nothing.")
     if not person.approver and not policy.asks_its_user(row.opened, person.name):
         raise SignoffError("not_allowed", f"Request {id} is for an approver to decide.")

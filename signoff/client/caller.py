@@ -64,13 +64,13 @@ class Caller:
         await self.read(access.run, id, "steer")
         return await self._client.continue_run(id)
 
-    async def undo(self, run: str, key: str | None) -> Run:
+    async def undo(self, run: str, key: str | None, comment: str | None) -> Run:
         await self.read(access.run, run, "undo")
         target = run if key is None else key
         found = await self.services.store.read(undos.run_of, target)
         if found is None or found.id != run:
             raise SignoffError("invalid_input", f"Run {run} has no call with that key.")
-        return await self._client.undo(target, by=self.person.name)
+        return await self._client.undo(target, by=self.person.name, comment=comment)
 
     async def complete(self, key: str, result: Any, error: str | None) -> Completion:
         await self.read(access.check_call, "complete", key)

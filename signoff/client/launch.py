@@ -100,6 +100,6 @@ def _for_history(new: RunInput) -> dict[str, Any]:
     given = vars(new) | {"input": new.input if small else new.title or IN_THE_STORE}
     del given["files"], given["trusted_values"]
     if direct := new.call or new.undo:
-        named = direct.model_dump(exclude=None if small else {"arguments"})
+        named = direct.model_dump(exclude={"comment"} if small else {"comment", "arguments"})
         given |= {"input": None, new.kind: named}
     return {name: value for name, value in given.items() if value}

@@ -1,9 +1,10 @@
 """What only the command line needs. What takes no client opens the store, and needs no Temporal."""
 
+import asyncio
 import time
 from collections import Counter
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
@@ -15,6 +16,7 @@ from signoff.client.run import Run
 from signoff.client.search import DecisionRecord, decision_pages
 from signoff.define.inputs import check_names
 from signoff.define.person import Person
+from signoff.errors import TemporalUnavailable
 from signoff.events import RequestOpened
 from signoff.store import Db, Store
 from signoff.store.calls import requests
@@ -40,12 +42,22 @@ async def last_hosted(client: Client, name: str) -> agents.HostedAgent | None:
 
 async def if_still_open(run: Run, request: RequestOpened) -> RequestOpened | None:
     """With who holds the names near its own, which its event doesn't say."""
-    if request.request not in {each.request for each in (await run.status()).requests}:
+    still_open = {each.request for each in (await run.status()).requests}
+    if request.request not in still_open or await run._services.clock.is_past(request.expires_at):
         return None
     views = await run._store.read(
         lambda db: request_views.of(db, [requests.get(db, request.request)], "operator")
     )
     return views[0].opened
+
+
+async def expiry(run: Run, request: RequestOpened) -> None:
+    """Returns once its time is up, which no event says while the workers are down."""
+    while True:
+        with suppress(TemporalUnavailable):
+            if await run._services.clock.is_past(request.expires_at):
+                return
+        await asyncio.sleep(1)
 
 
 async def left_open(client: Client, request: str) -> RequestOpened | None:

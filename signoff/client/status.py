@@ -8,7 +8,7 @@ from pydantic import BaseModel, ConfigDict
 
 from signoff.events import RequestOpened, RunError, Usage
 from signoff.store import Db
-from signoff.store.calls import requests
+from signoff.store.calls import requests, undos
 from signoff.store.db.tables import RunRow, TurnRow, is_wrap_queue
 from signoff.store.record import request_views, search
 from signoff.store.rules import pauses
@@ -63,7 +63,10 @@ class Continuation(BaseModel):
 
 
 class RunStatus(RunSummary):
-    """One run in full. With `needs_worker`, no worker takes its work, and `stalled` says why."""
+    """One run in full. With `needs_worker`, no worker takes its work, and `stalled` says why.
+
+    An undo has a `warning` if nobody can approve it.
+    """
 
     values: dict[str, Any] = {}
     output: Any = None
@@ -73,6 +76,7 @@ class RunStatus(RunSummary):
     recoveries: list[Continuation]
     needs_worker: bool
     stalled: str | None = None
+    warning: str | None = None
 
 
 def summaries(db: Db, rows: Sequence[RunRow]) -> list[RunSummary]:
@@ -101,7 +105,7 @@ def status(db: Db, run: str, model_read: int, stalled: str | None) -> RunStatus:
     row = runs.get(db, run)
     finished = runs.last_event(db, row) if row.status != "running" else None
     still_open = [each for each in requests.of_run(db, run) if each.is_open]
-    taken = turns.of_run(db, run)
+    taken, obstacle = turns.of_run(db, run), None if finished else undos.obstacle(db, row)
     # A heartbeat is up to five seconds old, and the first comes late.
     streaming = [
         turn for turn in taken if not finished and turn.attempts[-1]["state"] == "streaming"
@@ -123,6 +127,7 @@ def status(db: Db, run: str, model_read: int, stalled: str | None) -> RunStatus:
         recoveries=[each for turn in taken for each in _recoveries(turn)],
         needs_worker=stalled is not None,
         stalled=stalled,
+        warning=str(obstacle) if obstacle else None,
     )
 
 

@@ -4,14 +4,15 @@ The gate gathers a call's facts. The store adds what others can change, and asks
 that commits the start. So a new reason to stop a call is a field and a line here.
 """
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from signoff.core import policy, results
+from signoff.core.cautions import words
 from signoff.core.results import Result
 from signoff.core.rules import Ruling, Then
 from signoff.core.state import Crashed, Declaration, Declined, InDoubt, remedy
-from signoff.events import RequestClosed, RequestOpened
+from signoff.events import Caution, RequestClosed, RequestOpened
 
 
 @dataclass(frozen=True)
@@ -89,14 +90,16 @@ class Ask:
         cautions: The gate's own doubts, and the rules that could not be evaluated.
         own: It needs the tool's own approvers, whatever rules ask.
         doubted: The gate has a doubt other than its `rivals`.
+        lapses: Why the approval that it had is not enough, unless that is only `stale`.
     """
 
-    cautions: Sequence[str] = ()
+    cautions: Sequence[Caution] = ()
     rivals: Sequence[str] = ()
     rulings: Sequence[Ruling] = ()
     own: bool = True
     version: int | None = None
     doubted: bool = False
+    lapses: Sequence[Caution] = ()
 
     @property
     def may_be_signed_ahead(self) -> bool:
@@ -155,7 +158,8 @@ def _first(call: CallFacts, around: Around) -> Allow | Ask | Block:
     asks = [] if call.started else [*call.inherited, *_saying("ask", around.rulings)]
     allows = _saying("allow", around.rulings) if call.waivable or not call.wants_approval else []
     wanted = call.wants_approval and not allows
-    if call.signers and _approval_stands(call, around, asks, wanted):
+    lapses = list(_lapses(call, around, asks, wanted)) if call.signers else []
+    if call.signers and not (call.stale or lapses):
         named = (
             [Ruling(n.name, "ask", n.groups) for n in call.approved.rules] if call.approved else []
         )
@@ -168,35 +172,39 @@ def _first(call: CallFacts, around: Around) -> Allow | Ask | Block:
     if not (own or asks or call.signers):
         return Allow(rulings=allows)
     if around.rivals:
-        cautions.append("Its name is nearly that of another action, so it may be a duplicate.")
+        cautions.append(Caution(code="near_name"))
     cautions += map(_unclear, filter(lambda each: each.problem, asks))
-    return Ask(cautions, around.rivals, asks, own, around.version, doubted)
+    return Ask(cautions, around.rivals, asks, own, around.version, doubted, lapses)
 
 
-def _doubts(call: CallFacts) -> list[str]:
+def _doubts(call: CallFacts) -> list[Caution]:
     doubts = []
     if call.unknown_twin:  # A model that is told `unknown` may call again, under a new key.
-        doubts.append(f"The same call, {call.unknown_twin}, may or may not have happened.")
+        doubts.append(Caution(code="unknown_twin", names=[call.unknown_twin]))
     if call.last_denied:  # Or 680 would come back as twice 340.
-        doubts.append(f"Another call of this tool, {call.last_denied}, was denied.")
+        doubts.append(Caution(code="denied", names=[call.last_denied]))
     return doubts
 
 
-def _approval_stands(call: CallFacts, around: Around, asks: list[Ruling], wanted: bool) -> bool:
-    """Whether it answers all that is asked today, since a stricter rule binds it too."""
-    if call.stale or not set(around.rivals) <= set(call.rivals_shown):
-        return False
+def _lapses(call: CallFacts, around: Around, asks: list[Ruling], wanted: bool) -> Iterator[Caution]:
+    """What is asked today that its approval does not answer, since a stricter rule binds it too."""
+    if not set(around.rivals) <= set(call.rivals_shown):
+        yield Caution(code="new_near_name")
     if (approved := call.approved) is None or call.started:
-        return True
+        return
     if approved.signed_ahead and (_doubts(call) or policy.shortfall(approved, around.groups)):
-        return False
+        ended = [name for name in approved.signed_ahead if name not in around.groups]
+        yield Caution(code="standing_ended", names=ended or list(approved.signed_ahead))
 
     def answers(ask: Ruling) -> bool:
         if ask.name not in approved.reasons and (ask.by_sight or approved.signed_ahead):
             return False
         return policy.answers(approved, ask.groups, around.groups)
 
-    return (approved.own_approvers or not wanted) and all(map(answers, asks))
+    if unanswered := [ask.name for ask in asks if not answers(ask)]:
+        yield Caution(code="new_rule", names=list(dict.fromkeys(unanswered)))
+    if wanted and not approved.own_approvers:
+        yield Caution(code="new_approvers")
 
 
 def _again(doubt: InDoubt, tool: Declaration | None) -> Allow | AskOutcome | Block:
@@ -220,7 +228,7 @@ def _again(doubt: InDoubt, tool: Declaration | None) -> Allow | AskOutcome | Blo
 
 def _blocked(call: CallFacts, blocks: list[Ruling], version: int | None) -> AskOutcome | Block:
     names = " and ".join(repr(each.name) for each in blocks)
-    unclear = "".join(f" {_unclear(each)}" for each in blocks if each.problem)
+    unclear = "".join(f" {words(_unclear(each))}" for each in blocks if each.problem)
     if not (call.doubt or call.started):
         return Block(results.blocked(f"It is blocked by {names}.{unclear}"), blocks, version)
     so_far = call.doubt.reason if call.doubt else "It had run as far as its question."
@@ -230,8 +238,8 @@ def _blocked(call: CallFacts, blocks: list[Ruling], version: int | None) -> AskO
     return AskOutcome(reason, blocks, version)
 
 
-def _unclear(ruling: Ruling) -> str:
-    return f"{ruling.name!r} could not be evaluated: {ruling.problem}."
+def _unclear(ruling: Ruling) -> Caution:
+    return Caution(code="unclear", names=[ruling.name], detail=ruling.problem or "")
 
 
 def _saying(then: Then, rulings: Sequence[Ruling]) -> list[Ruling]:

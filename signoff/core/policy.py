@@ -57,6 +57,34 @@ class Policy:
         return opened.model_copy(update=vars(self))
 
 
+@dataclass(frozen=True)
+class Obstacle:
+    """Why nobody can approve a request.
+
+    Attributes:
+        needs: The parts that have too few people. With none, no other approver is known.
+        aside: Those who would have a place, had they not asked for it.
+    """
+
+    needs: list[Need]
+    aside: list[str]
+
+    def __str__(self) -> str:
+        aside = "".join(f" {name} asked for it, and so does not count." for name in self.aside)
+        if not self.needs:
+            return f"No other approver is known who could approve this.{aside}"
+        short = " and ".join(map(str, self.needs))
+        return f"There are too few people to approve this: it needs {short}.{aside}"
+
+
+@dataclass(frozen=True)
+class Missing:
+    """Whose signatures a request waits for. They can be more than it needs, if any will do."""
+
+    places: list[Place]
+    stand_ins: list[Need]
+
+
 def declared(opened: RequestOpened) -> list[Place]:
     """The places of the tool's own policy."""
     if opened.needs:
@@ -152,24 +180,66 @@ def answers(approved: RequestOpened, groups: Sequence[str], signers: Groups) -> 
 def signed_by(opened: RequestOpened, signers: Groups) -> RequestOpened:
     """The request with these signatures, less those of people who have no place on it any more."""
     kept = {name: groups for name, groups in signers.items() if may_sign(opened, name, groups)}
-    missing, wanted = _wanted(opened, kept)
-    waits_for = _waits_for(opened, kept, missing, wanted) if missing else None
+    count = _wanted(opened, kept)[0]
+    words = _in_words(opened, kept, count) if count else None
     ahead = {name: id for name, id in opened.signed_ahead.items() if name in kept}
-    counted = {"signers": list(kept), "missing": missing, "waits_for": waits_for}
+    counted = {"signers": list(kept), "missing": count, "waits_for": words}
     return opened.model_copy(update=counted | {"signed_ahead": ahead})
 
 
-def obstacle(opened: RequestOpened, members: Groups) -> str | None:
+def to_approve_again(met: RequestOpened) -> RequestOpened:
+    """A change of policy or groups can make old signatures enough, but only a person approves."""
+    return met.model_copy(update={"waits_for": "one of its signers to approve it again"})
+
+
+def needed(opened: RequestOpened) -> int:
+    """How many signatures it takes in all."""
+    return _wanted(opened, {})[0]
+
+
+def of_use(opened: RequestOpened, signers: Groups) -> list[Place]:
+    """The parts in which one more person would fill a place, if need be by moving a signer."""
+    if not (signers and shortfall(opened, signers)):
+        return parts(opened)
+    useful = (_useful(each, opened, signers, not n) for n, each in enumerate(demands(opened)))
+    return [*(place for each in useful for place in each), *_useful_stand_ins(opened, signers)]
+
+
+def waits_for(opened: RequestOpened, signers: Groups, name: str, groups: Collection[str]) -> bool:
+    """Whether this person's signature would bring it nearer to being approved."""
+    if has_signed(opened, name) and shortfall(opened, signers):
+        return False
+    return any(_counts(part, opened, name, groups) for part in of_use(opened, signers))
+
+
+def missing(opened: RequestOpened, signers: Groups) -> Missing | None:
+    """None if its approvers say it all."""
+    count, needs = _wanted(opened, signers)
+    stand_ins = _useful_stand_ins(opened, signers)
+    if not opened.needs and not stand_ins and [*map(len, demands(opened))] == [1]:
+        return None
+    anyone = [None] if None in places(opened) and len(needs) < count else []
+    return Missing([*needs, *anyone], stand_ins)
+
+
+def obstacle(opened: RequestOpened, members: Groups) -> Obstacle | None:
     """Why the request cannot be approved today, if so. `members` are those of its groups."""
     everyone = _everyone(opened, members)
-    if not (short := " and ".join(map(str, _wanted(opened, everyone, only_named=True)[1]))):
+    if not (short := _wanted(opened, everyone, only_named=True)[1]):
         return None
-    aside = "".join(
-        f" {name} asked for it, and so does not count."
+    aside = [
+        name
         for name, groups in everyone.items()
         if is_named(opened, name, groups) and not may_sign(opened, name, groups)
-    )
-    return f"There are too few people to approve this: it needs {short}.{aside}"
+    ]
+    return Obstacle(short, aside)
+
+
+def left_to_its_asker(opened: RequestOpened, approvers: Collection[str]) -> Obstacle | None:
+    """For an undo that is open to any approver, if its asker is the only one of these."""
+    asker = [name for name in approvers if asked_for_the_undo(opened, name)]
+    others = any(_counts(None, opened, name, ()) for name in approvers)
+    return Obstacle([], asker[:1]) if asker and not others and None in places(opened) else None
 
 
 def has_another_signer(opened: RequestOpened, editor: str, members: Groups) -> bool:
@@ -184,7 +254,7 @@ def an_edit_needs_another(opened: RequestOpened) -> bool:
     return max(map(len, demands(opened.model_copy(update={"edited_by": "anyone"})))) > 1
 
 
-def lasting_obstacle(opened: RequestOpened) -> str | None:
+def lasting_obstacle(opened: RequestOpened) -> Obstacle | None:
     """One that stays after the request escalates, and after its groups have filled."""
     if escalation := opened.escalation:
         reached = escalation.model_copy(update={"reached": True})
@@ -276,27 +346,33 @@ def _wanted(
             empty := _empty(each, opened, signers, not number)
         ):
             continue
-        most, useful = max(most, empty), []
-        for place in filter(None, (place for place, _ in groupby(each))):
-            others = list(each)
-            others.remove(place)
-            if _empty(others, opened, signers, not number) < empty:
-                useful.append(place.who)
-                wanted.setdefault(place.who, place)
-        found |= Counter(useful[:empty])
+        most, useful = max(most, empty), [*filter(None, _useful(each, opened, signers, not number))]
+        for place in useful:
+            wanted.setdefault(place.who, place)
+        found |= Counter(place.who for place in useful[:empty])
     return max(most, found.total()), list(wanted.values())
 
 
-def _waits_for(
-    opened: RequestOpened, signers: Groups, missing: int, needs: list[Need]
-) -> str | None:
-    of_use = _stand_ins(opened) if _empty(places(opened), opened, signers, own=True) else []
-    stand_ins = "".join(f"; {each.who} may stand in" for each in of_use)
-    if not opened.needs and not stand_ins and [*map(len, demands(opened))] == [1]:
+def _useful(demand: list[Place], opened: RequestOpened, signers: Groups, own: bool) -> list[Place]:
+    """Those of its places that some best seating of the signers leaves empty."""
+    empty, found = _empty(demand, opened, signers, own), []
+    for place, _ in groupby(demand):
+        others = list(demand)
+        others.remove(place)
+        if _empty(others, opened, signers, own) < empty:
+            found.append(place)
+    return found
+
+
+def _useful_stand_ins(opened: RequestOpened, signers: Groups) -> list[Need]:
+    return _stand_ins(opened) if _empty(places(opened), opened, signers, own=True) else []
+
+
+def _in_words(opened: RequestOpened, signers: Groups, count: int) -> str | None:
+    if (whose := missing(opened, signers)) is None:
         return None
-    wanted = [need.who for need in needs]
-    if None in places(opened) and len(wanted) < missing:
-        wanted.append("an approver")
-    signatures = f"{missing} {'more ' if signers else ''}signature{'s' if missing > 1 else ''}"
-    who = (" and " if missing >= len(wanted) else " or ").join(wanted)
+    wanted = [place.who if place else "an approver" for place in whose.places]
+    signatures = f"{count} {'more ' if signers else ''}signature{'s' if count > 1 else ''}"
+    who = (" and " if count >= len(wanted) else " or ").join(wanted)
+    stand_ins = "".join(f"; {each.who} may stand in" for each in whose.stand_ins)
     return f"{signatures} from {who}{stand_ins}"

@@ -5,11 +5,11 @@
 
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import UTC
 from typing import Any, Literal
 
-from signoff.core import decisions, policy, standing
+from signoff.core import cautions, decisions, policy, standing
 from signoff.core.origins import in_words
 from signoff.events import RequestClosed, RequestOpened, SentDecision
 from signoff.text import call_text, clean, cut
@@ -42,8 +42,11 @@ class RequestView:
     """A request as it stands, for one reader.
 
     Attributes:
+        may_decide: It waits for the reader. They `may_deny` it even if it does not.
         sent: The reader's own decisions on it, with their verdicts. An auditor has everyone's.
         paused: Its call will not start until a pause is lifted.
+        expired: Its time is up, though no worker has closed it yet.
+        signers: With their groups as they are now.
     """
 
     opened: RequestOpened
@@ -51,6 +54,9 @@ class RequestView:
     may_decide: bool = False
     sent: Sequence[SentDecision] = ()
     paused: bool = False
+    may_deny: bool = False
+    expired: bool = False
+    signers: policy.Groups = field(default_factory=dict)
 
     @property
     def kind(self) -> Kind:
@@ -69,7 +75,7 @@ class RequestView:
     @property
     def headline(self) -> str:
         """All that it says in words: the question, or the summary with its cautions and advice."""
-        return self.opened.summary
+        return "\n".join([self.opened.summary, *map(cautions.words, self.opened.lapses)])
 
     @property
     def why(self) -> str:
@@ -149,6 +155,8 @@ class RequestView:
             return " ".join(said)
         if opened.signers:
             said.append(f"Signed by {', '.join(opened.signers)}.")
+        if self.expired:
+            return " ".join([*said, "Expired."])
         if opened.waits_for:
             said.append(f"It waits for {opened.waits_for}.")
         if opened.expires_at:

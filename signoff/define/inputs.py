@@ -18,6 +18,7 @@ from signoff.text import call_text, clean_json, preview, text_of, to_json
 
 MAX_INPUT_CHARACTERS = 10_000_000
 MAX_VALUES_CHARACTERS = 100_000
+MAX_REASON_CHARACTERS = 1000
 MAX_NAME_CHARACTERS = 200
 
 # In the user's role, since every API wants a call's one result right after the call.
@@ -93,6 +94,7 @@ class Undo(BaseModel, extra="forbid", frozen=True):
 
     of: str
     by: str
+    comment: str | None = None
 
     def __str__(self) -> str:
         return f"Undo {self.of}"
@@ -188,6 +190,9 @@ def parse(given: Any, files: Sequence[File] = ()) -> RunInput:
         check_name("tool", fields.call.tool)
     if fields.undo:
         check_name("name", fields.undo.by)
+        if len(fields.undo.comment or "") > MAX_REASON_CHARACTERS:
+            message = f"An undo's comment takes up to {MAX_REASON_CHARACTERS:,} characters."
+            raise SignoffError("invalid_input", f"{message} Shorten it.")
     _check_size("input", fields.input, MAX_INPUT_CHARACTERS)
     _check_size("values", fields.values, MAX_VALUES_CHARACTERS)
     if not fields.input and files:

@@ -15,7 +15,7 @@ class Person:
     Args:
         groups: From a login, these replace the person's groups in the store. None leaves them.
         approver: May decide other people's requests, where the policy has a place for them.
-        auditor: Reads all of the tenant, and decides nothing.
+        auditor: Reads all of the tenant. Decides nothing, unless they are an approver too.
         service: May give pending calls their results.
         admin: May set the tenant's rules, and lift any of its pauses and standing approvals.
         slack: Their Slack member id.

@@ -50,9 +50,13 @@ def reversal(forward: Tool, original: Original) -> Tool:
 
 def _policy(forward: Approval, original: Original, shown: str) -> Approval:
     """The predicate is not asked again: the original call may itself have changed its answer."""
+    was = original.shown
+    ran = f"It ran at {was.at:%Y-%m-%d %H:%M} UTC" if was.at else "It ran"
+    signed = f"signed by {', '.join(was.signers)}" if was.signers else "with no signature"
     summary = (
         f"Undo {shown}, as {original.undo_by} asks.\n"
-        f"That call, {original.call.key}, returned: {original.call.preview}"
+        + (f"Their reason: {' '.join(was.comment.split())}\n" if was.comment else "")
+        + f"That call, {was.key}, returned: {was.result}\n{ran}, {signed}."
     )
     if callable(forward.approvers) and original.places:
         forward = replace(forward, approvers=_held_to(original.places, forward.approvers))

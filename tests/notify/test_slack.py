@@ -38,7 +38,11 @@ async def test_those_who_may_decide_get_a_message_that_follows_the_request(
 
     assert (await click("UFAY", buttons(fay)["Approve"])).status_code == 200
     await until(lambda: all("Signed by fay." in words(each) for each in (fay, finn, cleo)))
-    assert (buttons(fay), list(buttons(cleo))) == ({}, ["Approve", "Deny"])
+    assert [list(buttons(m)) for m in (fay, finn, cleo)] == [
+        ["Deny"],
+        ["Deny"],
+        ["Approve", "Deny"],
+    ]
 
     await kit.client.approve(request, by="cleo")
     assert await run.result() == "paid"

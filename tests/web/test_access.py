@@ -23,7 +23,7 @@ PEOPLE = {
     "signer": ("fay", ["finance"], {"approver": True}),
     "member_with_a_plain_token": ("finn", ["finance"], {}),
     "approver_of_other_things": ("otto", ["legal"], {"approver": True}),
-    "auditor": ("audrey", ["finance"], {"auditor": True, "approver": True, "admin": True}),
+    "auditor": ("audrey", ["finance"], {"auditor": True}),
     "service": ("bank", [], {"service": True}),
     "admin": ("ada", [], {"admin": True}),
 }

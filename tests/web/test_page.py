@@ -169,7 +169,8 @@ async def test_a_request_shows_its_signatures_and_follows_an_edit(kit, tab):
     await button(cleo, "Approve as edited").click()
     await fay.get_by_role("link", name="Open the new request").click()
     await expect(fay.locator(".sheet > .request .signatures")).to_contain_text("Signed by cleo")
-    await expect(fay.locator(".sheet > .request")).to_contain_text("Before: amount=700")
+    changed = ["amount=700", "amount=600"]
+    await expect(fay.locator(".sheet > .request .caution dd")).to_have_text(changed)
     await button(fay, "Approve").click()
     await expect(ann.locator(".request").last).to_contain_text("Approved by cleo, fay")
 

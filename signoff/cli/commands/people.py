@@ -7,7 +7,7 @@ from typer import Argument, Option
 
 from signoff.cli.flags import Json, Tenant
 from signoff.cli.lazy import lazy_imports
-from signoff.cli.terminal import Row, count, listing, moment, note, say, table
+from signoff.cli.terminal import Row, count, listing, moment, say, table
 from signoff.errors import SignoffError
 
 with lazy_imports():
@@ -57,7 +57,7 @@ async def token(
     name: Annotated[str, Argument(metavar="NAME", help="Their runs' user, their decisions' by.")],
     tenant: Tenant = None,
     approver: Annotated[bool, Option("--approver", help="May decide others' requests.")] = False,
-    auditor: Annotated[bool, Option("--auditor", help="Reads all, and decides nothing.")] = False,
+    auditor: Annotated[bool, Option("--auditor", help="May read all of the tenant.")] = False,
     service: Annotated[bool, Option("--service", help="May complete pending calls.")] = False,
     admin: Annotated[bool, Option("--admin", help="May set rules, and lift any pause.")] = False,
 ) -> None:
@@ -65,8 +65,6 @@ async def token(
     who = Person(
         name, tenant=tenant, approver=approver, auditor=auditor, service=service, admin=admin
     )
-    if approver and auditor:
-        note(("An auditor decides nothing, so --approver has no effect on this token.", "yellow"))
     say(await operator.create_token(who))
 
 

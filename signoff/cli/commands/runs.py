@@ -81,12 +81,16 @@ async def undo(
         str | None,
         Option(metavar="NAME", help="Who asks, and so cannot approve. Default: your login."),
     ] = None,
+    comment: Annotated[str | None, Option(metavar="TEXT", help="Why, for its approvers.")] = None,
     detach: Detach = False,
     json: Json = False,
 ) -> None:
     """Reverse a call, or a run's calls newest first, and follow that."""
     async with connect() as client:
-        run = await client.undo(key_or_run, by=flags.decider(by))
+        run = await client.undo(key_or_run, by=flags.decider(by), comment=comment)
+        if warning := (await run.status()).warning:
+            withdraw = command("cancel", run.id)
+            note((warning, "bold red"), " Withdraw it with: ", (withdraw, "cyan"))
         await _attend(run, json, detach)
         if not detach and not await run.result():
             note("Nothing was left to undo.")

@@ -9,7 +9,7 @@ from typing import Any
 
 import sqlalchemy as sql
 
-from signoff.core import decisions, policy
+from signoff.core import cautions, decisions, edits, policy
 from signoff.core.decisions import Sent, SignalBody
 from signoff.core.notes import SignalRefused, SignatureDropped
 from signoff.core.policy import Policy
@@ -17,6 +17,7 @@ from signoff.core.standing import Terms
 from signoff.core.state import Duplicate
 from signoff.errors import RequestRefused
 from signoff.events import (
+    Caution,
     RequestEscalated,
     RequestOpened,
     RequestReminded,
@@ -33,7 +34,7 @@ from signoff.store.db.transaction import Db
 from signoff.store.log import RunTx
 from signoff.store.people import people
 from signoff.store.rules import standing
-from signoff.text import clean, cut, preview, to_json
+from signoff.text import cut
 
 REFUSAL = "signal:"  # Begins the id of a refused signal's note.
 
@@ -174,19 +175,13 @@ def _edit(
     closed = requests.close(tx, row.id, "edited", replaced_by=requests.next_id(tx, call), **said)
     # The same clocks go on, or editing would be a way to put off the deadline.
     new = replace(new, expires_at=old.expires_at, escalation=old.escalation, reminder=old.reminder)
-    cautions = [*old.cautions, _what_changed(body.by, old.arguments, new.arguments)]
-    new = replace(new, cautions=cautions, rivals=row.rivals or (), edited_by=editor)
+    # Or the next signer would take the editor's signature for a check of the model's call.
+    changes = edits.changes(old.arguments, new.arguments)
+    noted = [*cautions.of(old), Caution(code="edited", names=[body.by], changes=changes)]
+    new = replace(new, cautions=noted, rivals=row.rivals or (), edited_by=editor)
     successor = requests.open(tx, call, replace(new, replaces=row.id), row.announced)
     _sign(tx, requests.get(tx, successor.request), body, signal)
     return closed
-
-
-def _what_changed(by: str, old: dict[str, Any], new: dict[str, Any]) -> str:
-    """Or the next signer would take the editor's signature for a check of the model's call."""
-    before = [
-        f"{name}={preview(to_json(was))}" for name, was in old.items() if was != new.get(name)
-    ]
-    return clean(f"Edited by {by}." + (f" Before: {', '.join(before)}" if before else ""))
 
 
 def _counted(tx: RunTx, row: RequestRow, opened: RequestOpened, *more: str) -> RequestOpened:
@@ -203,11 +198,8 @@ def _counted(tx: RunTx, row: RequestRow, opened: RequestOpened, *more: str) -> R
 
 
 def _recounted(tx: RunTx, row: RequestRow, opened: RequestOpened) -> RequestOpened:
-    """A new policy or an escalation can make old signatures enough, but only a person approves."""
     counted = _counted(tx, row, opened)
-    if counted.missing:
-        return counted
-    return counted.model_copy(update={"waits_for": "one of its signers to approve it again"})
+    return counted if counted.missing else policy.to_approve_again(counted)
 
 
 def _note(

@@ -1,6 +1,7 @@
 """An undo: a direct run whose calls, its reversals, each reverse one call of another run."""
 
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from typing import Any
 
 from signoff.core import policy
@@ -8,12 +9,13 @@ from signoff.core.notes import UndoLink
 from signoff.core.state import WRITES, reversal_name
 from signoff.define.inputs import Undo, is_name
 from signoff.errors import SignoffError
-from signoff.events import Need, ToolFinished
+from signoff.events import Need, RequestOpened, Reversed, RunStarted, ToolFinished
 from signoff.store import log
 from signoff.store.calls import calls
 from signoff.store.db.tables import CallRow, RequestRow, RunRow
 from signoff.store.db.transaction import Db, run_in
 from signoff.store.log import RunTx
+from signoff.store.people import people
 from signoff.text import preview, to_json
 
 _LONGEST_KEY = 1000
@@ -36,6 +38,7 @@ class Original:
     places: list[Need]
     undo_by: str | None
     undone_by: str | None
+    shown: Reversed
 
 
 def run_of(db: Db, key_or_run: str) -> RunRow | None:
@@ -86,9 +89,7 @@ def original(db: Db, reversal: CallRow) -> Original | None:
     """None if it has been erased since."""
     if (call := calls.find(db, reversal.undoes or "")) is None:
         return None
-    asked = db.all(RequestRow, {RequestRow.call: call.key})
-    last = next((row for row in reversed(asked) if row.opened.kind == "approval"), None)
-    places = []
+    last, places = _last_approval(db, call.key), []
     own = last is not None and last.opened.own_approvers
     if last and own and last.closed and last.closed.arguments is None:
         places = [place for place in policy.declared(last.opened) if place]
@@ -96,7 +97,42 @@ def original(db: Db, reversal: CallRow) -> Original | None:
     # A rule with no groups borrows the tool's approvers, but never asks its user to confirm.
     only_by_rule = last and not (last.opened.for_user or all(r.groups for r in last.opened.rules))
     needed = "wants" in (call.cleared or {}) or (own and not only_by_rule)
-    return Original(call, needed, places, by, _undone_by(db, call.key))
+    started = log.find_event(db, reversal.run, 1)
+    at = call.ended_at or call.started_at  # The first releases stored neither.
+    shown = Reversed(
+        key=call.key,
+        tool=call.tool,
+        at=datetime.fromtimestamp(at, UTC) if at else None,
+        signers=last.closed.signers if last and last.closed else [],
+        result=call.preview or "",
+        comment=started.undo_comment if isinstance(started, RunStarted) else None,
+    )
+    return Original(call, needed, places, by, _undone_by(db, call.key), shown)
+
+
+def reversed_by(db: Db, call: CallRow) -> Reversed | None:
+    found = original(db, call) if call.undoes else None
+    return found.shown if found else None
+
+
+def obstacle(db: Db, undo: RunRow, of: str | None = None) -> policy.Obstacle | None:
+    """Why nobody can approve this undo, or its reversal `of` one call. It needs no worker.
+
+    A reversal that has yet to ask will ask those whom its original asked.
+    """
+    asked: list[RequestOpened] = []
+    for call in calls.briefs(db, CallRow.run == undo.id) if undo.kind == "undo" else ():
+        if of in (None, call.undoes) and not call.effect and call.status in (None, "blocked"):
+            own = _last_approval(db, call.key)
+            if (row := own or _last_approval(db, call.undoes or "")) and (row.is_open or not own):
+                unedited = {"undo_by": undo.undo_by, "edited_by": None, "near_name": False}
+                asked.append(row.opened.model_copy(update=unedited))
+    return next(filter(None, people.obstacles(db, asked)), None)
+
+
+def _last_approval(db: Db, key: str) -> RequestRow | None:
+    asked = db.all(RequestRow, {RequestRow.call: key})
+    return next((row for row in reversed(asked) if row.opened.kind == "approval"), None)
 
 
 def output(db: Db, run: str) -> dict[str | None, Any]:

@@ -477,7 +477,7 @@ class RequestRow(Row, table="signoff_requests"):
     # The run's when it closed, which tells a message that came after a denial from one before it.
     last_queued: Col[int] = column(Integer, default=0, server_default="0")
     announced: Col[bool] = column(Boolean)  # Whether webhook, Slack or email hear of it.
-    # The rest repeats `opened`, for SQL to search, sort and count by. See `requests.inbox_columns`.
+    # The rest repeats `opened`, for SQL to search, sort and count by. See `inboxes.inbox_columns`.
     kind: Col[str | None] = column(Text, nullable=True, default=None)
     tool: Col[str | None] = column(Text, nullable=True, default=None)
     opened_at: Col[float | None] = column(Double, nullable=True, default=None)
@@ -538,7 +538,7 @@ Index("signoff_decisions_counted", DecisionRow.tenant, DecisionRow.decision)
 
 
 class InboxRow(Row, table="signoff_inboxes"):
-    """`calls/requests.py` explains these."""
+    """`people/inboxes.py` explains these."""
 
     request: Col[int] = column(BigInteger, primary_key=True, autoincrement=False)  # Its serial.
     reader: Col[str] = column(Text, primary_key=True)

@@ -2,7 +2,7 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 
 import sqlalchemy as sql
 
@@ -18,8 +18,10 @@ from signoff.store.db.tables import (
     PersonRow,
     RequestRow,
     StandingRow,
+    TokenRow,
 )
 from signoff.store.db.transaction import Db, Values, within
+from signoff.store.people import inboxes
 
 
 def put(db: Db, person: Person) -> None:
@@ -53,6 +55,7 @@ def set_groups(
     db.insert_first(PersonRow(tenant=tenant, name=name))
     db.delete(MemberRow, {MemberRow.tenant: tenant, MemberRow.name: name})
     db.insert(*(MemberRow(tenant=tenant, name=name, group=group) for group in set(groups)))
+    inboxes.file_signed_by(db, tenant, name)
 
 
 def remove(db: Db, tenant: str, name: str) -> bool:
@@ -63,6 +66,7 @@ def remove(db: Db, tenant: str, name: str) -> bool:
     end_standing(db, tenant, name)
     db.delete(MemberRow, {MemberRow.tenant: tenant, MemberRow.name: name})
     db.delete(PersonRow, _person(tenant, name))
+    inboxes.file_signed_by(db, tenant, name)
     return True
 
 
@@ -121,6 +125,26 @@ def members(db: Db, opened: Iterable[RequestOpened]) -> dict[str, dict[str, set[
         for row in db.rows(MemberRow, MemberRow.table.select().where(*where)):
             found[row.tenant].setdefault(row.name, set()).add(row.group)
     return found
+
+
+def obstacles(db: Db, found: Sequence[RequestOpened]) -> list[policy.Obstacle | None]:
+    """For each request, why nobody can approve it as things are."""
+    everyone = members(db, found)
+    known = {t: _approvers(db, t) for t in {each.tenant or "" for each in found if each.undo_by}}
+    return [
+        policy.obstacle(each, everyone[each.tenant or ""])
+        or policy.left_to_its_asker(each, known.get(each.tenant or "", ()))
+        for each in found
+    ]
+
+
+def _approvers(db: Db, tenant: str) -> list[str]:
+    """Those who are stored as one, or have a token. A login's provider may know of more."""
+    stored = sql.select(PersonRow.name).where(PersonRow.tenant == tenant, PersonRow.approver)
+    by_token = sql.select(TokenRow.name).where(
+        TokenRow.tenant == tenant, TokenRow.approver, TokenRow.revoked_at.is_(None)
+    )
+    return sorted(db.execute(stored.union(by_token)).scalars())
 
 
 def find(db: Db, tenant: str, name: str) -> Person | None:

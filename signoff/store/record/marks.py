@@ -22,7 +22,7 @@ def of_lists(db: Db, person: Person) -> list[Any]:
     running = filters.conditions(db, [filters.on(RunRow.status == "running"), *whose])
     decided = [DecisionRow.tenant == tenant]
     decided += [] if person.approver or sees_all else [DecisionRow.user == person.name]
-    theirs = waiting.in_inbox(person)
+    theirs = waiting.in_inbox(db, person)
     sent = sql.select(sql.func.max(ReceiptRow.serial)).where(ReceiptRow.request == RequestRow.id)
     queries: list[sql.Select[Any]] = [
         sql.select(sql.func.sum(RequestRow.serial)).where(*theirs),
@@ -44,6 +44,7 @@ def of_run(db: Db, run: RunRow) -> list[Any]:
     state = [run.id, run.status, run.cancelling, run.pruned]
     progress = [run.last_seq, run.last_queued, run.iterations]
     counts = [notes, count.where(ReceiptRow.run == run.id), *_pauses(run.tenant)]
+    counts.append(count.where(RequestRow.run == run.id, waiting.is_due(db)))
     return [*state, *progress, *_each(db, counts)]
 
 

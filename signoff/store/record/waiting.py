@@ -8,12 +8,13 @@ import sqlalchemy as sql
 
 from signoff.define.person import Person
 from signoff.events import RequestOpened
-from signoff.store.calls import requests
 from signoff.store.db.filters import Condition
 from signoff.store.db.tables import RequestRow, RunRow
 from signoff.store.db.transaction import Db
+from signoff.store.people import inboxes
 from signoff.store.people.access import decidable, reads_all
 from signoff.store.record import request_views
+from signoff.store.rules import versions
 
 Order = Literal["oldest", "newest", "deadline"]
 
@@ -33,13 +34,18 @@ class Found:
 def is_open(tenant: str | None, waiting_for: Person | None = None) -> list[Condition]:
     """What every list and count of open requests selects by. With no `tenant`, it takes all."""
     if waiting_for:  # With nothing else, or the planner may walk every open request of the tenant.
-        return requests.in_inbox_of(waiting_for, tenant)
+        return inboxes.in_inbox_of(waiting_for, tenant)
     whose = [] if tenant is None else [RequestRow.tenant == tenant]
     return [*whose, RequestRow.is_open == sql.true()]
 
 
-def in_inbox(person: Person) -> list[Condition]:
-    return is_open(person.tenant or "", None if reads_all(person) else person)
+def in_inbox(db: Db, person: Person) -> list[Condition]:
+    return [*is_open(person.tenant or "", None if reads_all(person) else person), ~is_due(db)]
+
+
+def is_due(db: Db) -> Condition:
+    """Its time is up, though it stays open until a worker says so."""
+    return RequestRow.expires_at.is_not(None) & (RequestRow.expires_at <= versions.now(db))
 
 
 def page(
@@ -74,7 +80,7 @@ def search(
 ) -> Found:
     wanted = [
         RequestRow.words.contains(word, autoescape=True)
-        for word in requests.searchable(words).split()[:_MOST_WORDS]
+        for word in inboxes.searchable(words).split()[:_MOST_WORDS]
     ]
     wanted += [RequestRow.kind == kind] if kind else []
     wanted += [RequestRow.tool == tool] if tool else []
@@ -82,7 +88,7 @@ def search(
     # One pass for the counts and the page, since reading a request's wide row is most of the cost.
     matches = sql.case((sql.and_(sql.true(), *wanted), 1), else_=0).label("matches")
     narrow = sql.select(RequestRow.serial, RequestRow.tool, RequestRow.expires_at, matches)
-    found = narrow.where(*in_inbox(person)).cte().prefix_with("MATERIALIZED").c
+    found = narrow.where(*in_inbox(db, person)).cte().prefix_with("MATERIALIZED").c
     page = (
         sql.select(found.serial).where(found.matches == 1).order_by(*_in(order, found)).limit(limit)
     )
@@ -107,9 +113,10 @@ def by_age(db: Db, tenant: str, now: float, ages: Sequence[float]) -> dict[int, 
     """How many, and since when, by the index of the first of `ages` that they have not reached."""
     younger = [(RequestRow.opened_at > now - age, index) for index, age in enumerate(ages)]
     age = sql.case(*younger, else_=len(ages)).label("age")
-    each = sql.select(age, RequestRow.opened_at).where(*is_open(tenant)).subquery().c
-    query = sql.select(each.age, sql.func.count(), sql.func.min(each.opened_at)).group_by(each.age)
-    return {index: (count, since) for index, count, since in db.execute(query)}
+    each = sql.select(age, RequestRow.opened_at).where(*is_open(tenant), ~is_due(db))
+    age_of = each.subquery().c
+    query = sql.select(age_of.age, sql.func.count(), sql.func.min(age_of.opened_at))
+    return {age: (count, since) for age, count, since in db.execute(query.group_by(age_of.age))}
 
 
 def _rows(db: Db, where: Sequence[Condition], order: Order, limit: int) -> list[RequestRow]:

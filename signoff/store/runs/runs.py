@@ -208,7 +208,7 @@ def _join_session(db: Db, row: SessionRow, id: str, continues: RunRow | None) ->
 
 def _open_log(tx: RunTx, new: RunInput) -> None:
     fields = {"user": new.user, "session": new.session, "continues": tx.run.continues}
-    fields |= {"undo_by": tx.run.undo_by}
+    fields |= {"undo_by": tx.run.undo_by, "undo_comment": new.undo.comment if new.undo else None}
     pairs = (value_pair(*item) for item in tx.run.given_values.items())
     tx.insert(*(RunValueRow(run=tx.run.id, pair=pair) for pair in pairs))
     kept = files.add(tx, [*inside(as_messages(new.input)), *new.files], attached=True)

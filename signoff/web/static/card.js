@@ -2,6 +2,7 @@
 
 import { post } from "./api.js";
 import { argumentList, edited } from "./arguments.js";
+import { cautions } from "./cautions.js";
 import { h } from "./dom.js";
 import { evidence, originNote, origins } from "./evidence.js";
 import { names, visible } from "./format.js";
@@ -18,9 +19,11 @@ import {
   route,
   submitOnEnter,
 } from "./parts.js";
+import { waitsFor } from "./people.js";
 import { quoted } from "./sentences.js";
 import { chosenTerms, termsForm } from "./standing.js";
-import { act, busy, field, kept, problems } from "./state.js";
+import { act, app, busy, field, kept, problems } from "./state.js";
+import { withdrawButton } from "./undo.js";
 import { refetch } from "./views.js";
 import { KINDS, statusOf, t } from "./words.js";
 
@@ -46,21 +49,27 @@ const CHOICES = {
   },
 };
 
-export const deadline = ({ expires_at }) =>
+export const deadline = ({ expires_at, expired }) =>
   expires_at &&
   h(
     Date.parse(expires_at) - Date.now() < 3_600_000 ? "span.expiry.soon" : "span.expiry",
     icon("clock"),
-    Date.parse(expires_at) < Date.now() ? t("Expired") : [t("Expires "), relative(expires_at)],
+    expired ? t("Expired") : [t("Expires "), relative(expires_at)],
   );
 
 /** `more` goes just above the buttons, for what must be read before deciding.
  * One that `isAlone` on its screen also fetches its passages and its evidence. */
 export function card(request, ...more) {
-  const { kind, closed } = request;
+  const { kind, closed, expired } = request;
+  const choices = controls(request);
   return h(
     "section.request",
-    { key: request.request, "aria-label": KINDS[kind], "data-open": !closed, tabindex: -1 },
+    {
+      key: request.request,
+      "aria-label": KINDS[kind],
+      "data-open": !(closed || expired),
+      tabindex: -1,
+    },
     h(
       "header",
       h("span.label", KINDS[kind]),
@@ -72,6 +81,7 @@ export function card(request, ...more) {
     kind !== "question" &&
       argumentList(request, modeOf(request) === "edit", originNote(request, request.isAlone)),
     origins(request, request.isAlone),
+    cautions(request),
     reasons(request),
     request.isAlone && evidence(request),
     signatures(request),
@@ -81,8 +91,7 @@ export function card(request, ...more) {
       [closed?.text, closed?.comment].map((said) => said && h("blockquote", said)),
     ),
     sent(request),
-    request.may_decide &&
-      h(".controls", { "aria-busy": String(busy.has(request.request)) }, controls(request)),
+    choices && h(".controls", { "aria-busy": String(busy.has(request.request)) }, choices),
   );
 }
 
@@ -120,7 +129,8 @@ function sent({ request, queued, refused, closed }) {
   ];
 }
 
-function state({ kind, closed, may_decide }) {
+function state({ kind, closed, expired, may_decide }) {
+  if (expired) return null;
   if (!closed) {
     const forOthers = { outcome: t("Being checked"), approval: t("Waiting for approval") };
     return pill(
@@ -135,8 +145,11 @@ function state({ kind, closed, may_decide }) {
   return pill(tone, who ? t("{decision} by {who}", { decision, who }) : decision, edited);
 }
 
-function summary({ kind, summary, closed, key }) {
-  const words = summary || t("We aren't sure that this went through.");
+function summary({ kind, headline: summary, closed, key, undoes, user }) {
+  const words =
+    undoes && kind !== "outcome"
+      ? t("Undo {tool}, as {user} asks", { tool: undoes.tool, user })
+      : summary || t("We aren't sure that this went through.");
   return [
     h("p.summary", closed?.arguments && h("span.soft", t("Before the edit: ")), visible(words)),
     kind === "outcome" &&
@@ -162,7 +175,8 @@ const reasons = ({ reasons, rules_version: version, signed_ahead }) => [
     h("p.why", t("{who} signed by a standing approval", { who: names(signed_ahead) })),
 ];
 
-function signatures({ closed, signers, missing, waits_for, escalated }) {
+function signatures(request) {
+  const { closed, expired, signers, missing, waits_for, escalated } = request;
   if (closed?.replaced_by) {
     const link = h("a", { href: route("inbox", closed.replaced_by) }, t("Open the new request"));
     return h("p.signatures", t("The edited call needs its signatures afresh. "), link);
@@ -173,12 +187,7 @@ function signatures({ closed, signers, missing, waits_for, escalated }) {
     { role: "status" },
     signers.length > 0 &&
       pill("good", icon("check"), t("Signed by {who}", { who: names(signers) })),
-    pill(
-      "plain",
-      waits_for
-        ? t("Waits for {who}", { who: waits_for })
-        : t("Signatures still needed: {missing}", { missing }),
-    ),
+    !expired && pill("plain", waitsFor(request)),
     escalated && isStaff() && pill("warn", t("Escalated")),
   );
 }
@@ -207,6 +216,15 @@ function controls(asked) {
       ...field(`comment ${request}`),
     });
 
+  const deny = words && button(".danger", send("deny"), { key: "deny" }, words.deny);
+
+  if (asked.may_withdraw) return h(".actions", withdrawButton(request, asked.run));
+  if (!asked.may_decide) {
+    const why = asked.signers.includes(app.me.name)
+      ? t("You have signed. You can still deny it while it waits.")
+      : t("Your signature is not needed. You can still deny it.");
+    return asked.may_deny && deny && [h("p.soft", why), comment, h(".actions", deny)];
+  }
   if (kind === "question" || mode === "answer") {
     const label = kind === "question" ? t("Your answer") : t("What the call returned");
     const answer = field(`answer ${request}`);
@@ -261,7 +279,7 @@ function controls(asked) {
       asked.may_edit &&
         Object.keys(asked.arguments).length > 0 &&
         button("", switchTo("edit"), t("Edit")),
-      button(".danger", send("deny"), words.deny),
+      deny,
     ),
     asked.may_stand && button(".quiet.offer", switchTo("stand"), words.offer),
   ];

@@ -249,7 +249,6 @@ export const CHINESE = {
   "Waiting for the user": "等待用户回复",
   "Waiting for you": "等待您处理",
   "Waiting now": "当前等待",
-  "Waits for {who}": "还需：{who}",
   "We aren't sure that this went through.": "我们暂时无法确认此操作是否成功。",
   "What came of it": "执行结果",
   "What is still waiting will not be done. What is already done stays done.":

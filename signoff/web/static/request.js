@@ -18,6 +18,7 @@ import {
   standIn,
   timelineLink,
 } from "./parts.js";
+import { openTo, whyNobody } from "./people.js";
 import { steps } from "./steps.js";
 import { said, transcript } from "./transcript.js";
 import { action } from "./undo.js";
@@ -31,13 +32,14 @@ export function requestScreen(id) {
   }
   const loaded = view(`request ${id}`, path`views/requests/${id}?limit=${10 * pagesOf(id)}`);
   if (!loaded.data) return [bar("#/inbox", t("Request")), scroller("none", "", pending(loaded))];
-  const { card: asked, call, since, warning, open_to, stand_in } = loaded.data;
+  const { card: asked, call, since, obstacle, open_to, stand_in } = loaded.data;
   const user = asked.user ?? t("nobody named");
   const hasWords = loaded.data.runs.some(({ entries }) =>
     entries.some(({ type }) => type === "said"),
   );
   const inHistory = (other) =>
-    (other.request !== id || other.kind === "question") && card({ ...other, may_decide: false });
+    (other.request !== id || other.kind === "question") &&
+    card({ ...other, may_decide: false, may_deny: false, may_withdraw: false });
   return [
     bar("#/inbox", t("{tool} for {user}", { tool: asked.tool, user }), timelineLink(asked.run)),
     scroller(
@@ -48,11 +50,11 @@ export function requestScreen(id) {
         [t("Agent"), [loaded.data.path.join(" › "), " ", stand_in && standIn()]],
         [t("Opened"), relative(asked.at)],
         [t("Deadline"), asked.expires_at && moment(asked.expires_at)],
-        [t("Open to"), open_to === "anyone" ? t("any approver") : open_to],
+        [t("Open to"), openTo(open_to, asked.undoes ? null : asked.user)],
       ]),
       noWorker(),
       pausedNotice({ paused: asked.paused || call.status === "held" }),
-      warning && notice("warn", warning),
+      obstacle && notice("warn", whyNobody(obstacle)),
       card(
         { ...asked, isAlone: true },
         !asked.closed &&
