@@ -7,7 +7,7 @@ from typing import Any
 
 from pydantic_core import from_json
 
-from signoff.core import results, standing, state
+from signoff.core import cautions, edits, results, standing, state
 from signoff.core.clearance import Ask, AskOutcome, CallFacts
 from signoff.core.origins import Trace
 from signoff.core.policy import Policy
@@ -20,7 +20,7 @@ from signoff.define.context import ToolContext
 from signoff.define.parameters import Arguments, InvalidArguments
 from signoff.define.tools import Tool
 from signoff.errors import Blocked
-from signoff.events import RequestOpened
+from signoff.events import Caution, Change
 from signoff.gate.call_writes import CallRecord
 from signoff.gate.reversal import reversal
 from signoff.gate.tool_code import CodeFailed, ToolCode, followed_up, rebind, validated
@@ -89,13 +89,16 @@ class Inquiry:
         before = record.stored.of_kind("approval")[-2:-1]
         edited = [row.opened for row in before if row.closed and row.closed.replaced_by]
         self._read = [*edited, self._approval.opened] if self._approval else []
+        self._stale: list[Caution] = []
 
     async def facts(self, declared: Declaration) -> CallFacts:
         """Raises `InvalidArguments`, `Blocked` or `CodeFailed` if a rule of the tool's refuses."""
-        record, tool, approval, same = self._record, self.tool, self._approval, True
+        record, tool, approval = self._record, self.tool, self._approval
         if approval and (closed := approval.closed):
             signed = approval.opened.arguments if closed.arguments is None else closed.arguments
             self.arguments, same = await rebind(tool, record.call.source, signed)
+            changes = edits.changes(signed, self.arguments.shown)
+            self._stale = [] if same else [Caution(code="new_arguments", changes=changes)]
         else:
             self.arguments = await validated(tool, record.call.source)
         self._own = code = self._code(self.arguments)
@@ -122,6 +125,7 @@ class Inquiry:
         )
         if approval and approval.reread and approval.opened.signed_ahead:  # Could they still sign?
             approved = (await code.policy()).with_rules(approval.opened.rules).on(approval.opened)
+        self._stale = self._stale or await self._new_summary()
         return CallFacts(
             declared,
             started=started,
@@ -130,7 +134,7 @@ class Inquiry:
             inherited=await record.inherited() if record.call.undoes and declared.writes else (),
             signers=self.ctx.signers,
             approved=approved,
-            stale=not (same and all([await self._is_fresh(each) for each in self._read])),
+            stale=bool(self._stale),
             rivals_shown=(approval and approval.rivals) or (),
             unknown_twin=twins[0] if twins else None,
             last_denied=denials[-1].call.key if denials else None,
@@ -159,9 +163,8 @@ class Inquiry:
             return replace(new, standing=[row.id for row in found if await self._is_within(row)])
         if stale := self._read:
             new = replace(new, replaces=stale[-1].request, edited_by=stale[-1].edited_by)
-        if new.edited_by:
-            return replace(new, cautions=[*new.cautions, f"Edited by {new.edited_by}."])
-        return new
+        edited = [Caution(code="edited", names=[new.edited_by])] if new.edited_by else []
+        return replace(new, cautions=[*new.cautions, *edited], lapses=[*self._stale, *ask.lapses])
 
     async def under_its_policy(self, outcome: NewRequest) -> NewRequest:
         outcome = replace(outcome, trace=await self.trace(outcome.arguments))
@@ -211,17 +214,19 @@ class Inquiry:
             return from_json(text) in (from_json(self._record.call.source), self.arguments.shown)
         return False
 
-    async def _is_fresh(self, read: RequestOpened) -> bool:
-        arguments = self.arguments
-        if not self.tool.policy.fresh:
-            return True
-        if read.arguments != arguments.shown:  # Its editor read the summary of the original.
-            try:
-                arguments = await validated(self.tool, to_json(read.arguments))
-            except InvalidArguments:
-                return False
-        today = clean(await self._code(arguments).summary())
-        return read.summary == "\n".join([today, *read.cautions])
+    async def _new_summary(self) -> list[Caution]:
+        """How a fresh summary differs from what its signers read."""
+        for read in reversed(self._read) if self.tool.policy.fresh else ():
+            arguments, (before, _) = self.arguments, cautions.apart(read)
+            if read.arguments != arguments.shown:  # Its editor read the summary of the original.
+                try:
+                    arguments = await validated(self.tool, to_json(read.arguments))
+                except InvalidArguments:
+                    return [Caution(code="new_summary")]
+            if (today := clean(await self._code(arguments).summary())) != before:
+                change = Change(name="", before=before, after=today)
+                return [Caution(code="new_summary", changes=[change])]
+        return []
 
     def _code(self, arguments: Arguments) -> ToolCode:
         return ToolCode(self.tool, self.ctx, arguments)

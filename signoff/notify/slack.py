@@ -4,7 +4,7 @@ import asyncio
 import html
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from http.client import HTTPException
 from typing import Any
@@ -116,7 +116,7 @@ class Slack:
         view = RequestView(row.opened, row.closed)
         if person := people.by_slack(db, row.tenant, member):
             [theirs] = request_views.of(db, [row], access.in_their_role(person, row))
-            view = theirs if theirs.may_decide else view
+            view = theirs if theirs.may_deny else replace(view, expired=theirs.expired)
         due = _Message(row.run, view.may_decide, words.title(view), _blocks(view, self._public_url))
         return due, _posted(db, row).get(member)
 
@@ -163,7 +163,8 @@ def _record(db: Db, message: SlackMessageRow) -> None:
 def _blocks(view: RequestView, public_url: str | None) -> list[_Block]:
     """The message, in Block Kit."""
     details, notes = words.details(view), [inert(view.progress)]
-    buttons = dict(_BUTTONS.get(view.opened.kind, {}) if view.may_decide else {})
+    allowed = {"approve": view.may_decide, "deny": view.may_deny}
+    buttons = {k: label for k, label in _BUTTONS.get(view.opened.kind, {}).items() if allowed[k]}
     if not all(map(_fits, details)) and "approve" in buttons:
         del buttons["approve"]
         notes.append(_TOO_LONG)

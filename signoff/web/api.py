@@ -170,8 +170,8 @@ async def send_message(
 
 @router.post("/runs/{run}/cancel")
 async def cancel_run(caller: TheCaller, run: Id) -> shapes.RunRef:
-    """Ask your run to stop. A write that has started finishes first."""
-    await (await caller.run(run, "steer")).cancel()
+    """Ask your run to stop, or withdraw your undo. A write that has started finishes first."""
+    await (await caller.run(run, "cancel")).cancel()
     return shapes.RunRef(run=run)
 
 
@@ -183,9 +183,10 @@ async def continue_run(gateway: TheGateway, caller: TheCaller, run: Id) -> shape
 
 
 @router.post("/runs/{run}/undo")
-async def undo_run(caller: TheCaller, run: Id, body: shapes.Undo | None = None) -> shapes.RunRef:
+async def undo_run(caller: TheCaller, run: Id, body: shapes.Undo | None = None) -> shapes.Undoing:
     """Start a run that reverses this one's actions, newest first. You cannot also approve it."""
-    return shapes.RunRef(run=(await caller.undo(run, body.key if body else None)).id)
+    undo = await caller.undo(run, **dict(body or shapes.Undo(key=None, comment=None)))
+    return shapes.Undoing(run=undo.id, warning=await caller.read(access.undo_warning, undo.id))
 
 
 # Calls

@@ -81,6 +81,7 @@ class Undo(_Body):
     model_config = example(key=None)
 
     key: str | None = Field(None, description="One of the run's calls, to undo only that one.")
+    comment: str | None = Field(None, description="Why, for those who are asked to approve it.")
 
 
 class NewMessage(_Body):
@@ -230,7 +231,9 @@ class Session(BaseModel):
 class RequestDetail(BaseModel):
     opened: RequestOpened
     closed: RequestClosed | None
-    may_decide: bool
+    may_decide: bool = Field(description="Whether it waits for you.")
+    may_deny: bool = Field(description="Also if you have signed, or your place is filled.")
+    expired: bool = Field(description="Its time is up, though no worker has closed it yet.")
     may_stand: bool = Field(description="Whether an approval of it can take an `until`.")
     paused: bool = Field(description="Its call will not start until a pause is lifted.")
     sent: list[SentDecision] = Field(
@@ -244,6 +247,10 @@ class Decided(BaseModel):
     request: str
     status: Receipt
     ahead: Sequence[SentDecision] = Field(description="Queued decisions before yours.")
+
+
+class Undoing(RunRef):
+    warning: str | None = Field(description="Why nobody can approve it. A cancel withdraws it.")
 
 
 class CallRef(BaseModel):

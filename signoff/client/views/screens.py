@@ -12,12 +12,14 @@ from signoff.client.search import alive
 from signoff.client.views import shapes
 from signoff.client.views.transcript import STAND_IN, Fold, Reader
 from signoff.core import policy
+from signoff.core.notes import NameReleased
 from signoff.define.inputs import check_names
 from signoff.define.person import Person
 from signoff.errors import SignoffError, TemporalUnavailable
-from signoff.store import Db
+from signoff.store import Db, log
+from signoff.store.calls import claims, undos
 from signoff.store.db.tables import RequestRow, RunRow, TurnRow
-from signoff.store.people import agents
+from signoff.store.people import agents, people
 from signoff.store.people.access import may, may_control, reads_all
 from signoff.store.record import request_views, search, stories, waiting
 from signoff.store.rules import pauses
@@ -88,15 +90,16 @@ def request(db: Db, person: Person, id: str, limit: int, queue: str) -> shapes.R
     shown = [each for each in found[-limit:] if access.led_to(each, run)]
     folds = _folded(db, person, shown, f"views/requests/{quote(id, safe='')}/runs")
     _offer_undo(db, person, run, folds[-1], queue)
+    _offer_release(db, person, run, folds[-1])
     call = folds[-1].calls[row.call]
     is_staff = Reader(person).is_staff
-    opened = request_views.of(db, [row], person, warnings=is_staff and row.is_open)[0].opened
+    opened = row.opened
     return shapes.RequestScreen(
         card=next(card for card in call.cards if card.request == id),
         path=opened.path,
         stand_in=opened.model == STAND_IN,
-        open_to=policy.open_to(opened) if is_staff else "",
-        warning=opened.warning,
+        open_to=policy.parts(opened) if is_staff else [],
+        obstacle=people.obstacles(db, [opened])[0] if is_staff and row.is_open else None,
         since=[said for seq, said in folds[-1].said.items() if seq > opened.seq],
         call=call,
         runs=[fold.transcript for fold in folds],
@@ -108,6 +111,7 @@ def timeline(db: Db, person: Person, id: str, queue: str, url: str | None) -> sh
     run = access.run(db, person, id)
     [fold], reader = _folded(db, person, [run]), Reader(person)
     _offer_undo(db, person, run, fold, queue)
+    _offer_release(db, person, run, fold)
     steps = [step for call in fold.calls.values() for step in call.steps]
     steps += [step for turn in turns.of_run(db, id) for step in _attempts(run, turn, fold, reader)]
     [summary] = status.summaries(db, [run])
@@ -193,6 +197,21 @@ def _offer_undo(db: Db, person: Person, run: RunRow, fold: Fold, queue: str) -> 
     for call in fold.transcript.writes:
         is_free = call.undo is None or call.undo.status not in ("ok", "waiting", "unknown")
         call.may_undo = call.status == "ok" and call.tool in undoable and is_free
+        if call.undo and call.undo.status in ("waiting", "blocked"):
+            undo = runs.get(db, call.undo.run)
+            call.undo_stopping = undo.cancelling and undo.status == "running"
+            call.undo_obstacle = None if undo.cancelling else undos.obstacle(db, undo, call.key)
+            goes_on = undo.status == "running" and not undo.cancelling
+            call.may_withdraw_undo = goes_on and may(db, person, "cancel", undo)
+
+
+def _offer_release(db: Db, person: Person, run: RunRow, fold: Fold) -> None:
+    for call in (each for each in fold.calls.values() if each.status == "unknown"):
+        claim, note = claims.of_call(db, call.key), log.find_note(db, run.id, f"release:{call.key}")
+        is_held = claim is not None and claim.ended == "unknown"  # A late result makes it `ok`.
+        call.may_release = is_held and may(db, person, "release", run)
+        if isinstance(note, NameReleased) and Reader(person).is_staff:
+            call.released_by = note.by
 
 
 def _cards(db: Db, person: Person, rows: Sequence[RequestRow]) -> list[shapes.Card]:

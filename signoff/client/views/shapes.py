@@ -11,8 +11,9 @@ from signoff.client.controls import LimitUse
 from signoff.client.status import RunSummary, Status
 from signoff.client.views.conditions import Condition
 from signoff.client.views.markdown import Nodes
+from signoff.core.policy import Missing, Obstacle, Place
 from signoff.core.request_view import Kind
-from signoff.events import Change, Need, RequestClosed, RunError, SentDecision
+from signoff.events import Caution, Change, Need, RequestClosed, Reversed, RunError, SentDecision
 from signoff.store.record.stories import Reversal
 
 
@@ -33,6 +34,10 @@ class Card(BaseModel):
     kind: Kind
     tool: str
     summary: str
+    """All in English words. `headline`, `undoes` and `cautions` say the same in any language."""
+    headline: str
+    undoes: Reversed | None
+    cautions: list[Caution]
     arguments: dict[str, Any]
     origins: dict[str, list[str]]
     origin_notes: dict[str, str]
@@ -41,12 +46,16 @@ class Card(BaseModel):
     expires_at: datetime | None
     signers: list[str]
     missing: int
-    waits_for: str | None
+    needed: int
+    waits_for: Missing | None
     escalated: bool
     queued: list[SentDecision]
     refused: SentDecision | None
     closed: RequestClosed | None
+    expired: bool
     may_decide: bool
+    may_deny: bool
+    may_withdraw: bool
     may_edit: bool
     edit_needs_another: bool
     path: list[str]
@@ -118,6 +127,11 @@ class Call(BaseModel):
     replies: list["Reply"] = []
     undo: Reversal | None = None
     may_undo: bool = False
+    undo_obstacle: Obstacle | None = None
+    may_withdraw_undo: bool = False
+    undo_stopping: bool = False
+    may_release: bool = False
+    released_by: str | None = None
 
 
 class Said(BaseModel):
@@ -179,8 +193,8 @@ class RequestScreen(BaseModel):
     card: Card
     path: list[str]
     stand_in: bool
-    open_to: str
-    warning: str | None
+    open_to: list[Place]
+    obstacle: Obstacle | None
     since: list[Said]
     call: Call
     runs: list[Transcript]

@@ -19,7 +19,7 @@ from signoff.client.views.shapes import (
     Step,
     Transcript,
 )
-from signoff.core import edits, notes, policy, standing
+from signoff.core import cautions, edits, notes, policy, standing
 from signoff.core.request_view import RequestView
 from signoff.define.inputs import as_messages
 from signoff.define.person import Person
@@ -72,11 +72,18 @@ class Reader:
         view = self.views[request]
         summary = view.without_advice
         opened, latest = view.opened, [each for each in view.sent if each.by == self.name][-1:]
+        headline, noted = cautions.apart(opened)
         fields = {
             "kind": view.kind,
             "summary": self.detail(summary) if view.kind == "outcome" else summary,
             "user": opened.undo_by or opened.user,
-            "waits_for": opened.waits_for if self.is_staff else None,
+            "headline": self.detail(summary) if view.kind == "outcome" else headline,
+            "cautions": [*opened.lapses, *noted],
+            "needed": policy.needed(opened),
+            "waits_for": policy.missing(opened, view.signers) if self.is_staff else None,
+            "expired": view.expired,
+            "may_deny": view.may_deny,
+            "may_withdraw": opened.undo_by == self.name and not (view.closed or view.expired),
             "escalated": bool(opened.escalation and opened.escalation.reached),
             "refused": next((each for each in latest if each.error), None),
             "closed": view.closed,

@@ -3,21 +3,21 @@
 import base64
 import hashlib
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any
 
 import sqlalchemy as sql
 
-from signoff.core import policy
+from signoff.core import cautions, policy
 from signoff.core.decisions import is_request_id
 from signoff.core.origins import Trace
 from signoff.core.policy import Policy
 from signoff.core.request_view import RequestView
-from signoff.define.person import Person
 from signoff.errors import Blocked
 from signoff.events import (
+    Caution,
     Decision,
     Escalation,
     Event,
@@ -28,13 +28,13 @@ from signoff.events import (
 )
 from signoff.payloads import Announcement, Nudge, Paused, Turn
 from signoff.store import log
-from signoff.store.calls import calls
-from signoff.store.db.tables import CallRow, InboxRow, MemberRow, RequestRow, TurnRow
+from signoff.store.calls import calls, undos
+from signoff.store.db.tables import CallRow, RequestRow, TurnRow
 from signoff.store.db.transaction import Db, Values
 from signoff.store.log import RunTx, require_wanted
-from signoff.store.people import people
+from signoff.store.people import inboxes, people
 from signoff.store.rules import standing
-from signoff.text import clean, cut, preview, to_json
+from signoff.text import clean, cut, preview
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,8 @@ class NewRequest:
     escalation: Escalation | None = None
     reminder: Reminder | None = None
     replaces: str | None = None
-    cautions: Sequence[str] = ()
+    cautions: Sequence[Caution] = ()
+    lapses: Sequence[Caution] = ()
     rivals: Sequence[str] = ()
     edited_by: str | None = None
     fresh: bool = False
@@ -86,12 +87,15 @@ def open(tx: RunTx, call: CallRow, new: NewRequest, announced: bool) -> RequestO
         origins=new.trace.origins,
         origin_notes=new.trace.notes,
         question=new.question and clean(new.question),
-        summary=clean("\n".join([new.summary, *new.cautions])),
-        cautions=list(new.cautions),
+        summary=clean("\n".join([new.summary, *map(cautions.words, new.cautions)])),
+        cautions=[*map(cautions.words, new.cautions)],
+        caution_data=list(new.cautions),
+        lapses=list(new.lapses),
         near_name=bool(new.rivals),
         edited_by=new.edited_by,
         user=tx.run.user,
         undo_by=tx.run.undo_by,
+        undoes=undos.reversed_by(tx, call),
         tenant=tx.run.tenant or None,
         expires_at=new.expires_at,
         escalation=new.escalation,
@@ -105,7 +109,7 @@ def open(tx: RunTx, call: CallRow, new: NewRequest, announced: bool) -> RequestO
     )
     [draft] = with_warnings(tx, [standing.sign(tx, draft, new.standing)])
     if new.kind == "approval" and (never := policy.lasting_obstacle(draft)):
-        raise Blocked(never)
+        raise Blocked(str(never))
     if draft.missing:
         opened, closed = tx.emit(RequestOpened, call, **dict(draft)), None
     else:
@@ -127,7 +131,7 @@ def open(tx: RunTx, call: CallRow, new: NewRequest, announced: bool) -> RequestO
             closed=closed,
         )
     )
-    _file(tx, get(tx, opened.request))
+    inboxes.file(tx, get(tx, opened.request))
     return opened
 
 
@@ -140,16 +144,15 @@ def next_id(tx: RunTx, call: CallRow) -> str:
 def revise(tx: RunTx, row: RequestRow, opened: RequestOpened) -> RequestRow:
     """Store how an open request stands now."""
     tx.update(RequestRow, {RequestRow.id: row.id}, {RequestRow.opened: opened})
-    _file(tx, row := get(tx, row.id))
+    inboxes.file(tx, row := get(tx, row.id))
     return row
 
 
 def with_warnings(db: Db, found: Sequence[RequestOpened]) -> list[RequestOpened]:
     """Flag those that nobody can approve. It isn't stored, since groups fill and empty."""
-    members = people.members(db, found)
-    warnings = (policy.obstacle(each, members[each.tenant or ""]) for each in found)
+    warnings = people.obstacles(db, found)
     return [
-        each.model_copy(update={"warning": warning}) if warning else each
+        each.model_copy(update={"warning": str(warning)}) if warning else each
         for each, warning in zip(found, warnings, strict=True)
     ]
 
@@ -267,67 +270,3 @@ def announced_event(db: Db, announcement: Announcement) -> Event | None:
 def cancelled_and_announced(db: Db, run: str) -> list[str]:
     rows = db.all(RequestRow, {RequestRow.run: run, RequestRow.announced: True})
     return [row.id for row in rows if row.closed and row.closed.decision == "cancelled"]
-
-
-# The inboxes find a person's open requests without reading anyone else's. Each request has a row
-# for each name or group that has a place on it. A group's members are joined when an inbox is read,
-# so nothing changes when they do. This only narrows the search: `access.may` has the last word.
-
-
-def _file(db: Db, row: RequestRow) -> None:
-    """Make the inboxes agree with the request."""
-    db.delete(InboxRow, {InboxRow.request: row.serial})
-    readers = set(_readers(row.opened)) if row.is_open else ()
-    db.insert(*(InboxRow(request=row.serial, reader=each, tenant=row.tenant) for each in readers))
-    if row.is_open:
-        db.update(RequestRow, {RequestRow.serial: row.serial}, inbox_columns(row.opened))
-
-
-def inbox_columns(opened: RequestOpened) -> Values:
-    """`barred` has those whom it doesn't wait for, though a name or a group takes them in."""
-    barred = [opened.undo_by, *(opened.signers if opened.missing else ())]
-    barred += [] if policy.asks_its_user(opened, opened.user or "") else [opened.user]
-    words = [opened.request, opened.user, opened.tool, opened.summary, to_json(opened.arguments)]
-    return {
-        RequestRow.kind: opened.kind,
-        RequestRow.tool: opened.tool,
-        RequestRow.opened_at: opened.at.timestamp(),
-        RequestRow.expires_at: opened.expires_at.timestamp() if opened.expires_at else None,
-        RequestRow.words: searchable(" ".join(each[:4000] for each in words if each)),
-        RequestRow.barred: "".join(f"\n{policy.folded(name)}\n" for name in barred if name),
-    }
-
-
-def searchable(text: str) -> str:
-    return policy.folded(text).replace("\0", " ")  # PostgreSQL refuses a NUL.
-
-
-def in_inbox_of(person: Person, tenant: str | None) -> list[sql.ColumnElement[bool]]:
-    """Conditions on requests. With no `tenant`, it takes the person of that name in each."""
-    readers = [f"user {person.name}"]
-    readers += [f"name {person.name}", "anyone"] if person.approver else []
-    by_name = sql.select(InboxRow.request).where(InboxRow.reader.in_(readers))
-    is_theirs = sql.and_(
-        InboxRow.reader == sql.literal("group ") + MemberRow.group,
-        InboxRow.tenant == MemberRow.tenant,
-    )
-    by_group = sql.select(InboxRow.request).join_from(MemberRow.table, InboxRow.table, is_theirs)
-    by_group = by_group.where(MemberRow.name == person.name)
-    if tenant is not None:
-        by_name = by_name.where(InboxRow.tenant == tenant)
-        by_group = by_group.where(MemberRow.tenant == tenant)
-    inboxes = [by_name, by_group] if person.approver else [by_name]
-    name = f"\n{policy.folded(person.name)}\n"
-    is_barred = sql.func.coalesce(RequestRow.barred, "").contains(name, autoescape=True)
-    return [RequestRow.serial.in_(sql.union_all(*inboxes)), ~is_barred]
-
-
-def _readers(opened: RequestOpened) -> Iterator[str]:
-    for part in policy.parts(opened):
-        if part is None:
-            yield "anyone"
-            continue
-        yield from (f"name {name}" for name in part.names)
-        yield from (f"group {group}" for group in part.groups)
-        if part.requester and opened.user:
-            yield f"user {opened.user}"

@@ -11,8 +11,9 @@ from signoff.events import RequestOpened
 from signoff.store.calls import calls, claims, requests, signatures
 from signoff.store.db.tables import ClaimRow, RequestRow, RunRow
 from signoff.store.db.transaction import Db
-from signoff.store.people.access import decidable, may
-from signoff.store.rules import pauses
+from signoff.store.people import inboxes
+from signoff.store.people.access import decidable, deniable, may
+from signoff.store.rules import pauses, versions
 from signoff.store.runs import mcp_calls
 from signoff.text import call_text, preview
 
@@ -31,9 +32,14 @@ def of(
         warnings: Say why nobody can approve one. It costs a read of every group that they name.
     """
     person = reader if isinstance(reader, Person) else None
-    theirs = {row.id for row in decidable(db, person, rows)} if person else ()
+    waiting = [row for row in rows if row.is_open]
+    now = versions.now(db) if any(row.expires_at for row in waiting) else 0
+    expired = {row.id for row in waiting if row.expires_at and row.expires_at <= now}
+    theirs = {row.id for row in decidable(db, person, waiting)} - expired if person else ()
+    to_deny = {row.id for row in deniable(db, person, waiting)} - expired if person else ()
+    signers = inboxes.signers_of(db, waiting)
     sent = signatures.sent_to(db, rows)
-    found = [_with_holders(db, row.opened, reader) for row in rows]
+    found = [_with_holders(db, _counted(row, signers.get(row.id)), reader) for row in rows]
     if warnings:
         found = requests.with_warnings(db, found)
     if warnings and reader == "operator":
@@ -44,8 +50,15 @@ def of(
             opened = opened.model_copy(update={"queued": queued})
         shown = [s for s in sent[row.id] if person and (person.auditor or s.by == person.name)]
         paused = row.is_open and bool(pauses.over(db, pausing, opened))
-        views.append(RequestView(opened, row.closed, row.id in theirs, shown, paused))
+        stands = row.id in to_deny, row.id in expired, signers.get(row.id, {})
+        views.append(RequestView(opened, row.closed, row.id in theirs, shown, paused, *stands))
     return views
+
+
+def _counted(row: RequestRow, signers: policy.Groups | None) -> RequestOpened:
+    """As the next decision will count it, since a signer's groups may have changed."""
+    counted = policy.signed_by(row.opened, signers) if signers else row.opened
+    return policy.to_approve_again(counted) if signers and not counted.missing else counted
 
 
 def _with_holders(db: Db, opened: RequestOpened, reader: Reader) -> RequestOpened:

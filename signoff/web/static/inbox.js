@@ -114,7 +114,7 @@ function choose(requests, on) {
 }
 
 function line(asked) {
-  const { request, kind, user, at, signers, missing } = asked;
+  const { request, kind, user, at, needed, missing } = asked;
   const summary = visible(asked.summary || asked.tool);
   const box = {
     type: "checkbox",
@@ -124,14 +124,15 @@ function line(asked) {
   const marks = [
     deadline(asked),
     pausedBadge(asked),
+    app.me.auditor && asked.may_decide && pill("warn", t("Waiting for you")),
     asked.queued.length > 0 && pill("busy", t("Decision queued")),
     kind !== "approval" && pill("warn", KINDS[kind]),
-    signers.length + missing > 1 &&
+    needed > 1 &&
       pill(
         "plain",
         t("{signed} of {needed} signed", {
-          signed: signers.length,
-          needed: signers.length + missing,
+          signed: needed - missing,
+          needed,
         }),
       ),
   ].filter(Boolean);
@@ -139,7 +140,6 @@ function line(asked) {
     "li",
     { key: request },
     app.me.approver &&
-      !app.me.auditor &&
       h(
         "label.tick",
         isChoosable(asked) &&

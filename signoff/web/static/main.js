@@ -4,7 +4,7 @@ import { login } from "./api.js";
 import { watch } from "./changes.js";
 import { chatList, chatScreen, newSession } from "./chat.js";
 import { h, render } from "./dom.js";
-import { count } from "./format.js";
+import { count, names } from "./format.js";
 import { icon } from "./icons.js";
 import { inbox, inboxList } from "./inbox.js";
 import { signIn, takeTokenFromLink } from "./login.js";
@@ -24,7 +24,7 @@ function current() {
   const [, name, encoded] = location.hash.split("/");
   const id = encoded && decodeURIComponent(encoded);
   const { auditor, approver, admin } = app.me;
-  const home = auditor ? "overview" : approver ? "inbox" : admin ? "rules" : "new";
+  const home = approver ? "inbox" : auditor ? "overview" : admin ? "rules" : "new";
   const pane = id ? "detail" : "list";
   const chat = (session, pane) => ({
     section: "chat",
@@ -61,6 +61,7 @@ function current() {
 function rail(section, waiting) {
   const { name, approver, auditor, admin } = app.me;
   const { paused, has_standing } = inbox().data ?? {};
+  const roles = [approver && t("Approver"), auditor && t("Auditor"), admin && t("Admin")];
   const tab = (to, picture, words, ...more) =>
     h(
       "a",
@@ -90,7 +91,7 @@ function rail(section, waiting) {
       ".who",
       h("span.avatar", [...name][0]),
       h("b", name),
-      h("small", auditor ? t("Auditor") : admin ? t("Admin") : approver && t("Approver")),
+      h("small", names(roles.filter(Boolean))),
     ),
     signOut && iconButton(".quiet", signOut, "leave", t("Sign out")),
   );
