@@ -13,10 +13,11 @@ from pydantic import BaseModel, ConfigDict
 from signoff.client import status
 from signoff.client.dates import When, period
 from signoff.client.status import RunSummary
+from signoff.core import edits
 from signoff.define.inputs import check_names
 from signoff.define.person import Person
 from signoff.errors import SignoffError
-from signoff.events import RequestKind, RequestOpened
+from signoff.events import Change, RequestKind, RequestOpened
 from signoff.store import Db
 from signoff.store.db.tables import DecisionRow
 from signoff.store.record import search, waiting
@@ -41,6 +42,7 @@ class DecisionRecord(BaseModel):
         decision: `signed` is a signature that left the request waiting for more.
         arguments: After any edit. None once the run has been erased, as are the other words.
         text: An answer.
+        changes: What was edited, from the call as it was proposed.
     """
 
     model_config = ConfigDict(frozen=True, defer_build=True)
@@ -58,6 +60,7 @@ class DecisionRecord(BaseModel):
     user: str | None
     tenant: str | None
     id: int
+    changes: list[Change] = []
 
 
 async def find_runs(
@@ -165,7 +168,8 @@ def _check_choice(what: str, given: str | None, choices: Any) -> None:
 
 def _record(row: DecisionRow) -> DecisionRecord:
     at, tenant = datetime.fromtimestamp(row.at, UTC), row.tenant or None
-    return DecisionRecord.model_validate(vars(row) | {"at": at, "tenant": tenant, "id": row.serial})
+    more = {"id": row.serial, "changes": edits.changes(row.proposed, row.arguments)}
+    return DecisionRecord.model_validate(vars(row) | {"at": at, "tenant": tenant} | more)
 
 
 def _lines(rows: Iterable[Iterable[Any]]) -> bytes:
@@ -175,5 +179,5 @@ def _lines(rows: Iterable[Iterable[Any]]) -> bytes:
 
 
 def _cell(value: Any) -> str:
-    text = "" if value is None else value if isinstance(value, str) else to_json(value)
+    text = "" if value in (None, []) else value if isinstance(value, str) else to_json(value)
     return f"'{text}" if _FORMULA.match(text) else text

@@ -1,26 +1,37 @@
 """A run at a glance."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from datetime import UTC, datetime
 from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict
 
-from signoff.events import RequestOpened, RunError, Usage
+from signoff.core import edits
+from signoff.events import Change, RequestOpened, RunError, Usage
 from signoff.store import Db
 from signoff.store.calls import requests, undos
-from signoff.store.db.tables import RunRow, TurnRow, is_wrap_queue
+from signoff.store.db.tables import DecisionRow, RunRow, TurnRow, is_wrap_queue
 from signoff.store.record import request_views, search
 from signoff.store.rules import pauses
 from signoff.store.runs import mcp_calls, runs, turns
+from signoff.text import call_text, preview
 
 Status = Literal["running", "waiting", "completed", "failed", "cancelled"]
+
+
+class Edit(BaseModel):
+    """What approvers changed in one call."""
+
+    tool: str
+    changes: list[Change]
 
 
 class RunSummary(BaseModel):
     """A run, as lists show it. `waiting` means that a request is open.
 
-    With `paused`, a pause covers all its writes, or a call that it has made.
+    With `paused`, a pause covers all its writes, or a call that it has made. `edits` has the
+    calls that were approved with an edit. A direct call's `title` is the call after any edit.
     """
 
     model_config = ConfigDict(frozen=True, defer_build=True)
@@ -36,6 +47,7 @@ class RunSummary(BaseModel):
     finished_at: datetime | None
     usage: Usage
     paused: bool = False
+    edits: list[Edit] = []
 
 
 class Positions(BaseModel):
@@ -82,22 +94,30 @@ class RunStatus(RunSummary):
 def summaries(db: Db, rows: Sequence[RunRow]) -> list[RunSummary]:
     waiting = search.waiting(db, [row.id for row in rows if row.status == "running"])
     paused = pauses.of_runs(db, rows)
-    return [_summary(row, row.id in waiting, row.id in paused) for row in rows]
+    edited = defaultdict[str, list[DecisionRow]](list)
+    for decision in search.edited(db, [row.id for row in rows if not row.pruned]):
+        edited[decision.run].append(decision)
+    return [_summary(row, row.id in waiting, row.id in paused, edited[row.id]) for row in rows]
 
 
-def _summary(row: RunRow, waiting: bool, paused: bool) -> RunSummary:
+def _summary(row: RunRow, waiting: bool, paused: bool, edited: list[DecisionRow]) -> RunSummary:
+    title, shown = row.title, [each for each in edited if each.decision == "approved"]
+    if row.kind == "call" and edited:
+        title, shown = preview(call_text(edited[-1].tool, edited[-1].arguments)), edited[-1:]
+    changed = (Edit(tool=e.tool, changes=edits.changes(e.proposed, e.arguments)) for e in shown)
     return RunSummary(
         run=row.id,
         agent=row.agent,
         user=row.user,
         tenant=row.tenant or None,
         session=row.session,
-        title=row.title,
+        title=title,
         status="waiting" if waiting else row.status,
         started_at=_time(row.started_at),
         finished_at=_time(row.finished_at) if row.finished_at else None,
         usage=Usage(**row.usage),
         paused=paused,
+        edits=[each for each in changed if each.changes],
     )
 
 

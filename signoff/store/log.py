@@ -11,7 +11,7 @@ import sqlalchemy as sql
 
 from signoff.core.notes import Entry, Note, Outline, UndoLink, as_json
 from signoff.errors import SignoffError
-from signoff.events import Event, RequestClosed, RequestSigned
+from signoff.events import Event, RequestClosed, RequestOpened, RequestSigned
 from signoff.payloads import CANCELLED, Turn
 from signoff.store.db.rows import Row
 from signoff.store.db.tables import CallRow, DecisionRow, LogRow, RequestRow, RunRow
@@ -97,7 +97,7 @@ class RunTx(Db):
         if closed and closed.decision in ("cancelled", "edited"):
             return None
         opened = self.one(RequestRow, {RequestRow.id: entry.request}).opened
-        edit = closed.arguments if closed else None
+        first, edit = self._before_any_edit(opened), closed.arguments if closed else None
         return DecisionRow(
             at=entry.at.timestamp(),
             tenant=self.run.tenant,
@@ -111,7 +111,16 @@ class RunTx(Db):
             arguments=opened.arguments if edit is None else edit,
             comment=entry.comment,
             text=closed.text if closed else None,
+            waited=(entry.at - first.at).total_seconds(),
+            proposed=None if edit is None and first is opened else first.arguments,
         )
+
+    def _before_any_edit(self, opened: RequestOpened) -> RequestOpened:
+        while opened.replaces and (row := self.find(RequestRow, {RequestRow.id: opened.replaces})):
+            if not (row.closed and row.closed.decision == "edited"):
+                break
+            opened = row.opened
+        return opened
 
 
 def entries(db: Db, run: str, *where: sql.ColumnElement[bool]) -> list[Entry]:

@@ -140,3 +140,11 @@ async def test_what_cannot_be_shown_whole_cannot_be_approved_here(kit, slack):
     [message] = await until(lambda: slack.sent_to("UFAY"))
     assert list(buttons(message)) == ["Deny"]
     assert "too long" in words(message)
+
+
+async def test_a_closed_message_has_the_edit_that_ran(kit, slack):
+    _, request = await park(kit, approvers=Group("finance"))
+    [message] = await until(lambda: slack.sent_to("UFAY"))
+    await kit.client.approve(request, by="finn", arguments={"amount": 10, "memo": "Rent."})
+    await until(lambda: "Approved by finn" in words(message))
+    assert "amount=10.0 (was 12.5)" in words(message) and '"amount": 12.5' not in words(message)

@@ -5,6 +5,7 @@ import json
 import lzma
 import sqlite3
 from contextlib import closing
+from datetime import datetime
 from unittest.mock import patch
 
 import pytest
@@ -164,6 +165,14 @@ async def test_the_audit_and_the_decisions_say_what_a_release_stored(
     assert decided and sorted(decided) == sorted(
         (row.request, row.by, row.decision, row.comment) for row in decisions
     )
+    asked = {e["request"]: e for e in stored if e["type"] == "request_opened" and "seq" in e}
+    edited = {e["request"] for e in stored if e["type"] == "request_closed" and e.get("arguments")}
+    for row in decisions:
+        opened = asked[row.request]
+        assert row.waited == pytest.approx(
+            row.at - datetime.fromisoformat(opened["at"]).timestamp()
+        )
+        assert row.proposed == (opened["arguments"] if row.request in edited else None)
 
 
 @pytest.mark.parametrize(("release", "revision"), [("0.1.0", "0001"), ("0.2.0", "0014")])

@@ -110,7 +110,9 @@ async def test_an_inbox_counts_only_what_waits_for_its_reader(kit, web):
     await kit.client.deny(asked[1].request, by="bob")
     overview = (await audrey.get("/api/views/overview?days=2&timezone=Asia/Shanghai")).json()
     assert overview["ages"] == [3, 0, 0, 0, 0]
-    assert overview["tools"] == [{"tool": "pay", "approved": 0, "denied": 1, "expired": 0}]
+    [paying] = overview["tools"]
+    assert paying.pop("median") == paying.pop("slowest") > 0
+    assert paying == {"tool": "pay", "approved": 0, "denied": 1, "expired": 0}
     assert [sum(day[name] for day in overview["days"]) for name in ("runs", "unpriced")] == [4, 1]
     chat = await audrey.get(f"/api/views/requests/{asked[0].request}")
     assert chat.json()["call"]["status"] == "waiting"

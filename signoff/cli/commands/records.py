@@ -20,6 +20,7 @@ with lazy_imports():
     from signoff.client import connect, operator
     from signoff.client.search import DecisionRecord, as_csv
     from signoff.client.status import RunSummary
+    from signoff.core import edits
     from signoff.events import Need, Usage
 
 Until = Annotated[str | None, Option(metavar="DATE", help="Up to the end of this.")]
@@ -67,6 +68,7 @@ async def runs(
 
 
 def _row(run: RunSummary) -> Row:
+    edited = "; ".join(f"{each.tool}: {edits.in_words(each.changes)}" for each in run.edits)
     return {
         "RUN": run.run,
         "STATUS": (run.status + ", paused" * run.paused, _STATUS_STYLES.get(run.status, "dim")),
@@ -75,7 +77,8 @@ def _row(run: RunSummary) -> Row:
         "STARTED": moment(run.started_at)[5:16],
         "TENANT": run.tenant,
         "COST": _cost(run.usage),
-        "MESSAGE": (run.title, ""),
+        # The edit first, since the end of the line may be cut.
+        "MESSAGE": (f"[edited {edited}] {run.title}" if edited else run.title, ""),
     }
 
 
@@ -119,6 +122,8 @@ def _show_decision(record: DecisionRecord) -> None:
     call = preview(call_text(record.tool, record.arguments or {}))
     style = "red" if record.decision in ("denied", "expired") else "green"
     say((f"{moment(record.at)}  ", "dim"), (what, style), f"  {call}  ", (record.request, "dim"))
+    if record.changes:
+        say(f"{'':21}", ("edited: ", "yellow"), edits.in_words(record.changes))
     if said := record.text or record.comment:
         say(f"{'':21}{preview(said)}")
 

@@ -140,6 +140,9 @@ def overview(db: Db, person: Person, days: int, zone: tzinfo) -> shapes.Overview
     tools: dict[str, shapes.ToolDecisions] = {}
     for tool, decision, count in search.approvals_by_tool(db, tenant, first.timestamp()):
         setattr(tools.setdefault(tool, shapes.ToolDecisions(tool=tool)), decision, count)
+    for tool, times in search.times_to_decide(db, tenant, first.timestamp()).items():
+        timed = tools.setdefault(tool, shapes.ToolDecisions(tool=tool))
+        timed.median, timed.slowest = times
     by_age = waiting.by_age(db, tenant, now.timestamp(), _AGES)
     oldest = min((at for _, at in by_age.values() if at), default=None)
     doubts = waiting.search(db, person, "", "outcome", None, "oldest", _DOUBTS_SHOWN)

@@ -84,6 +84,8 @@ class Progress(BaseModel):
     by: str | None = None
     said: list[str] = []
     to: Need | None = None
+    times: int = 1
+    """The last of several reminders in a row stands for them all."""
 
 
 class Step(BaseModel):
@@ -220,10 +222,14 @@ class Inbox(BaseModel):
 
 
 class ToolDecisions(BaseModel):
+    """`median` and `slowest` are seconds until an approval or a denial."""
+
     tool: str
     approved: int = 0
     denied: int = 0
     expired: int = 0
+    median: float | None = None
+    slowest: float | None = None
 
 
 class Day(BaseModel):

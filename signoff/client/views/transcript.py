@@ -140,8 +140,13 @@ class CallLog:
             fields["said"] = [entry.comment] if entry.comment else []
         elif not self._reader.is_staff:
             return
-        # The decision is there from the start, and stays last.
-        step.progress.insert(len(step.progress) - bool(step.end), Progress.model_validate(fields))
+        place = len(step.progress) - bool(
+            step.end
+        )  # The decision is there already, and stays last.
+        if place and step.progress[place - 1].what == fields["what"] == "reminded":
+            place -= 1
+            fields["times"] = step.progress.pop(place).times + 1
+        step.progress.insert(place, Progress.model_validate(fields))
 
     def note(self, note: notes.StandingNote) -> None:
         what = note.type.removeprefix("standing_")

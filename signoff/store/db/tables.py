@@ -525,6 +525,10 @@ class DecisionRow(Row, table="signoff_decisions"):
     arguments: Col[dict[str, Any] | None] = column(Json, nullable=True)
     comment: Col[str | None] = column(Json, nullable=True)
     text: Col[str | None] = column(Json, nullable=True)
+    # Seconds since its request opened, or the first one, if edits have replaced that.
+    waited: Col[float | None] = column(Double, nullable=True, default=None)
+    # That request's arguments, if they have been edited.
+    proposed: Col[dict[str, Any] | None] = column(Json, nullable=True, default=None)
 
 
 Index("signoff_decisions_by_time", DecisionRow.at, DecisionRow.serial)

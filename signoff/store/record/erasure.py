@@ -103,7 +103,7 @@ def _empty(tx: RunTx) -> None:
     # Who else decided what and when stays, and none of the words.
     decided: Values = {DecisionRow.run: run.id}
     words: Values = {DecisionRow.arguments: None, DecisionRow.comment: None, DecisionRow.text: None}
-    tx.update(DecisionRow, decided, {**words, DecisionRow.user: ERASED})
+    tx.update(DecisionRow, decided, {**words, DecisionRow.proposed: None, DecisionRow.user: ERASED})
     tx.update(DecisionRow, {**decided, DecisionRow.by: run.user}, {DecisionRow.by: ERASED})
     run.last_seq = run.acknowledged = 0
     for number, entry in enumerate(entries):

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime
+from statistics import median
 from typing import Any
 
 import sqlalchemy as sql
@@ -96,6 +97,29 @@ def approvals_by_tool(db: Db, tenant: str, since: float) -> Sequence[Any]:
         DecisionRow.decision != "signed",
     )
     return db.execute(query.group_by(DecisionRow.tool, DecisionRow.decision)).all()
+
+
+def times_to_decide(db: Db, tenant: str, since: float) -> dict[str, tuple[float, float]]:
+    """For each tool, the median and the most seconds until an approval was given or denied."""
+    # SQLite has no median, and its window functions take several times as long as this.
+    waited = sql.cast(sql.cast(DecisionRow.waited * 1000, sql.BigInteger), sql.Text)
+    query = sql.select(DecisionRow.tool, sql.func.aggregate_strings(waited, " ")).where(
+        DecisionRow.tenant == tenant,
+        DecisionRow.at >= since,
+        DecisionRow.kind == "approval",
+        DecisionRow.waited.is_not(None),
+        filters.unindexed(DecisionRow.decision.in_(["approved", "denied"])),
+    )
+    found = db.execute(query.group_by(DecisionRow.tool))
+    times = {tool: list(map(int, joined.split())) for tool, joined in found}
+    return {tool: (median(each) / 1000, max(each) / 1000) for tool, each in times.items()}
+
+
+def edited(db: Db, among: Collection[str]) -> list[DecisionRow]:
+    """These runs' decisions on arguments that were edited, oldest first."""
+    where = DecisionRow.run.in_(among), DecisionRow.proposed.is_not(None)
+    found = db.rows(DecisionRow, DecisionRow.table.select().where(*where)) if among else []
+    return sorted(found, key=lambda row: row.serial)
 
 
 def runs_over_time(db: Db, tenant: str, since: float) -> Sequence[Any]:

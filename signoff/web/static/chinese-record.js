@@ -2,7 +2,8 @@ export default {
   " (edited from ": "（修改前为 ",
   ")": "）",
   ": ": "：",
-  "A reminder was due": "到时提醒",
+  Reminder: "提醒",
+  "The last of {times} reminders": "连续提醒 {times} 次，此为最近一次",
   "A rule or a check did not allow it.": "未通过规则或检查。",
   "An operator ended it.": "运行被运维人员终止。",
   "Another call has the same action.": "已有另一次调用对应同一操作。",
@@ -58,4 +59,7 @@ export default {
   "the group {group}": "{group} 组",
   "today, 7d": "今天、最近7天",
   "{by}'s signature no longer counts": "{by} 的签字已失效",
+  "Time to a decision": "审批用时",
+  Median: "中位数",
+  Slowest: "最长",
 };

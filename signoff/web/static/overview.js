@@ -2,7 +2,7 @@
 
 import { query } from "./api.js";
 import { h } from "./dom.js";
-import { count, dollars, fromNow, timezone, visible } from "./format.js";
+import { count, dollars, duration, fromNow, timezone, visible } from "./format.js";
 import { bar, entry, pausedBadge, pending, relative, route, scroller, select } from "./parts.js";
 import { kept } from "./state.js";
 import { view } from "./views.js";
@@ -97,6 +97,7 @@ function figures({ waiting, oldest, ages, in_doubt, doubts, tools, days }) {
             ),
           ),
       ),
+      panel(t("Time to a decision"), times(tools.filter(({ median }) => median !== null))),
       panel(
         t("Cost by day"),
         columns(days),
@@ -111,6 +112,18 @@ function figures({ waiting, oldest, ages, in_doubt, doubts, tools, days }) {
 const panel = (title, ...content) => h("section.panel", h("h2", title), content);
 
 const nothing = () => h("p.nothing", t("None."));
+
+function times(tools) {
+  const titles = [t("Tool"), t("Median"), t("Slowest")].map((title) => h("th", title));
+  const row = ({ tool, median, slowest }) =>
+    h(
+      "tr",
+      h("td", h("code", tool)),
+      [median, slowest].map((seconds) => h("td.took", duration(1000 * seconds))),
+    );
+  if (!tools.length) return nothing();
+  return h("table.times", h("thead", h("tr", titles)), h("tbody", tools.map(row)));
+}
 
 /** Each row is a name, and pairs of a number and its colour. */
 function bars(rows) {

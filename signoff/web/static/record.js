@@ -9,6 +9,7 @@ import {
   badge,
   bar,
   button,
+  edit,
   form,
   pagesOf,
   pausedBadge,
@@ -62,6 +63,7 @@ const DECISIONS = {
           .map(([name, value]) => visible(`${name}: ${asText(value, 0)}`))
           .join(", "),
       ),
+      edit(each.changes),
     ],
     each.user,
     [each.text, each.comment].map((said) => said && h("p.comment", { dir: "auto" }, visible(said))),
@@ -86,7 +88,10 @@ const RUNS = {
     moment(each.started_at),
     [badge(each.status), " ", pausedBadge(each)],
     each.user,
-    h("a.clamped", { href: route("runs", each.run) }, each.title || each.run),
+    [
+      h("a.clamped", { href: route("runs", each.run) }, visible(each.title || each.run)),
+      each.edits.map(({ changes, tool }) => edit(changes, tool)),
+    ],
     each.agent,
     costOf(each.usage),
   ],

@@ -25,8 +25,9 @@ function why({ then, reasons, version }) {
   }[then];
 }
 
-function happened({ what, by, to }, kind) {
-  if (what === "reminded") return t("A reminder was due");
+function happened({ what, by, to, times }, kind) {
+  if (what === "reminded")
+    return times > 1 ? t("The last of {times} reminders", { times }) : t("Reminder");
   if (what === "dropped") return t("{by}'s signature no longer counts", { by });
   if (what === "escalated") {
     const groups = to.groups.map((group) => t("the group {group}", { group }));

@@ -42,7 +42,7 @@ export function timelineScreen(id, from) {
   return [
     bar(
       from ?? (chat || "#/"),
-      run.title,
+      visible(run.title),
       chat && h("a.button.quiet", { href: chat }, icon("chat"), t("Chat")),
       temporal,
     ),
