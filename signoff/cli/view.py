@@ -56,6 +56,8 @@ class View:
         self._running: dict[str, str] = {}
         self._open: set[str] = set()
         self._paused: set[str] = set()
+        self._call_of: dict[str, str] = {}  # By request.
+        self._edited: set[str | None] = set()
         self._asked: set[str] | None = None  # Calls' keys, unless the run's start was skipped.
         self._held: list[events.Event] | None = None
         self._status: Live | None = None
@@ -167,6 +169,7 @@ class View:
             case events.RequestOpened():
                 self._running.pop(event.key, None)
                 self._open.add(event.request)
+                self._call_of[event.request] = event.key
                 if self._asked is not None:
                     self._asked.add(event.key)
                 self._panel(event)
@@ -175,6 +178,8 @@ class View:
             case events.RequestClosed():
                 self._about(event.request, _closing(event))
                 self._open.discard(event.request)
+                if event.arguments is not None:
+                    self._edited.add(self._call_of.get(event.request))
             case events.RunFinished():
                 self._finish(event)
 
@@ -235,12 +240,14 @@ class View:
 
     def _result(self, event: events.ToolFinished) -> None:
         self.clear()
-        mark = _MARKS[event.status]
+        mark, result = _MARKS[event.status], event.result
+        if event.key in self._edited:
+            result = _part(result, "result")
         if event.status == "ok":
             by = f"(from {event.by}) " if event.by else ""
-            glimpse(mark, f" {event.tool} {by}", (preview(event.result), "dim"))
+            glimpse(mark, f" {event.tool} {by}", (preview(result), "dim"))
         else:
-            reason = preview(_reason(event.result), 400)
+            reason = preview(_part(result, "message"), 400)
             reason += f" (rules version {event.rules_version})" if event.reasons else ""
             say(mark, f" {event.tool} {event.status}: ", (reason, "dim"))
 
@@ -291,9 +298,9 @@ def _closing(event: events.RequestClosed) -> list[Part]:
     return parts
 
 
-def _reason(result: str) -> str:
-    """A failure reaches the model as JSON, with advice that a person doesn't need."""
+def _part(result: str, name: str) -> str:
+    """A failure, or an edited call's result, is wrapped in advice that only the model needs."""
     try:
-        return str(json.loads(result)["message"])
+        return str(json.loads(result)[name])
     except (ValueError, LookupError, TypeError):
         return result

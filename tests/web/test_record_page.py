@@ -8,6 +8,7 @@ from playwright.async_api import expect
 
 from signoff import Agent, AllOf, Approval, Escalate, Group, tool
 from signoff.cli.commands import records
+from signoff.cli.view import View
 from signoff.core import edits
 from signoff.store.db.tables import DecisionRow, RunRow
 from signoff.testing import call
@@ -103,10 +104,13 @@ async def test_reminders_in_a_row_are_one_line(kit, web):
 
 
 @on_both_stores
-async def test_lists_have_an_edit_until_it_is_erased(kit, web):
+async def test_lists_have_an_edit_until_it_is_erased(kit, web, capsys):
     run = await kit.call(Agent("a", "", tools=[pay]), "pay", {"amount": 700}, user="ann")
     await kit.approve(run, by="bob", arguments={"amount": 600})
-    await run.result()
+    watched = View()
+    for event in await events_of(run):
+        watched.show(event)
+    assert "✓ pay paid" in capsys.readouterr().out
     audrey, change = await web.login("audrey", auditor=True), ["amount", 700, 600]
 
     [listed] = (await audrey.get("/api/runs")).json()
