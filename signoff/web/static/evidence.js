@@ -38,7 +38,8 @@ export const originNote =
   (request, opens = false) =>
   (at) => {
     const [origins, edit] = [own(request.origins, at), request.closed?.arguments];
-    const isEdited = edit && String(valueAt(edit, at)) !== String(valueAt(request.arguments, at));
+    const spelt = (values) => JSON.stringify(valueAt(values, at));
+    const isEdited = edit && spelt(edit) !== spelt(request.arguments);
     if (!origins || isEdited) return null;
     const note = own(request.origin_notes, at);
     const isFetched = !note && origins.every((origin) => origin.startsWith("tool:"));
