@@ -83,7 +83,7 @@ class AgentWorkflow:
         turn, calls = first, OpenCalls(self._steps, self._settle)
         while True:
             try:
-                reply = await self._steps.call_model(turn)
+                reply = await self._steps.call_model(turn, self._display.after_calls(turn.parent))
             except StepFailed as error:
                 return failure(error)
             self._note_reply(reply)
@@ -110,7 +110,8 @@ class AgentWorkflow:
         outcome, pauses = None, 0
         while True:
             self._up_to_date.add(call.key)
-            match outcome := await self._steps.run_tool(call, waited=outcome is not None):
+            label = self._display.gate_label(call, after=outcome)
+            match outcome := await self._steps.run_tool(call, label, waited=outcome is not None):
                 case CallEnd():
                     self._up_to_date.discard(call.key)
                     self._display.settled(call, outcome)
@@ -120,12 +121,16 @@ class AgentWorkflow:
                         await self._wait_for(call, outcome)
                 case AwaitingResult(until):
                     with self._display.awaiting_result(call):
-                        await self._wait_for_news(call, until - workflow.time(), "its result")
+                        await self._wait_for_news(
+                            call, until - workflow.time(), "has started: waits for its result"
+                        )
                 case Held(paused=True):
                     # Resuming sends a signal. The timer is for one whose sender died first.
                     patience, pauses = 30 * 2 ** min(pauses, 5), pauses + 1
                     with self._display.paused(call):
-                        await self._wait_for_news(call, patience, "the pause to be lifted")
+                        await self._wait_for_news(
+                            call, patience, "is held: waits for the pause to be lifted"
+                        )
                     self._steps.note_progress()
                 case Held(message):
                     await self._messages.answered(message)
@@ -151,16 +156,16 @@ class AgentWorkflow:
             if woken():
                 return
             if not nudge or (paused.expires_at and paused.expires_at <= workflow.time()):
-                await self._steps.expire(paused.request)
+                self._display.closed(await self._steps.expire(paused.request))
                 return
             nudge = await self._steps.nudge(nudge)
 
-    async def _wait_for_news(self, call: Call, seconds: float, awaited: str) -> None:
+    async def _wait_for_news(self, call: Call, seconds: float, state: str) -> None:
         with suppress(TimeoutError):  # The gate sees for itself that the time is up.
             await workflow.wait_condition(
                 lambda: call.key not in self._up_to_date,
                 timeout=max(seconds, 0.001),
-                timeout_summary=f"{plain(call.tool)} waits for {awaited}",
+                timeout_summary=f"{plain(call.tool)} {state}",
             )
 
     def _note_reply(self, reply: Replied) -> None:
@@ -232,7 +237,8 @@ class AgentWorkflow:
         await self._steps.halt()
         # An input must not stay in its session unchecked, and a refused run has ended already.
         begun = await self._begin(None) if self._unchecked else None
-        ended = begun if isinstance(begun, RunEnd) else await self._steps.finish(ending)
+        after = self._display.after_calls("")
+        ended = begun if isinstance(begun, RunEnd) else await self._steps.finish(ending, after)
         if isinstance(ended, Turn):  # The user wrote just before the end.
             return await self._see_through(self._loop(ended))
         self._display.end(ended)

@@ -21,6 +21,7 @@ from temporalio.workflow import ActivityHandle
 
 from signoff.payloads import CANCELLED, TRIED, Redirect
 from signoff.temporal.constants import LONGEST_STEP
+from signoff.temporal.labels import fit
 
 _FIRST_PAUSE, _LONGEST_PAUSE = timedelta(seconds=0.5), timedelta(seconds=10)
 # Models' and tools' own bounds are counted in the store, so that crashes and outages don't use
@@ -49,7 +50,7 @@ class Step:
         self.began_at = workflow.info().get_current_history_length()
         self._read = _reader(result)
         self._options: dict[str, Any] = {
-            "summary": label,
+            "summary": fit(label),
             "start_to_close_timeout": LONGEST_STEP,
             "cancellation_type": on_cancel,
         }
@@ -103,7 +104,9 @@ class Step:
             pause = cause.next_retry_delay or min(_FIRST_PAUSE * 2 ** min(tried, 5), _LONGEST_PAUSE)
             with suppress(TimeoutError):
                 await workflow.wait_condition(
-                    lambda: self._cancelled, timeout=pause, timeout_summary=f"Retry {self.label}"
+                    lambda: self._cancelled,
+                    timeout=pause,
+                    timeout_summary=fit(f"Retry {self.label}"),
                 )
 
 

@@ -21,6 +21,7 @@ from temporalio.workflow import ParentClosePolicy
 from signoff.payloads import ANSWER, OUTPUT_IN_HISTORY
 from signoff.schemas.validate import restored
 from signoff.temporal.constants import WORKFLOW_TASK_TIMEOUT, WORKFLOW_TYPE, share_of
+from signoff.temporal.labels import fit
 from signoff.text import code_span
 from signoff.workflows.attempts import fitted
 
@@ -152,7 +153,7 @@ async def _start_or_attach(
                 task_timeout=WORKFLOW_TASK_TIMEOUT,
                 # Terminating it with its parent would cut a write short.
                 parent_close_policy=ParentClosePolicy.REQUEST_CANCEL,
-                static_summary=code_span(label),
+                static_summary=fit(code_span(label)),
             )
         except ChildWorkflowError as error:
             if isinstance(cause := error.cause, ApplicationError):
@@ -166,7 +167,7 @@ async def _start_or_attach(
 
 async def _wait_for_open_run(id: str, seconds: float) -> None:
     try:
-        await workflow.sleep(seconds, summary=f"Wait for {code_span(id)}")
+        await workflow.sleep(seconds, summary=fit(f"Wait for {code_span(id)}"))
     except asyncio.CancelledError:
         if workflow.cancellation_reason() is not None:
             with suppress(FailureError):  # It has just ended.

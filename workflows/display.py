@@ -3,8 +3,8 @@
 import json
 import re
 import shlex
-from collections import deque
-from collections.abc import Iterator
+from collections import Counter, deque
+from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from datetime import UTC, datetime
 from itertools import chain, islice
@@ -15,6 +15,7 @@ from temporalio.common import SearchAttributeKey
 
 from signoff.payloads import (
     NAME_PLACEHOLDER,
+    AwaitingResult,
     Begun,
     Call,
     CallEnd,
@@ -25,13 +26,36 @@ from signoff.payloads import (
     Verdict,
 )
 from signoff.temporal.constants import AGENT_ATTRIBUTE, WAITING_ATTRIBUTE
+from signoff.temporal.labels import DETAILS_BYTES, fit, size
 from signoff.text import code_span
 
 _AGENT = SearchAttributeKey.for_keyword(AGENT_ATTRIBUTE)
 _WAITING = SearchAttributeKey.for_bool(WAITING_ATTRIBUTE)
 
 _MOST_DESCRIBED = 10
-_AWAITED = {"approval": "approval", "question": "an answer", "outcome": "a ruling on its outcome"}
+_AWAITED = {
+    "approval": "only asked: waits for approval",
+    "question": "asked a question: waits for an answer",
+    "outcome": "may have run: waits for a ruling on its outcome",
+}
+_ENDS = {
+    "ok": "ran",
+    "error": "failed",
+    "blocked": "was blocked",
+    "denied": "was not approved",
+    "withdrawn": "was withdrawn",
+    "unknown": "may have run",
+}
+_AFTER = {
+    ("approval", "approved"): "approved: check again, and run",
+    ("approval", "denied"): "denied: end without running",
+    ("approval", "expired"): "expired: end without running",
+    ("approval", "edited"): "edited: ask again",
+    ("question", "answered"): "answered: run with the answer",
+    ("outcome", "approved"): "in doubt: check, and run again",
+    ("outcome", "denied"): "in doubt: leave it unknown",
+    ("outcome", "answered"): "in doubt: take a person's result",
+}
 _TIMERS = {"request_reminded": "a reminder", "request_escalated": "its escalation"}
 _HOW_TO_DECIDE = {
     "approval": "Send `approve` or `deny`",
@@ -50,6 +74,8 @@ class Display:
         self._paused: dict[str, Call] = {}
         self._verdicts = deque[str](maxlen=3)
         self._ruled = deque[str](maxlen=_MOST_DESCRIBED)
+        self._decided: dict[str, str] = {}
+        self._ends: dict[str, Counter[str]] = {}  # By agent, since its last turn.
         self._ended: RunEnd | None = None
 
     def begin(self, begun: Begun) -> None:
@@ -78,7 +104,30 @@ class Display:
     def paused(self, call: Call) -> AbstractContextManager[None]:
         return self._listed(self._paused, call)
 
+    def gate_label(self, call: Call, after: object) -> str:
+        """Temporal takes a label before the step runs. So the next labels say how it went."""
+        match after:
+            case None:
+                return f"{plain(call.tool)}: check, then run or ask"
+            case Paused(request, kind) if words := _AFTER.get(
+                (kind, self._decided.pop(request, ""))
+            ):
+                return f"{plain(call.tool)}, {words}"
+            case AwaitingResult():
+                return f"{plain(call.tool)}, started: look for its result"
+        return f"{plain(call.tool)}, after its wait: check again"
+
+    def after_calls(self, parent: str) -> str:
+        """For the label of an agent's next step: what became of its calls."""
+        ends = self._ends.pop(parent, Counter()).items()
+        listed = ", ".join(
+            words + (f" ({count} calls)" if count > 1 else "") for words, count in ends
+        )
+        return listed and f", after {listed}"
+
     def settled(self, call: Call, ended: CallEnd) -> None:
+        ends = self._ends.setdefault(_parent_of(call), Counter())
+        ends[f"{plain(call.tool)} {_ENDS.get(ended.status, ended.status)}"] += 1
         if ended.reasons:
             which = f"{code_span(call.tool)} ({code_span(call.key, 300)})"
             self._ruled.append(
@@ -91,14 +140,20 @@ class Display:
         self._open.clear()
         self._show()
 
+    def closed(self, verdict: Verdict) -> None:
+        """Only for a label. The store has the decision that counts."""
+        if verdict.settled:
+            self._decided.setdefault(verdict.settled, verdict.verdict.partition(" ")[0])
+
     def judged(self, signal: Signal, verdict: Verdict) -> None:
+        self.closed(verdict)
         said = code_span(verdict.verdict, 300)
         self._verdicts.append(f"- Signal {signal.number}, {plain(signal.name)}: {said}")
         self._describe()
 
     def timer_label(self, call: Call, paused: Paused, nudge: Nudge | None) -> str:
         end = _TIMERS[nudge.type] if nudge else paused.expires_at and "its expiry"
-        label = f"{plain(call.tool)} waits for {_AWAITED[paused.kind]}"
+        label = f"{plain(call.tool)} {_AWAITED[paused.kind]}"
         return f"{label}, until {end}" if end else label
 
     def state(self) -> dict[str, Any]:
@@ -126,6 +181,12 @@ class Display:
         self._describe()
 
     def _describe(self) -> None:
+        latest = (
+            ["**Latest calls that rules decided**", "\n".join(_last(self._ruled))]
+            if self._ruled
+            else []
+        )
+        latest += ["**Latest signals**", "\n".join(_last(self._verdicts))] if self._verdicts else []
         if self._ended:
             why = f": {code_span(self._ended.message, 300)}" if self._ended.code else "."
             details = f"**{self._ended.status.capitalize()}**{why}"
@@ -134,22 +195,33 @@ class Display:
             waits = chain(
                 asked, map(_awaited, self._parked.values()), map(_paused, self._paused.values())
             )
-            details = "\n\n".join(islice(waits, _MOST_DESCRIBED))
-            if (
-                more := len(self._open) + len(self._parked) + len(self._paused) - _MOST_DESCRIBED
-            ) > 0:
+            room = DETAILS_BYTES - sum(map(size, latest))
+            shown = _whole(islice(waits, _MOST_DESCRIBED), room)
+            details = "\n\n".join(shown)
+            if more := len(self._open) + len(self._parked) + len(self._paused) - len(shown):
                 details += f"\n\n**And {more} more.** The query `state` lists them all."
-        parts = [details or f"Agent {code_span(self._agent)} is working."]
-        parts += (
-            ["**Latest calls that rules decided**", "\n".join(self._ruled)] if self._ruled else []
-        )
-        parts += ["**Latest signals**", "\n".join(self._verdicts)] if self._verdicts else []
+        parts = [details or f"Agent {code_span(self._agent)} is working.", *latest]
         workflow.set_current_details("\n\n".join(parts))
 
 
 def plain(name: str) -> str:
     """For labels, which the timeline shows as typed and other pages render as Markdown."""
-    return name if re.fullmatch(r"[\w/:-]{1,100}", name) else code_span(name)
+    return fit(name if re.fullmatch(r"[\w/:-]{1,100}", name) else code_span(name), 120)
+
+
+def _parent_of(call: Call) -> str:
+    run, _, place = call.key.rpartition(":")
+    above = place.rpartition("-")[0]
+    return above and f"{run}:{above}"
+
+
+def _whole(parts: Iterable[str], room: int) -> list[str]:
+    """The first that fit. None is cut, since it may end in a command."""
+    return [part for part in parts if (room := room - size(part)) >= 0]
+
+
+def _last(lines: deque[str]) -> list[str]:
+    return _whole((fit(line, 1500) for line in reversed(lines)), 2500)[::-1]
 
 
 def _awaited(call: Call) -> str:
@@ -180,9 +252,9 @@ def _request(call: Call, paused: Paused) -> str:
     # In a code block, and not a span, which would change an argument's spaces and backticks.
     arguments = "\n    ".join(paused.arguments.splitlines()) if paused.kind != "question" else ""
     parts = [
-        f"**Waiting for a person** ({paused.kind}): {code_span(paused.summary, 300)}",
-        arguments and f"It calls {code_span(call.tool)} with:\n\n    {arguments}",
-        "\n".join(facts),
+        f"**Waiting for a person** ({paused.kind}): {fit(code_span(paused.summary, 300), 2000)}",
+        arguments and f"It calls {code_span(call.tool)} with:\n\n    {fit(arguments, 7000)}",
+        "\n".join(fit(each, 1500) for each in facts),
         f"{_HOW_TO_DECIDE[paused.kind]} for request {code_span(paused.request, 300)}, with your "
         "own name. `signoff pending` shows the request in full.",
         f"    temporal workflow signal -w {run} --name {verb} \\\n      --input {given}",

@@ -154,17 +154,17 @@ class Steps:
     async def begin(self, input: Any) -> Begun:
         return await self._run("begin_run", fitted(input), Begun, "Begin the run")
 
-    async def call_model(self, turn: Turn) -> Replied:
+    async def call_model(self, turn: Turn, after: str) -> Replied:
         # New turns wait for continue-as-new, so that the steps in flight run out.
         await self._wait_while(lambda: self._held() or self._continuing())
         agent = plain("/".join(turn.path))
-        reply = await self._run("call_model", turn, Replied, f"{agent} turn {turn.number}", agent)
+        label = f"{agent} turn {turn.number}{after}"
+        reply = await self._run("call_model", turn, Replied, label, agent)
         self._ended = None if self._first_release else reply.ended
         self._room, self._calls[turn.parent] = reply.room, len(reply.calls) + len(reply.waiting)
         return reply
 
-    async def run_tool(self, call: Call, waited: bool) -> _ToolOutcome:
-        label = plain(call.tool) + (", after its wait" if waited else "")
+    async def run_tool(self, call: Call, label: str, waited: bool) -> _ToolOutcome:
         self.at_the_gate.add(call.key)
         try:
             await self._wait_in_line(waited)
@@ -212,10 +212,11 @@ class Steps:
         self.note_progress()  # Reminders alone can fill a history.
         return following
 
-    async def finish(self, ending: LoopEnd) -> RunEnd | Turn:
+    async def finish(self, ending: LoopEnd, after: str) -> RunEnd | Turn:
         if self._ended:
             return self._ended
-        ended = await self._run("finish_run", ending, _RUN_END, f"End the run: {ending.status}")
+        label = f"End the run: {ending.status}{after}"
+        ended = await self._run("finish_run", ending, _RUN_END, label)
         self._halted = isinstance(ended, RunEnd)
         return ended
 

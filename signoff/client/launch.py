@@ -24,6 +24,7 @@ from signoff.temporal.constants import (
     WORKFLOW_TYPE,
     share_of,
 )
+from signoff.temporal.labels import fit
 from signoff.temporal.rpc import RPC_TIMEOUT, of_new_run, store_of, talking_to_temporal
 from signoff.temporal.services import Services, other_input, other_store
 from signoff.text import code_span, to_json
@@ -69,7 +70,7 @@ async def _start_workflow(services: Services, row: RunRow, new: RunInput) -> Non
         task_timeout=WORKFLOW_TASK_TIMEOUT,
         priority=share_of(row.tenant, row.user),
         memo={STORE_MEMO: services.store.id},
-        static_summary=code_span(f"{row.agent}: {row.title}"),
+        static_summary=fit(code_span(f"{row.agent}: {row.title}")),
         rpc_timeout=RPC_TIMEOUT,
     )
 

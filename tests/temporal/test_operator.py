@@ -332,8 +332,8 @@ async def test_the_ui_has_enough_to_decide_and_its_labels_say_what_happened(kit,
     # A step that was handed over has its label twice.
     labels = [b for a, b in pairwise(["", *labels]) if a != b or b.startswith("Judge")]
     assert [label for label in labels if label.startswith(("refund", "Judge"))] == [
-        *("refund", "refund waits for approval", "Judge approve", "Judge approve"),
-        "refund, after its wait",
+        *("refund: check, then run or ask", "refund only asked: waits for approval"),
+        *("Judge approve", "Judge approve", "refund, approved: check again, and run"),
     ]
     failures = [e.activity_task_failed_event_attributes.failure.message for e in events]
     assert [text for text in failures if text] == ["The signal was refused, and changed nothing."]
