@@ -400,6 +400,8 @@ class RequestClosed(_Event):
     """Those whose signatures stood when it closed, the last one included."""
     replaced_by: str | None = None
     """If it was `edited`, the request that collects the signatures for the new arguments."""
+    files: list[FileInfo] = []
+    """What was attached to a question's answer."""
 
 
 class RunFinished(_Event):

@@ -38,6 +38,7 @@ class SignalBody(standing.Terms):
     comment: str | None = None
     arguments: dict[str, Any] | None = None
     text: str | None = None
+    files: list[str] | None = None  # The ids of those that its sender has stored with the run.
     id: str | None = None
 
     @property
@@ -113,6 +114,8 @@ def judge(
         )
     if groups is not None and (reason := barred(opened, body.by, verb, groups)):
         raise RequestRefused("not_allowed", reason)
+    if body.files and opened.kind != "question":
+        raise RequestRefused("wrong_kind", "Only a question's answer takes files. Leave them out.")
     if opened.undo_by and body.arguments is not None:
         raise RequestRefused(
             "invalid_arguments", "An undo reverses the call as it ran. Leave out the edit."

@@ -300,6 +300,8 @@ class Fold:
                 self._say(event, "\n\n".join(map(text_of, mine)))
             case events.UserMessage():
                 self._say(event, event.text)
+            case events.RequestClosed() if event.files:
+                self._say(event, "")
             case events.TextDelta() | events.ReasoningDelta():
                 self._drafts.setdefault(event.parent, []).append(event)
             case events.DraftDiscarded():
@@ -355,7 +357,9 @@ class Fold:
         if isinstance(event, events.ToolFinished):
             log.call.files = self._links(event.files)
 
-    def _say(self, event: events.RunStarted | events.UserMessage, text: str) -> None:
+    def _say(
+        self, event: events.RunStarted | events.UserMessage | events.RequestClosed, text: str
+    ) -> None:
         said = Said(key=f"{event.run} {event.seq}", text=text, files=self._links(event.files))
         self._entries.append(self.said.setdefault(event.seq, said))
 

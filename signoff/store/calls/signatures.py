@@ -32,6 +32,7 @@ from signoff.store.calls.requests import NewRequest
 from signoff.store.db.tables import CallRow, LogRow, ReceiptRow, RequestRow
 from signoff.store.db.transaction import Db
 from signoff.store.log import RunTx
+from signoff.store.messages import files
 from signoff.store.people import people
 from signoff.store.rules import standing
 from signoff.text import cut
@@ -104,7 +105,9 @@ def decide(tx: RunTx, sent: Sent, signal: str, edit: Edit | None) -> RequestRow 
     if sent.verb == "deny":
         return requests.close(tx, row.id, "denied", **said)
     if sent.verb == "answer":
-        return requests.close(tx, row.id, "answered", text=body.text, **said)
+        attached = files.add(tx, files.found(tx, row.run, body.files or ()), attached=True)
+        files.mark_attached(tx, [each.id for each in attached])
+        return requests.close(tx, row.id, "answered", text=body.text, files=attached, **said)
     return _edit(tx, row, body, signal, edit) if edit else _sign(tx, row, body, signal)
 
 
