@@ -15,7 +15,7 @@ from signoff.text import preview
 _WIDEST = 88
 
 
-def show_request(request: RequestOpened, pauses: Sequence[str] = ()) -> None:
+def show_request(request: RequestOpened, pauses: Sequence[str] = (), expired: bool = False) -> None:
     view = RequestView(request)
     body: list[RenderableType] = [text((view.heading, "bold"))]
     if view.arguments:
@@ -45,14 +45,15 @@ def show_request(request: RequestOpened, pauses: Sequence[str] = ()) -> None:
         request.tenant and f"tenant {request.tenant}",
         request.replaces and f"asked again, in place of {request.replaces}",
         allowed and f"open to {allowed}",
-        request.expires_at and f"expires {moment(request.expires_at)}",
+        request.expires_at
+        and f"{'expired' if expired else 'expires'} {moment(request.expires_at)}",
     ]
     body += ["", text((" · ".join(fact for fact in facts if fact), "dim"))]
     panel = Panel(Group(*body), title=view.title, title_align="left", border_style="yellow")
     panel.width = min(out.width, _WIDEST)
     draw(panel)
     # Outside the panel, whose borders would end up in a copy of a command that wraps.
-    for line in _commands(view):
+    for line in () if expired else _commands(view):
         say("  ", (line, "cyan"))
     show_pauses(pauses)
 

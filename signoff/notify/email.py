@@ -8,6 +8,7 @@ import ssl
 import textwrap
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
+from datetime import datetime
 from email.errors import MessageError
 from email.headerregistry import Address
 from email.message import EmailMessage
@@ -22,6 +23,7 @@ from signoff.errors import SignoffError
 from signoff.notify import words
 from signoff.notify.channel import AT_ONCE, SECONDS, Undelivered
 from signoff.payloads import Announcement
+from signoff.step.timing import now
 from signoff.store import Db, Store
 from signoff.store.calls import requests
 from signoff.store.people import access, people
@@ -63,15 +65,15 @@ class Email:
         return await store.read(find) if announcement.type in words.ASKING else []
 
     async def send(self, store: Store, announcement: Announcement, to: str) -> None:
-        def still_wanted(db: Db) -> tuple[RequestView, str] | None:
+        def still_wanted(db: Db, at: datetime) -> tuple[RequestView, str] | None:
             row = requests.find(db, announcement.request)
             person = people.find(db, row.tenant, to) if row else None
             if not (row and person and person.email):
                 return None
-            [view] = request_views.of(db, [row], access.in_their_role(person, row))
+            [view] = request_views.of(db, [row], access.in_their_role(person, row), at=at)
             return (view, person.email) if view.may_decide else None
 
-        if wanted := await store.read(still_wanted):
+        if wanted := await store.read(still_wanted, now()):
             message = self._compose(announcement, *wanted)
             await asyncio.get_running_loop().run_in_executor(self._threads, self._submit, message)
 

@@ -5,6 +5,7 @@ import html
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
+from datetime import datetime
 from functools import partial
 from http.client import HTTPException
 from typing import Any
@@ -15,6 +16,7 @@ from signoff.errors import missing_extra
 from signoff.notify import words
 from signoff.notify.channel import AT_ONCE, SECONDS, Undelivered
 from signoff.payloads import Announcement
+from signoff.step.timing import now
 from signoff.store import Db, RunTx, Store
 from signoff.store.calls import requests
 from signoff.store.database import through_outages
@@ -86,7 +88,7 @@ class Slack:
 
     async def send(self, store: Store, announcement: Announcement, to: str) -> None:
         request, lead = announcement.request, words.ASKING.get(announcement.type, "")
-        due, posted = await store.read(self._look, request, to)
+        due, posted = await store.read(self._look, request, to, now())
         if due is None:
             return
         if posted:
@@ -103,19 +105,21 @@ class Slack:
     async def _keep_up(self, store: Store, posted: SlackMessageRow, shown: _Message | None) -> None:
         """Deliveries overtake each other, so each looks again after it has written to Slack."""
         while True:
-            due, _ = await store.read(self._look, posted.request, posted.member)
+            due, _ = await store.read(self._look, posted.request, posted.member, now())
             if due is None or due == shown:
                 return
             where = {"channel": posted.channel, "ts": posted.ts}
             await self._call(self._client.chat_update, text=due.title, blocks=due.blocks, **where)
             shown = due
 
-    def _look(self, db: Db, id: str, member: str) -> tuple[_Message | None, SlackMessageRow | None]:
+    def _look(
+        self, db: Db, id: str, member: str, at: datetime
+    ) -> tuple[_Message | None, SlackMessageRow | None]:
         if (row := requests.find(db, id)) is None:  # Erased since.
             return None, None
         view = RequestView(row.opened, row.closed)
         if person := people.by_slack(db, row.tenant, member):
-            [theirs] = request_views.of(db, [row], access.in_their_role(person, row))
+            [theirs] = request_views.of(db, [row], access.in_their_role(person, row), at=at)
             view = theirs if theirs.may_deny else replace(view, expired=theirs.expired)
         due = _Message(row.run, view.may_decide, words.title(view), _blocks(view, self._public_url))
         return due, _posted(db, row).get(member)

@@ -1,6 +1,7 @@
 """Completing requests for a reader, with what is in no event or may have changed since."""
 
 from collections.abc import Sequence
+from datetime import datetime
 from typing import Literal
 
 from signoff.core import policy
@@ -24,16 +25,23 @@ _MOST_HOLDERS = 5
 
 
 def of(
-    db: Db, rows: Sequence[RequestRow], reader: Reader, *, warnings: bool = False
+    db: Db,
+    rows: Sequence[RequestRow],
+    reader: Reader,
+    *,
+    warnings: bool = False,
+    at: datetime | None = None,
 ) -> list[RequestView]:
     """Views of requests that the reader is known to have access to.
 
     Args:
         warnings: Say why nobody can approve one. It costs a read of every group that they name.
+        at: The time by Temporal's clock, if known. Or else deadlines go by the store's.
     """
     person = reader if isinstance(reader, Person) else None
     waiting = [row for row in rows if row.is_open]
-    now = versions.now(db) if any(row.expires_at for row in waiting) else 0
+    timed = any(row.expires_at for row in waiting)
+    now = at.timestamp() if at else versions.now(db) if timed else 0
     expired = {row.id for row in waiting if row.expires_at and row.expires_at <= now}
     theirs = {row.id for row in decidable(db, person, waiting)} - expired if person else ()
     to_deny = {row.id for row in deniable(db, person, waiting)} - expired if person else ()
