@@ -4,6 +4,7 @@ import json
 import shlex
 from collections.abc import Iterator
 from contextlib import contextmanager
+from datetime import UTC, datetime
 
 from rich.live import Live
 from rich.spinner import Spinner
@@ -214,7 +215,8 @@ class View:
     def _panel(self, request: events.RequestOpened) -> None:
         self.clear()
         self._last_panel = request
-        show_request(request)
+        deadline = request.expires_at
+        show_request(request, expired=deadline is not None and deadline <= datetime.now(UTC))
 
     def _stream(self, delta: events.TextDelta | events.ReasoningDelta) -> None:
         thinking = delta.type == "reasoning_delta"

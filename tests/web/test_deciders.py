@@ -20,7 +20,7 @@ def pay(amount: int) -> str:
 
 
 def paying(**policy):
-    return Agent("a", "Help.", tools=[replace(pay, approval=Approval(**policy))])
+    return Agent("a", "Help.", model="unused", tools=[replace(pay, approval=Approval(**policy))])
 
 
 async def parked(kit, agent, user="ann"):
