@@ -3,6 +3,7 @@
 import difflib
 import json
 import re
+import unicodedata
 from collections.abc import Collection, Iterable, Mapping
 from datetime import timedelta
 from typing import Any, TypeVar
@@ -13,8 +14,34 @@ T = TypeVar("T")
 
 BYTES_A_TOKEN = 3
 
-# What a screen would obey instead of showing: controls, line separators and changes of direction.
-_ACTIVE = re.compile(r"[\0-\b\v-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+# `inert` and `isolated` have twins in the page's legible.js, and one table tests both.
+_EMOJI = (
+    "[\xa9\xae\u203c\u2049\u2122\u2139\u2194-\u21aa\u231a-\u23ff\u24c2\u25aa-\u27bf\u2934\u2935"
+    "\u2b05-\u2b55\u3030\u303d\u3297\u3299\U0001f000-\U0001faff]"
+)
+_FLAGS = "|".join(
+    "".join(chr(0xE0000 + ord(c)) for c in f"gb{land}\x7f") for land in ("eng", "sct", "wls")
+)
+_JOINS_NEXT = "[\u0626\u0628\u062a-\u062e\u0633-\u0647\u0649\u064a\u0678-\u0687\u069a-\u06bf\u06c1\u06cc\u06ce\u06d0]"  # noqa: E501
+_VIRAMA = "[\u094d\u09cd\u0a4d\u0acd\u0b4d\u0bcd\u0c4d\u0ccd\u0d4d\u0dca]"
+_WIDE = "[\u3001-\u30ff\u3400-\u9fff\uac00-\ud7a3\uff01-\uff60]"
+# The first group is where a character with no shape of its own changes how its neighbours look.
+_UNUSUAL = re.compile(
+    f"(\U0001f3f4(?:{_FLAGS})|[0-9#*]\ufe0f\u20e3|{_EMOJI}[\ufe0e\ufe0f]?(?:\u200d(?={_EMOJI}))?"
+    f"|{_JOINS_NEXT}[\u064b-\u0652]*\u200c(?=[\u0622-\u064a\u0671-\u06d3])"
+    f"|{_VIRAMA}[\u200c\u200d]|\u200d(?={_VIRAMA})|(?<={_WIDE})\u3000|\u3000{{1,4}}(?={_WIDE}))"
+    "|[^\t\n -~]"
+)
+# `unicodedata` lacks Default_Ignorable_Code_Point. This is what that adds to the categories, with
+# the three symbols that are blank, and the format characters that are newer than Python 3.11.
+_BLANK = re.compile(
+    "[\u034f\u115f\u1160\u17b4\u17b5\u180b-\u180f\u2065\u3164\ufe00-\ufe0f\uffa0\ufff0-\ufff8"
+    "\U000e0000-\U000e0fff\u2800\ufffc\U0001d159\U00013439-\U0001343f]"
+)
+_RTL = "\u0590-\u065f\u066e-\u06ef\u06fa-\u08ff\ufb1d-\ufdff\ufe70-\ufefc\U00010800-\U00010fff\U0001e800-\U0001efff"  # noqa: E501
+_RTL_RUN = re.compile(f"[{_RTL}]+(?:[ \u200c]+[{_RTL}]+)*|[\u0660-\u066c]+")
+_NUMBERS = re.compile(r"(?<!\d)(?<!\d[.,])\d+(?:[.,]\d+)*(?:[ -]+\d+(?:[.,]\d+)*)+")
+_MOST_VALUES = 100
 _PLACEHOLDER = re.compile(r"\{\{\w+\}\}|\{(\w+(?:\.\w+)*)\}")
 _SPAN = re.compile(r"(\d{1,5}(?:\.\d+)?) ?(?:([sm])|(sec|min|h|d|w)(?:ond|ute|our|r|ay|eek)?s?)")
 _UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
@@ -29,9 +56,65 @@ def clean(text: str) -> str:
     return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
 
 
-def inert(words: str) -> str:
-    """Spell out what a screen would obey, as JSON would, so JSON text stays valid."""
-    return _ACTIVE.sub(lambda match: f"\\u{ord(match[0]):04x}", words.replace("\r\n", "\n"))
+def inert(words: str, *, prose: bool = False) -> str:
+    """Spell out what a screen would obey or not draw, as JSON would, so JSON text stays valid.
+
+    Args:
+        prose: Nobody signs it, and it may be cut anywhere, so spaces and joiners stay.
+    """
+
+    def spelt(match: re.Match[str]) -> str:
+        if match[1]:
+            return match[1]
+        category = unicodedata.category(found := match[0])
+        if prose and (category == "Zs" or found in "\u200c\u200d\ufe0f"):
+            return found
+        if category in ("Cc", "Cf", "Co", "Cs", "Zl", "Zp", "Zs") or _BLANK.match(found):
+            units = found.encode("utf-16-be", "surrogatepass").hex(" ", 2).split()
+            return "".join(f"\\u{unit}" for unit in units)
+        return found
+
+    if words.replace("\n", "").isprintable() and not _BLANK.search(words):
+        return words
+    return _UNUSUAL.sub(spelt, words.replace("\r\n", "\n"))
+
+
+def isolated(words: str, values: Any = None) -> str:
+    """Inert text, marked so that right-to-left words move nothing that stands beside them.
+
+    Args:
+        values: JSON whose texts may stand in `words`. Each stays apart from the others.
+    """
+    if not _RTL_RUN.search(words):
+        return words
+    inside = {text for text in map(inert, _texts(values)) if _RTL_RUN.search(text)}
+    longest = sorted(inside, key=len, reverse=True)[:_MOST_VALUES]
+    known = [re.escape(text) for text in longest if text in words]
+    parts = re.compile("|".join([*(f"{each}(?![{_RTL}])" for each in known), _RTL_RUN.pattern]))
+
+    def part(match: re.Match[str]) -> str:
+        return f"\u2068{match[0] if _RTL_RUN.fullmatch(match[0]) else isolated(match[0])}\u2069"
+
+    def line(text: str) -> str:
+        if not _RTL_RUN.search(text):
+            return text
+        if _reads_leftwards(re.sub("|".join(known), "", text)):
+            return "\u2067" + _NUMBERS.sub("\u2066\\g<0>\u2069", text) + "\u2069"
+        return parts.sub(part, text)
+
+    return "\n".join(map(line, words.split("\n")))
+
+
+def _reads_leftwards(line: str) -> bool:
+    rtl = [bool(_RTL_RUN.match(each)) for each in line if each.isalpha()]
+    return bool(rtl) and rtl[0] and sum(rtl) * 2 > len(rtl)
+
+
+def _texts(value: Any) -> list[str]:
+    if isinstance(value, dict | list):
+        inner = value.values() if isinstance(value, dict) else value
+        return [text for each in inner for text in _texts(each)]
+    return [value] if isinstance(value, str) else []
 
 
 def to_json(value: Any) -> str:

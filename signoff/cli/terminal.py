@@ -14,7 +14,7 @@ from rich.console import Console, RenderableType
 from rich.text import Text
 
 from signoff.cli.lazy import lazy_imports
-from signoff.text import inert
+from signoff.text import inert, isolated
 
 with lazy_imports():
     from pydantic_core import to_jsonable_python
@@ -45,7 +45,18 @@ def interactive() -> bool:
 
 def text(*parts: Part) -> Text:
     """Styled text that is never read as Rich markup."""
-    return Text.assemble(*(inert(p) if isinstance(p, str) else (inert(p[0]), p[1]) for p in parts))
+    styled = ((part, "") if isinstance(part, str) else part for part in parts)
+    return Text.assemble(*((isolated(inert(words)), style) for words, style in styled))
+
+
+def prose(words: str, style: str = "") -> Text:
+    """An agent's own words, or a piece of them."""
+    return Text(inert(words, prose=True), style)
+
+
+def offer(line: str, style: str) -> None:
+    """A command to copy, so with no marks of direction in it."""
+    out.print(Text(f"  {inert(line)}", style))
 
 
 def say(*parts: Part) -> None:

@@ -21,7 +21,9 @@ from signoff.cli.terminal import (
     literal,
     moment,
     note,
+    offer,
     out,
+    prose,
     say,
     speaker,
     text,
@@ -156,7 +158,7 @@ class View:
                 self._running[event.key] = event.tool
                 until, key = moment(event.expires_at), shlex.quote(event.key)
                 self._line(("… ", "yellow"), f"{event.tool} awaits its result until {until}.")
-                say((f"  signoff complete {key} TEXT", "dim"))
+                offer(f"signoff complete {key} TEXT", "dim")
             case events.ToolReconciled():
                 reason = preview(event.reason, 400)
                 self._line((f"↻ {event.tool}: {reason} {FINDINGS[event.finding]}", "yellow"))
@@ -227,14 +229,14 @@ class View:
             out.print(text(label), end="")
         self._streaming = delta.type
         self._streamed |= not thinking
-        out.print(text((delta.text, "dim" if thinking else "")), end="")
+        out.print(prose(delta.text, "dim" if thinking else ""), end="")
 
     def _message(self, message: events.Message) -> None:
         self.clear()
         name = speaker(message.path, message.model)
         root = len(message.path) == 1
         if message.text.strip() and not (root and self._streamed):
-            say((f"{name}: ", "bold magenta"), message.text)
+            out.print(text((f"{name}: ", "bold magenta")) + prose(message.text))
         if root:
             self._streamed, self._last_words = False, message.text
         if message.interim and not message.tool_calls and self._open:

@@ -1,18 +1,33 @@
 // Describing elements, and making the document match. A string is always a text node: nothing
 // here parses HTML. Elements that stay are kept, and with them focus, selection and scrolling.
 
+import { isolated, visible } from "./legible.js";
+
 const PROPERTIES = ["value", "checked"];
 const drawn = new WeakMap();
 const scrolled = new Map();
 
-/** `h("a.button.quiet", { href, onclick }, ...children)`. Empty children are left out. */
+/**
+ * `h("a.button.quiet", { href, onclick }, ...children)`. Empty children are left out.
+ * No text can hide a character. Nor can it move its neighbours, unless the element has a `dir`.
+ */
 export function h(selector, ...children) {
   const [tag, ...classes] = selector.split(".");
   const given = children[0]?.constructor === Object ? children.shift() : {};
   const { key, ...attributes } = classes.length ? { ...given, class: classes.join(" ") } : given;
-  const kept = children.flat(Infinity).filter((child) => child);
+  const legible = (child) => {
+    if (typeof child !== "string") return child;
+    const text = visible(child, { anySpace: true });
+    return attributes.dir ? text : isolated(text, bdi);
+  };
+  const kept = children
+    .flat(Infinity)
+    .flatMap(legible)
+    .filter((child) => child);
   return new Description(tag || "div", `${selector} ${key ?? ""}`, attributes, kept);
 }
+
+export const bdi = (dir, ...children) => h("bdi", { dir }, children);
 
 class Description {
   constructor(tag, name, attributes, children) {

@@ -2,14 +2,14 @@
 
 import { language, t } from "./words.js";
 
+export { visible } from "./legible.js";
+
 /** @type {[Intl.RelativeTimeFormatUnit, number][]} */
 const UNITS = [
   ["day", 86400],
   ["hour", 3600],
   ["minute", 60],
 ];
-// biome-ignore lint/suspicious/noControlCharactersInRegex: they are what it finds.
-const HIDDEN = /[\0-\x08\x0b-\x1f\x7f-\x9f\u200b\u200e\u200f\u2028-\u202e\u2066-\u2069\ufeff]/g;
 
 const relative = new Intl.RelativeTimeFormat(language);
 const decimals = new Intl.NumberFormat(language, {
@@ -19,10 +19,6 @@ const decimals = new Intl.NumberFormat(language, {
 });
 const moments = new Intl.DateTimeFormat(language, { dateStyle: "medium", timeStyle: "short" });
 const times = new Intl.DateTimeFormat(language, { timeStyle: "medium", hour12: false });
-
-/** Spells out the characters that would hide or reorder what a person is asked to approve. */
-export const visible = (text) =>
-  text.replace(HIDDEN, (c) => `\\u${c.charCodeAt(0).toString(16).padStart(4, "0")}`);
 
 export const asText = (value, indent = 2) =>
   typeof value === "string" ? value : JSON.stringify(value, null, indent);
