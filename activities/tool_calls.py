@@ -4,6 +4,7 @@ import hashlib
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
+from typing import Any
 
 from signoff.core import clearance, decisions, results, standing
 from signoff.core.clearance import Ask, Block, CallFacts
@@ -17,9 +18,10 @@ from signoff.define.tools import Tool
 from signoff.errors import Blocked, RequestRefused
 from signoff.events import RequestOpened
 from signoff.gate.call_writes import SignedAhead, holder_has_gone
+from signoff.gate.edits import validated_edit
 from signoff.gate.facts import declaration, find_tool, trace
 from signoff.gate.gate import Gate, Stop
-from signoff.gate.tool_code import CodeFailed, ToolCode, rebind, validated
+from signoff.gate.tool_code import CodeFailed, ToolCode, rebind
 from signoff.payloads import Announcement, Call, Nudge, Signal, Verdict
 from signoff.step.activity import Refusal, current_run, log, step
 from signoff.step.host import Host, Requirement, Scope, require
@@ -32,7 +34,7 @@ from signoff.store.db.tables import CallRow, RequestRow
 from signoff.store.people import people
 from signoff.store.runs import runs
 from signoff.temporal import clock
-from signoff.text import clean, to_json
+from signoff.text import clean
 
 _STILL_OPEN = "Nothing ran, and the request is still open."
 
@@ -119,7 +121,7 @@ class ToolCalls:
             await store.read(
                 signatures.check, sent, row
             )  # Before the guard sees a stranger's edit.
-            edit = await self._check_edit(row, to_json(body.arguments), body.by)
+            edit = await self._check_edit(row, body.arguments, body.by)
         if terms := body.terms:
             await self._check_standing(row, terms)
         try:
@@ -182,13 +184,13 @@ class ToolCalls:
             if kind.field(name).name not in ("a number", "anything"):
                 raise standing.no_number(name)
 
-    async def _check_edit(self, row: RequestRow, source: str, by: str) -> Edit:
+    async def _check_edit(self, row: RequestRow, edit: dict[str, Any], by: str) -> Edit:
         """Edited arguments pass all that the model's did, so an edit is no way around a rule."""
         scope, call, tool = await self._find_tool(row)
         try:
             if tool is None:
                 raise InvalidArguments(f"there is no tool {call.tool!r} any more")
-            arguments = await validated(tool, source)
+            source, arguments = await validated_edit(tool, edit, row.opened.arguments, call.source)
             code = _code(scope, call, tool, arguments, by)
             await code.guard()
             once = await code.name() if tool.once else None
