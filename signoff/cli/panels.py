@@ -1,30 +1,44 @@
 """A request, as a panel with the commands that decide it."""
 
-from collections.abc import Sequence
+import difflib
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 from rich.console import Group, RenderableType
 from rich.panel import Panel
 from rich.table import Column, Table
+from rich.text import Text
 
-from signoff.cli.terminal import command, draw, literal, moment, out, say, speaker, text
+from signoff.cli.terminal import command, draw, literal, moment, offer, out, say, speaker, text
 from signoff.client.evidence import EarlierCall, Evidence, Room
 from signoff.core.request_view import RequestView
 from signoff.events import RequestOpened
-from signoff.text import preview
+from signoff.text import inert, isolated, preview
 
 _WIDEST = 88
+_MOST_COMPARED = 5000
+_OLD = re.compile(r"^old(?=[_A-Z-]|$)|(?<=_)old$")
+_MARKS = {"-": "red", "+": "green"}
 
 
-def show_request(request: RequestOpened, pauses: Sequence[str] = (), expired: bool = False) -> None:
+def show_request(
+    request: RequestOpened,
+    pauses: Sequence[str] = (),
+    expired: bool = False,
+    since: Sequence[str] = (),
+) -> None:
     view = RequestView(request)
-    body: list[RenderableType] = [text((view.heading, "bold"))]
+    body: list[RenderableType] = [_quoting(view.heading, view.arguments, "bold")]
     if view.arguments:
-        body += ["", _grid({name: literal(value) for name, value in view.arguments.items()})]
+        body += ["", _grid(view.arguments)]
     if clauses := view.origins:
         body += [
             "",
             *(text((f"! {c}", "bold yellow") if odd else (c, "dim")) for c, odd in clauses),
         ]
+    if since:
+        body += ["", _written(request, since)]
     if view.why:
         body += ["", text((view.why, "yellow"))]
     if request.signers or request.waits_for:
@@ -54,7 +68,7 @@ def show_request(request: RequestOpened, pauses: Sequence[str] = (), expired: bo
     draw(panel)
     # Outside the panel, whose borders would end up in a copy of a command that wraps.
     for line in () if expired else _commands(view):
-        say("  ", (line, "cyan"))
+        offer(line, "cyan")
     show_pauses(pauses)
 
 
@@ -80,13 +94,70 @@ def _earlier(call: EarlierCall) -> str:
     return f"Same {', '.join(call.same)} at {moment(call.at)}: {call.call}, {ended}."
 
 
-def _grid(rows: dict[str, str]) -> Table:
+def show_written(request: RequestOpened, since: Sequence[str]) -> None:
+    if since:
+        out.print(_written(request, since))
+
+
+def _written(request: RequestOpened, since: Sequence[str]) -> Text:
+    lead = f"{request.user or 'The user'} has written since this was asked:"
+    return text((lead, "bold yellow"), *(f"\n  {literal(message)}" for message in since))
+
+
+def _grid(members: Mapping[str, Any]) -> Table:
+    """Names and values. An old text and its new one share a row."""
+    texts = {name for name, value in members.items() if isinstance(value, str)}
+    pairs = {old: new for old in texts if (new := _OLD.sub("new", old)) != old and new in texts}
     # "fold", because an approver must see all of a value, however long.
-    names, values = Column(style="cyan", overflow="fold"), Column(overflow="fold")
-    grid = Table.grid(names, values, padding=(0, 2))
-    for name, value in rows.items():
-        grid.add_row(text(name), text(value))
+    names = Column(style="cyan", overflow="fold", max_width=_WIDEST // 3)
+    grid = Table.grid(names, Column(overflow="fold"), padding=(0, 2))
+    for name, value in members.items():
+        if name in pairs:
+            grid.add_row(_name(f"{name} → {pairs[name]}"), _changes(value, members[pairs[name]]))
+        elif name not in pairs.values():
+            grid.add_row(_name(name), _value(value))
     return grid
+
+
+def _quoting(words: str, values: Any, style: str = "") -> Text:
+    return Text(isolated(inert(words), values), style)
+
+
+def _name(name: str) -> Text:
+    return text(literal(name)[1:-1])
+
+
+def _value(value: Any) -> RenderableType:
+    """A long one gets a line for each line or item. Each is quoted, so none can pass for two."""
+    if isinstance(value, str) and "\n" in value.rstrip():
+        return text("\n".join(map(literal, _lines(value))))
+    if not isinstance(value, list) or not any(isinstance(each, dict) for each in value):
+        return _quoting(literal(value), value)
+    rows: list[RenderableType] = []
+    for number, item in enumerate(value, 1):
+        if isinstance(item, dict) and any(map(_OLD.search, item)):
+            rows += [text((f"{number}.", "dim")), _grid(item)]
+        else:
+            rows.append(text((f"{number}. ", "dim")) + _quoting(literal(item), item))
+    return Group(*rows)
+
+
+def _changes(old: str, new: str) -> Text:
+    """Every line of both."""
+    a, b = _lines(old), _lines(new)
+    spans = [("replace", 0, len(a), 0, len(b))]
+    if len(a) + len(b) <= _MOST_COMPARED:
+        spans = [*difflib.SequenceMatcher(None, a, b).get_opcodes()]
+    marked = []
+    for kind, i, i_end, j, j_end in spans:
+        marked += [(" " if kind == "equal" else "-", line) for line in a[i:i_end]]
+        marked += [("+", line) for line in b[j:j_end] if kind != "equal"]
+    lines = (text((f"{mark} {literal(line)}", _MARKS.get(mark, ""))) for mark, line in marked)
+    return Text("\n").join(lines)
+
+
+def _lines(words: str) -> list[str]:
+    return re.findall(r"[^\n]*\n|[^\n]+", words) or [""]
 
 
 def _commands(view: RequestView) -> list[str]:

@@ -330,7 +330,9 @@ class Client(Controls):
 
         Args:
             each: Such as `{"request": …, "decision": "approve"}`. The decision is `approve`,
-                `deny` or `answer`, and that method's other arguments go beside it.
+                `deny` or `answer`, and that method's other arguments go beside it. With
+                `messages_seen`, an approval is refused if the user has written more messages
+                than that since the request opened.
         """
         return await signals.decide_all(self._services, by, each)
 

@@ -14,6 +14,7 @@ from signoff.client.controls import Controls, Pause, StandingApproval, doubts_ab
 from signoff.client.evidence import Evidence
 from signoff.client.run import Run
 from signoff.client.search import DecisionRecord, decision_pages
+from signoff.core.request_view import RequestView
 from signoff.define.inputs import check_names
 from signoff.define.person import Person
 from signoff.errors import TemporalUnavailable
@@ -21,6 +22,7 @@ from signoff.events import RequestOpened
 from signoff.store import Db, Store
 from signoff.store.calls import requests
 from signoff.store.db.tables import TokenRow, WorkerRow
+from signoff.store.messages import since
 from signoff.store.people import agents, people, tokens, workers
 from signoff.store.record import request_views, search
 from signoff.store.rules import pauses
@@ -58,6 +60,17 @@ async def expiry(run: Run, request: RequestOpened) -> None:
             if await run._services.clock.is_past(request.expires_at):
                 return
         await asyncio.sleep(1)
+
+
+async def written_since(client: Client, ids: Sequence[str]) -> dict[str, RequestView]:
+    """Those of the open requests whose users have written since they opened."""
+
+    def look(db: Db) -> dict[str, RequestView]:
+        rows = [row for id in ids if (row := requests.find(db, id)) and row.is_open]
+        written = since.written(db, [row.opened for row in rows])
+        return {r.id: RequestView(r.opened, since=written[r.id]) for r in rows if written[r.id]}
+
+    return await client._store.read(look)
 
 
 async def left_open(client: Client, request: str) -> RequestOpened | None:

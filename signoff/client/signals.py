@@ -27,7 +27,7 @@ from signoff.store import Db, Store
 from signoff.store.calls import call_ends, requests, signatures
 from signoff.store.calls.call_ends import Completion
 from signoff.store.db.tables import RequestRow, RunRow
-from signoff.store.messages import queued
+from signoff.store.messages import queued, since
 from signoff.store.rules import pauses
 from signoff.temporal.rpc import RPC_TIMEOUT, suppress_not_found, talking_to_temporal
 from signoff.temporal.services import Services
@@ -119,7 +119,9 @@ async def _send(
     row = await store.read(requests.find, request)
     if row is None or not services.sees(row.tenant):
         raise decisions.unknown_request(str(request))
-    signal_id = secrets.token_hex(8)
+    signal_id, seen = secrets.token_hex(8), fields.pop("messages_seen", None)
+    if seen is not None and (type(seen) is not int or seen < 0):
+        raise RequestRefused("malformed", "`messages_seen` is a count, such as 0.")
     if fields.get("until") is not None:
         fields["until"] = dates.deadline(fields["until"], standing.LONGEST, zone)
     if fields.get("any") is not None:
@@ -132,6 +134,8 @@ async def _send(
     sent = decisions.parse(verb, json.dumps([body], ensure_ascii=False))
     try:
         await _judge_early(services, sent, row)
+        if seen is not None and verb == "approve":
+            await store.read(_require_seen, row, sent.body.by, seen)
     except RequestRefused as refusal:
         await store.write(row.run, signatures.refuse, signal_id, verb, sent, refusal)
         raise
@@ -157,6 +161,16 @@ async def _judge_early(services: Services, sent: Sent, row: RequestRow) -> None:
         await services.store.read(signatures.check, sent, row)
     if await services.clock.is_past(row.opened.expires_at):
         raise decisions.too_late(row.opened)
+
+
+def _require_seen(db: Db, row: RequestRow, by: str, seen: int) -> None:
+    """A message that comes after this is like one after the approval: the model reads it first."""
+    if by != row.opened.user and len(since.written(db, [row.opened])[row.id]) > seen:
+        raise RequestRefused(
+            "user_wrote",
+            f"The user has written since request {row.id} was asked, so it was not approved. "
+            "Read that on the page or with `signoff pending`, and then decide it by itself.",
+        )
 
 
 def _accepted(db: Db, sent: Sent, signal_id: str) -> bool:

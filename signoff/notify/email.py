@@ -28,10 +28,11 @@ from signoff.store import Db, Store
 from signoff.store.calls import requests
 from signoff.store.people import access, people
 from signoff.store.record import request_views
-from signoff.text import cut, inert
+from signoff.text import cut
 
 _PORTS = {"smtp": 587, "smtps": 465}
 _LONGEST_DETAIL = 10_000
+_TOO_LONG = "It is too long for an email, so only its start is below. The page has all of it."
 # Mail programs make a link of whatever looks like an address, even in plain text.
 _LINKING = re.compile(r":(?=//)|(?<=\w)\.(?=[^\W\d_]{2})|(?<=\d)\.(?=\d+\.\d+\.\d)")
 
@@ -129,8 +130,10 @@ class Email:
 
 def _body(heading: str, view: RequestView, public_url: str) -> str:
     """Our link comes first. Others' words are quoted, so that they cannot pass for ours."""
-    parts = [cut(part, _LONGEST_DETAIL) for part in words.details(view)]
-    theirs = "\n\n".join([*parts, inert(view.progress)]).strip()
+    details = words.details(view)
+    parts = [cut(part, _LONGEST_DETAIL) for part in details]
+    theirs = "\n\n".join([*parts, *words.notes(view)]).strip()
+    heading += "" if parts == details else f"\n\n{_TOO_LONG}"
     quoted = textwrap.indent(_LINKING.sub(r"[\g<0>]", theirs), "> ", lambda line: True)
     return f"{heading}\n\nRead it and decide at:\n{words.link(public_url, view)}\n\n{quoted}\n"
 

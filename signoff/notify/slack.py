@@ -23,7 +23,7 @@ from signoff.store.database import through_outages
 from signoff.store.db.tables import RequestRow, SlackMessageRow
 from signoff.store.people import access, people
 from signoff.store.record import request_views
-from signoff.text import inert, preview
+from signoff.text import preview
 from signoff.wire.retry_after import retry_after
 
 try:
@@ -166,12 +166,14 @@ def _record(db: Db, message: SlackMessageRow) -> None:
 
 def _blocks(view: RequestView, public_url: str | None) -> list[_Block]:
     """The message, in Block Kit."""
-    details, notes = words.details(view), [inert(view.progress)]
+    details, notes = words.details(view), words.notes(view)
     allowed = {"approve": view.may_decide, "deny": view.may_deny}
     buttons = {k: label for k, label in _BUTTONS.get(view.opened.kind, {}).items() if allowed[k]}
     if not all(map(_fits, details)) and "approve" in buttons:
         del buttons["approve"]
         notes.append(_TOO_LONG)
+    if view.since:
+        buttons.pop("approve", None)
     blocks: list[_Block] = [{"type": "header", "text": _plain(words.title(view))}]
     blocks += [{"type": "section", "text": _plain(part)} for part in details]
     context = [_plain(note) for note in notes if note]

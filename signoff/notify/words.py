@@ -8,7 +8,7 @@ from urllib.parse import quote
 
 from signoff.core import edits
 from signoff.core.request_view import RequestView
-from signoff.text import inert
+from signoff.text import inert, isolated
 
 ASKING = {
     "request_opened": "",
@@ -41,8 +41,17 @@ def details(view: RequestView) -> list[str]:
     if view.closed and (changed := edits.changes(view.arguments, view.closed.arguments)):
         edited = json.dumps(view.closed.arguments, ensure_ascii=False, indent=2)
         parts = [f"Edited: {edits.in_words(changed)}", f"Arguments: {edited}"]
-        return [inert(part) for part in [*parts, f"Before the edit: {view.headline}"]]
+        parts.append(f"Before the edit: {view.headline}")
+        return [isolated(inert(part), [view.arguments, view.closed.arguments]) for part in parts]
     arguments = [] if view.arguments is None else [f"Arguments: {view.arguments_as_json(2)}"]
     clauses = [f"{'⚠ ' * stands_out}{clause}" for clause, stands_out in view.origins]
     arguments += [f"Origins: {'; '.join(clauses)}."] if clauses else []
-    return [inert(part) for part in [view.headline.strip() or view.opened.tool, *arguments]]
+    parts = [view.headline.strip() or view.opened.tool, *arguments]
+    return [isolated(inert(part), view.arguments) for part in parts]
+
+
+def notes(view: RequestView) -> list[str]:
+    """Where it stands. A user's message may hold anything, so it is only mentioned."""
+    wrote = f"{view.opened.user or 'The user'} has written since. Read that before you approve."
+    said = [view.progress, wrote if view.since and view.may_decide else ""]
+    return [isolated(inert(each)) for each in said if each]

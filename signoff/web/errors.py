@@ -31,6 +31,7 @@ _CODES = {
     409: [
         "request_closed",
         "already_signed",
+        "user_wrote",
         "wrong_kind",
         "not_started",
         "cannot_release",

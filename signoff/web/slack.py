@@ -80,7 +80,7 @@ async def _decide(gateway: Gateway, click: _Click) -> str | None:
     [action] = click.actions
     try:
         person = await logins.by_slack(gateway.services, click.user.id, action.value)
-        decision = {"request": action.value, "decision": action.action_id}
+        decision = {"request": action.value, "decision": action.action_id, "messages_seen": 0}
         decided = await Caller(gateway.services, person).decide(decision)
         return _QUEUED + decided.behind if decided.receipt() == "queued" else None
     except SignoffError as error:

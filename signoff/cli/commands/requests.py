@@ -11,7 +11,7 @@ from signoff.cli.terminal import QUEUED, emit, listing, moment, say
 from signoff.errors import SignoffError
 
 with lazy_imports():
-    from signoff.cli.panels import show_evidence, show_request
+    from signoff.cli.panels import show_evidence, show_request, show_written
     from signoff.client import connect, operator
     from signoff.define.inputs import check_names
 
@@ -41,8 +41,13 @@ async def pending(
         ):
             pauses = {} if json else await operator.pauses_over(client, page)
             evidence = {} if json else await operator.evidence_on(client, *page)
+            wrote = {} if json else await operator.written_since(client, [r.request for r in page])
             for request in page:
-                emit(request) if json else show_request(request, paused(pauses[request.request]))
+                if json:
+                    emit(request)
+                    continue
+                since = view.since if (view := wrote.get(request.request)) else ()
+                show_request(request, paused(pauses[request.request]), since=since)
                 if request.request in evidence:
                     show_evidence(evidence[request.request])
             last = page[-1].request
@@ -150,6 +155,11 @@ async def release(key: CallKey, by: By = None, comment: Comment = None) -> None:
 async def _decide(verb: str, ids: list[str], by: str, **fields: Any) -> None:
     several = len(ids) > 1
     async with connect() as client:
+        if verb == "approve" and several:
+            fields["messages_seen"] = 0
+        elif verb == "approve":
+            for view in (await operator.written_since(client, ids)).values():
+                show_written(view.opened, view.since)
         each = [{"request": id, "decision": verb, **fields} for id in ids]
         verdicts = await client.decide(each, by=by)
         for id, verdict in zip(ids, verdicts, strict=True):

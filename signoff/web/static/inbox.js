@@ -1,6 +1,7 @@
 // The requests that wait for this person, and deciding several of them at once.
 
 import { post, query } from "./api.js";
+import { argumentList, headline, isShort, quoting } from "./arguments.js";
 import { deadline } from "./card.js";
 import { confirmed } from "./dialog.js";
 import { h } from "./dom.js";
@@ -126,6 +127,7 @@ function line(asked) {
     pausedBadge(asked),
     app.me.auditor && asked.may_decide && pill("warn", t("Waiting for you")),
     asked.queued.length > 0 && pill("busy", t("Decision queued")),
+    asked.written_since > 0 && pill("busy", t("has written since")),
     kind !== "approval" && pill("warn", KINDS[kind]),
     needed > 1 &&
       pill(
@@ -147,7 +149,7 @@ function line(asked) {
       ),
     entry(
       route("inbox", request),
-      summary,
+      quoting(summary, asked.arguments),
       [h("span", user), relative(at)],
       marks.length > 0 && marks,
     ),
@@ -156,13 +158,6 @@ function line(asked) {
 
 function controls(selected) {
   const number = { number: selected.length };
-  const ask = (decision, question, yes) => async () => {
-    const lines = selected.map(({ summary, user }) =>
-      h("li", visible(summary), user && h("span.soft", ` · ${user}`)),
-    );
-    if (await confirmed(question, h("ol", { tabindex: 0 }, lines), yes))
-      act("several", () => decideAll(selected, decision));
-  };
   return h(
     ".controls",
     { "aria-busy": String(busy.has("several")) },
@@ -173,46 +168,96 @@ function controls(selected) {
     }),
     h(
       ".actions",
-      button(
-        ".primary",
-        ask("approve", t("Approve all of these?"), t("Approve")),
-        t("Approve {number}", number),
-      ),
-      button(
-        ".danger",
-        ask("deny", t("Deny all of these?"), t("Deny")),
-        t("Deny {number}", number),
-      ),
+      button(".primary", () => approveAll(selected), t("Approve {number}", number)),
+      button(".danger", () => denyAll(selected), t("Deny {number}", number)),
     ),
   );
 }
 
-async function decideAll(selected, decision) {
+const HAS_WRITTEN = t("The user has written since it was asked. Open it to read that.");
+
+/** Why a request cannot be approved along with others, if it cannot. */
+const needsReading = (asked) =>
+  asked.written_since > 0
+    ? HAS_WRITTEN
+    : !isShort(asked) && t("It is too long to read here. Open it to decide.");
+
+const heading = (asked) =>
+  h(
+    "p",
+    headline(asked.summary || asked.tool, asked),
+    asked.user && h("span.soft", " · ", asked.user),
+  );
+
+/** It has no box of its own, so the dialog's buttons are past the last of them. */
+const listOf = (requests, more = (_asked) => null) =>
+  h(
+    "ol.chosen",
+    { tabindex: 0, autofocus: true },
+    requests.map((each) => h("li", heading(each), more(each))),
+  );
+
+async function approveAll(selected) {
+  // The list is not fetched again for a message.
+  await act("several", () => refetch(({ isList }) => isList));
+  const latest = new Map(inbox().data?.cards.map((each) => [each.request, each]));
+  const all = selected.map((each) => latest.get(each.request) ?? each);
+  const shown = all.filter((each) => !needsReading(each));
+  const left = all.filter(needsReading).map((each) => ({ ...each, why: needsReading(each) }));
+  if (shown.length === 0) return decided(left);
+  const details = [
+    listOf(shown, (each) => argumentList(each, false)),
+    left.length > 0 &&
+      notice("warn", h("p", t("Left out: {number}", { number: left.length })), reasons(left)),
+  ];
+  const question = t("Approve all of these?");
+  if (await confirmed(question, details, t("Approve"), t("Cancel"), { goesAhead: true }))
+    act("several", () => decideAll(shown, { decision: "approve", messages_seen: 0 }, left));
+}
+
+async function denyAll(selected) {
+  if (await confirmed(t("Deny all of these?"), listOf(selected), t("Deny")))
+    act("several", () => decideAll(selected, { decision: "deny" }));
+}
+
+async function decideAll(selected, decision, left = []) {
   const comment = kept.get("comment for all").trim() || null;
   const given = await post("decisions", {
-    decisions: selected.map(({ request }) => ({ request, decision, comment })),
+    decisions: selected.map(({ request }) => ({ request, comment, ...decision })),
   });
-  choose(
-    given.filter(({ status }) => status !== "failed"),
-    false,
-  );
-  verdicts = given.map((verdict, index) => ({ ...selected[index], ...verdict }));
+  const why = (error) => (error?.code === "user_wrote" ? HAS_WRITTEN : error?.message);
+  const sent = given.map(({ status, error }, at) => ({ ...selected[at], status, why: why(error) }));
+  decided([...sent, ...left]);
   kept.set("comment for all", null);
   await refetch();
 }
 
+function decided(all) {
+  choose(
+    all.filter(({ status }) => status !== "failed"),
+    false,
+  );
+  verdicts = all;
+}
+
+function reasons(requests, tag = "span") {
+  const line = ({ request, summary, tool, why, arguments: values }) => {
+    const href = tag === "a" && route("inbox", request);
+    return h("li", h(`${tag}.clamped`, { href }, quoting(summary || tool, values)), why);
+  };
+  return h("ul", { tabindex: 0 }, requests.map(line));
+}
+
 function report() {
   if (!verdicts.length) return null;
-  const refused = verdicts.filter(({ error }) => error);
-  const why = ({ request, summary, error }) =>
-    h("li", h("a", { href: route("inbox", request) }, visible(summary)), ` ${error.message}`);
+  const refused = verdicts.filter(({ why }) => why);
   return notice(
     refused.length ? "warn" : "good",
     h(
       "p",
       t("Sent {sent} of {all}.", { sent: verdicts.length - refused.length, all: verdicts.length }),
     ),
-    refused.length > 0 && h("ul", refused.map(why)),
+    refused.length > 0 && reasons(refused, "a"),
     button(".quiet", () => choose([], false), t("Dismiss")),
   );
 }
