@@ -14,7 +14,7 @@ from prompt_toolkit.output.vt100 import Vt100_Output
 
 from signoff.cli.controls import given, paused
 from signoff.cli.flags import bounds, decider, json_object
-from signoff.cli.panels import show_pauses
+from signoff.cli.panels import show_pauses, show_written
 from signoff.cli.terminal import QUEUED, complain, literal, say
 from signoff.client import Client, dates, operator
 from signoff.client.signals import Decided
@@ -62,14 +62,20 @@ async def settle(
     """Ask until a decision counts or the request is left waiting. Returns a chat's message."""
     name = request.user if request.for_user and request.user else decider(by)
     show_pauses(paused(await operator.pauses_over_one(client, request.request)))
+    seen = await _catch_up(client, request, name)
     while decision := await choose(request, name, chatting):
         if isinstance(decision, str):
             return decision
+        decision["messages_seen"] = seen
         try:
             if (sent := await send(client, request, decision, name)).status == "queued":
                 say((QUEUED + sent.behind, "yellow"))
             return None
         except RequestRefused as refusal:
+            if refusal.code == "user_wrote":
+                seen = await _catch_up(client, request, name)
+                say(("Nothing was approved yet. Choose again.", "yellow"))
+                continue
             complain(refusal.message)
             if refusal.code in ("request_closed", "already_signed"):
                 return None
@@ -82,6 +88,14 @@ async def settle(
     write = "Type to write to the agent. " if chatting else ""
     say((f"Left waiting. {write}Ctrl-C stops watching, and the run stays as it is.", "dim"))
     return None
+
+
+async def _catch_up(client: Client, request: RequestOpened, name: str) -> int:
+    """Show what the user has written since. Returns how many messages that is."""
+    view = (await operator.written_since(client, [request.request])).get(request.request)
+    if view and name != request.user:
+        show_written(request, view.since)
+    return len(view.since) if view else 0
 
 
 async def _tell_of_standing(client: Client, request: RequestOpened, name: str) -> None:

@@ -47,6 +47,7 @@ class RequestView:
         paused: Its call will not start until a pause is lifted.
         expired: Its time is up, though no worker has closed it yet.
         signers: With their groups as they are now.
+        since: What its user has written since it opened, while it is open.
     """
 
     opened: RequestOpened
@@ -57,6 +58,7 @@ class RequestView:
     may_deny: bool = False
     expired: bool = False
     signers: policy.Groups = field(default_factory=dict)
+    since: Sequence[str] = ()
 
     @property
     def kind(self) -> Kind:

@@ -153,6 +153,9 @@ class OneOfSeveral(_Terms):
     comment: str | None = None
     arguments: dict[str, JsonValue] | None = None
     text: str | None = None
+    messages_seen: int | None = Field(
+        None, description="Refuse an approval if the user has written more since it was asked."
+    )
 
 
 class Several(_Body):

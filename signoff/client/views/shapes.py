@@ -66,6 +66,7 @@ class Card(BaseModel):
     numbers: list[str]
     """The arguments that a standing approval may be able to bound."""
     paused: bool
+    written_since: int
 
 
 class Ruled(BaseModel):

@@ -95,6 +95,7 @@ class Reader:
             "may_stand": view.may_decide and view.may_stand,
             "numbers": [name for name, v in opened.arguments.items() if standing.is_number(v)],
             "paused": view.paused,
+            "written_since": len(view.since),
         }
         return Card.model_validate(dict(opened) | fields)
 

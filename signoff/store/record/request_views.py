@@ -1,6 +1,7 @@
 """Completing requests for a reader, with what is in no event or may have changed since."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from datetime import datetime
 from typing import Literal
 
@@ -12,6 +13,7 @@ from signoff.events import RequestOpened
 from signoff.store.calls import calls, claims, requests, signatures
 from signoff.store.db.tables import ClaimRow, RequestRow, RunRow
 from signoff.store.db.transaction import Db
+from signoff.store.messages import since
 from signoff.store.people import inboxes
 from signoff.store.people.access import decidable, deniable, may
 from signoff.store.rules import pauses, versions
@@ -47,6 +49,7 @@ def of(
     to_deny = {row.id for row in deniable(db, person, waiting)} - expired if person else ()
     signers = inboxes.signers_of(db, waiting)
     sent = signatures.sent_to(db, rows)
+    written = since.written(db, [row.opened for row in waiting])
     found = [_with_holders(db, _counted(row, signers.get(row.id)), reader) for row in rows]
     if warnings:
         found = requests.with_warnings(db, found)
@@ -59,7 +62,8 @@ def of(
         shown = [s for s in sent[row.id] if person and (person.auditor or s.by == person.name)]
         paused = row.is_open and bool(pauses.over(db, pausing, opened))
         stands = row.id in to_deny, row.id in expired, signers.get(row.id, {})
-        views.append(RequestView(opened, row.closed, row.id in theirs, shown, paused, *stands))
+        view = RequestView(opened, row.closed, row.id in theirs, shown, paused, *stands)
+        views.append(replace(view, since=written.get(row.id, ())))
     return views
 
 

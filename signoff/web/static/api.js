@@ -1,5 +1,6 @@
 // Talking to the gateway.
 
+import { parse } from "./json.js";
 import { t } from "./words.js";
 
 const PATIENCE = 60_000;
@@ -23,14 +24,6 @@ export const query = (url, parameters) =>
 
 export const randomId = () =>
   Array.from(crypto.getRandomValues(new Uint32Array(3)), (n) => n.toString(36)).join("");
-
-/** Keeps the digits of a long integer, so that an approver sees the id that the tool will get. */
-export const parse = (text) =>
-  JSON.parse(text, (_, value, context) =>
-    typeof value === "number" && Math.abs(value) > Number.MAX_SAFE_INTEGER && JSON.rawJSON
-      ? JSON.rawJSON(context.source)
-      : value,
-  );
 
 export const get = async (url) => read(await send(url));
 

@@ -1,11 +1,11 @@
 // A request as a card: what is asked, who has signed, the ways to decide it, and how it ended.
 
 import { post } from "./api.js";
-import { argumentList, edited } from "./arguments.js";
+import { argumentList, edited, headline } from "./arguments.js";
 import { cautions } from "./cautions.js";
 import { h } from "./dom.js";
 import { evidence, originNote, origins } from "./evidence.js";
-import { names, visible } from "./format.js";
+import { names } from "./format.js";
 import { icon } from "./icons.js";
 import {
   button,
@@ -145,13 +145,17 @@ function state({ kind, closed, expired, may_decide }) {
   return pill(tone, who ? t("{decision} by {who}", { decision, who }) : decision, edited);
 }
 
-function summary({ kind, headline: summary, closed, key, undoes, user }) {
+function summary({ kind, headline: summary, closed, key, undoes, user, tool, arguments: values }) {
   const words =
     undoes && kind !== "outcome"
       ? t("Undo {tool}, as {user} asks", { tool: undoes.tool, user })
       : summary || t("We aren't sure that this went through.");
   return [
-    h("p.summary", closed?.arguments && h("span.soft", t("Before the edit: ")), visible(words)),
+    h(
+      "p.summary",
+      closed?.arguments && h("span.soft", t("Before the edit: ")),
+      headline(words, { tool, arguments: values }),
+    ),
     kind === "outcome" &&
       !closed &&
       h(

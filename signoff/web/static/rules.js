@@ -68,7 +68,7 @@ function pauses({ pauses: all, may_pause }) {
       h("p", scope(pause), " · ", names(alike.map(({ by }) => by))),
       h("p", t("Calls that wait will start, unless another pause holds them.")),
     ];
-    if (await confirmed(t("Lift the pause?"), details, t("Lift")))
+    if (await confirmed(t("Lift the pause?"), details, t("Lift"), t("Cancel"), { goesAhead: true }))
       change("pause", "resume", { agent, tool });
   };
   const line = (pause) =>

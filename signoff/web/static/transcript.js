@@ -37,7 +37,7 @@ export function said({ key, text, files: attached, state, reason }) {
 export const callStatus = ({ status, undo }) => (undo?.status === "ok" ? "undone" : status);
 
 const markdown = (node) =>
-  node.tag ? h(node.tag, node.attributes, node.children.map(markdown)) : node;
+  node.tag ? h(node.tag, { ...node.attributes, dir: "auto" }, node.children.map(markdown)) : node;
 
 function entries(all, cardOf) {
   return all.map((each, index) => {
