@@ -125,9 +125,9 @@ function members(record, prefix, note, wrap = (_names, _values, shown) => shown)
   return groups(record).map((names) => {
     const [values, paths] = [names.map((n) => record[n]), names.map((n) => prefix + n)];
     const isChange = names.length > 1;
-    const shown = isChange ? changes(values) : contents(values[0], paths[0], note);
+    const shown = isChange ? changes(values[0], values[1]) : contents(values[0], paths[0], note);
     const after = isChange
-      ? [tally(values), names.map((name, index) => noted(name, note(paths[index])))]
+      ? [tally(values[0], values[1]), names.map((name, index) => noted(name, note(paths[index])))]
       : isLeaf(values[0]) && note(paths[0]);
     const isWide = isChange || !isLeaf(values[0]) || isLong(values);
     return [
@@ -186,7 +186,7 @@ function leaf(given) {
 const withReturns = (text) =>
   text.split(/\r(?=\n)/).map((part, index) => [index > 0 && h("span.soft", "\\r"), visible(part)]);
 
-function changes([old, now]) {
+function changes(old, now) {
   const lines = difference(old, now);
   const first = lines.find(([mark]) => mark !== " ");
   const tags = { " ": "span", "-": "del", "+": "ins" };
@@ -203,7 +203,7 @@ function changes([old, now]) {
   return h(".changes", lines.map(line));
 }
 
-function tally([old, now]) {
+function tally(old, now) {
   const many = (wanted) => count(difference(old, now).filter(([mark]) => mark === wanted).length);
   const said = { removed: many("-"), added: many("+") };
   return h("small.size", t("Lines removed: {removed}, added: {added}", said));

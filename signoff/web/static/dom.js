@@ -1,7 +1,7 @@
 // Describing elements, and making the document match. A string is always a text node: nothing
 // here parses HTML. Elements that stay are kept, and with them focus, selection and scrolling.
 
-import { isolated, visible } from "./legible.js";
+import { isolated, visibleButSpaces } from "./legible.js";
 
 const PROPERTIES = ["value", "checked"];
 const drawn = new WeakMap();
@@ -17,7 +17,7 @@ export function h(selector, ...children) {
   const { key, ...attributes } = classes.length ? { ...given, class: classes.join(" ") } : given;
   const legible = (child) => {
     if (typeof child !== "string") return child;
-    const text = visible(child, { anySpace: true });
+    const text = visibleButSpaces(child);
     return attributes.dir ? text : isolated(text, bdi);
   };
   const kept = children

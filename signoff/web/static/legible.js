@@ -29,8 +29,13 @@ const NUMBERS = /((?<!\p{Nd}[.,]?)\p{Nd}+(?:[.,]\p{Nd}+)*(?:[ -]+\p{Nd}+(?:[.,]\
 export const spelt = (text) =>
   text.replace(/./gs, (unit) => `\\u${unit.charCodeAt(0).toString(16).padStart(4, "0")}`);
 
-/** Spells out what a screen would obey or not draw. With `anySpace`, every kind of space stays. */
-export function visible(text, { anySpace = false } = {}) {
+/** Spells out what a screen would obey or not draw. */
+export const visible = (text) => speltOut(text, false);
+
+/** The same, but every kind of space stays, as in prose and in a time of day. */
+export const visibleButSpaces = (text) => speltOut(text, true);
+
+function speltOut(text, anySpace) {
   if (!UNSEEN.test(text)) return text;
   const shown = (found, ordinary) =>
     ordinary ?? (anySpace && /\p{Zs}/u.test(found) ? found : spelt(found));
