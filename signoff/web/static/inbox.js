@@ -5,6 +5,7 @@ import { argumentList, headline, isShort, quoting } from "./arguments.js";
 import { deadline } from "./card.js";
 import { confirmed } from "./dialog.js";
 import { h } from "./dom.js";
+import { originNote } from "./evidence.js";
 import { count, visible } from "./format.js";
 import {
   button,
@@ -206,7 +207,7 @@ async function approveAll(selected) {
   const left = all.filter(needsReading).map((each) => ({ ...each, why: needsReading(each) }));
   if (shown.length === 0) return decided(left);
   const details = [
-    listOf(shown, (each) => argumentList(each, false)),
+    listOf(shown, (each) => argumentList(each, false, originNote(each))),
     left.length > 0 &&
       notice("warn", h("p", t("Left out: {number}", { number: left.length })), reasons(left)),
   ];
