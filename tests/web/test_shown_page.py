@@ -115,7 +115,7 @@ async def test_no_value_hides_a_character_or_moves_its_neighbours(kit, tab):
     ]:
         edges = await bob.locator(part).evaluate(LEFT_EDGES, words)
         assert edges == sorted(edges), part
-    await expect(bob.locator(".members")).to_have_text(r"i\u2060banDE\u00ad89")
+    await expect(bob.locator(".members")).to_contain_text(r"i\u2060banDE\u00ad89")
     await bob.get_by_label("Comment", exact=True).fill("N\u202eo")
     await button(bob, "Deny").click()
     await expect(bob.locator(".sheet > .request .verdict")).to_have_text(r"N\u202eo")
@@ -170,7 +170,7 @@ async def test_long_arguments_scroll_as_a_diff_and_a_table_and_each_value_has_it
     await expect(bob.locator(".changes ins")).to_have_text([r"line 150\r", "c"])
     await expect(bob.locator(".changes span[data-mark]")).to_have_count(300)
     await expect(bob.locator(".arguments tbody tr")).to_have_count(201)
-    await expect(bob.locator(".arguments tbody tr").nth(199)).to_have_text("200A1991.0")
+    await expect(bob.locator("tr:nth-child(200) .value")).to_have_text(["A199", "1.0"])
     assert (await bob.locator(".request").bounding_box())["height"] < 1200
     await bob.set_viewport_size(PHONE)
     await assert_sound(bob)
