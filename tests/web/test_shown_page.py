@@ -164,14 +164,14 @@ async def test_long_arguments_scroll_as_a_diff_and_a_table_and_each_value_has_it
         "items": [{"sku": f"A{n}", "price": 1.0} for n in range(200)] + [{"to": {"iban": "X"}}],
         "edits": [{"oldText": "a\nb", "newText": "a\nc"}],
     }
-    _, bob = await opened(kit, tab, agent_of(change, summary="Change it"), arguments)
+    _, bob = await opened(kit, tab, agent_of(change, summary="Write {new_text}"), arguments)
 
     await expect(bob.locator(".changes del")).to_have_text(["line 150", "b"])
     await expect(bob.locator(".changes ins")).to_have_text([r"line 150\r", "c"])
     await expect(bob.locator(".changes span[data-mark]")).to_have_count(300)
     await expect(bob.locator(".arguments tbody tr")).to_have_count(201)
     await expect(bob.locator("tr:nth-child(200) .value")).to_have_text(["A199", "1.0"])
-    assert (await bob.locator(".request").bounding_box())["height"] < 1200
+    assert (await bob.locator(".request").bounding_box())["height"] < 2000
     await bob.set_viewport_size(PHONE)
     await assert_sound(bob)
 

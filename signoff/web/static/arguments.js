@@ -40,21 +40,19 @@ export function argumentList(request, editing, note = (_path) => null) {
 export const quoting = (words, values) => isolated(visible(words), bdi, values);
 
 /** A summary for above the arguments. A call that was cut short there is whole below. */
-export const headline = (words, { tool, arguments: values }) =>
-  words.split(/(\n)/).map((line) => {
+export function headline(words, { tool, arguments: values }) {
+  const shown = words.split(/(\n)/).map((line) => {
     const isCut = line.startsWith(`${tool}(`) && /… \([\d,]+ characters\)$/.test(line);
     return isCut ? visible(tool) : quoting(line, values);
   });
+  return isLong([words], 3) ? boxed(tool, [words], shown) : shown;
+}
 
 /** Whether all of a request can be read with no box to scroll. */
-export const isShort = ({ summary, arguments: all }) => {
-  const { lines, characters } = sizeOf([summary, ...Object.values(all)]);
-  return (
-    lines <= 5 * LONG.lines &&
-    characters <= 5 * LONG.characters &&
-    !groups(all).some((names) => isLong(names.map((name) => all[name])))
-  );
-};
+export const isShort = ({ summary, arguments: all }) =>
+  !isLong([summary], 3) &&
+  !isLong(Object.values(all), 5) &&
+  !groups(all).some((names) => isLong(names.map((name) => all[name])));
 
 const none = () => null;
 
@@ -84,9 +82,9 @@ function sizeOf(values) {
   return size;
 }
 
-function isLong(values) {
+function isLong(values, times = 1) {
   const { lines, characters } = sizeOf(values);
-  return lines > LONG.lines || characters > LONG.characters;
+  return lines > times * LONG.lines || characters > times * LONG.characters;
 }
 
 /** The size is said, since blank lines could make a box look as if it ended early. */

@@ -145,7 +145,16 @@ function state({ kind, closed, expired, may_decide }) {
   return pill(tone, who ? t("{decision} by {who}", { decision, who }) : decision, edited);
 }
 
-function summary({ kind, headline: summary, closed, key, undoes, user, tool, arguments: values }) {
+export function summary({
+  kind,
+  headline: summary,
+  closed,
+  key,
+  undoes,
+  user,
+  tool,
+  arguments: values,
+}) {
   const words =
     undoes && kind !== "outcome"
       ? t("Undo {tool}, as {user} asks", { tool: undoes.tool, user })

@@ -1,8 +1,9 @@
 // The requests that wait for this person, and deciding several of them at once.
 
 import { post, query } from "./api.js";
-import { argumentList, headline, isShort, quoting } from "./arguments.js";
-import { deadline } from "./card.js";
+import { argumentList, isShort, quoting } from "./arguments.js";
+import { deadline, summary as summaryOf } from "./card.js";
+import { cautions } from "./cautions.js";
 import { confirmed } from "./dialog.js";
 import { h } from "./dom.js";
 import { originNote } from "./evidence.js";
@@ -183,19 +184,14 @@ const needsReading = (asked) =>
     ? HAS_WRITTEN
     : !isShort(asked) && t("It is too long to read here. Open it to decide.");
 
-const heading = (asked) =>
-  h(
-    "p",
-    headline(asked.summary || asked.tool, asked),
-    asked.user && h("span.soft", " · ", asked.user),
-  );
-
 /** It has no box of its own, so the dialog's buttons are past the last of them. */
 const listOf = (requests, more = (_asked) => null) =>
   h(
     "ol.chosen",
     { tabindex: 0, autofocus: true },
-    requests.map((each) => h("li", heading(each), more(each))),
+    requests.map((each) =>
+      h("li", summaryOf(each), each.user && h("p.soft", each.user), more(each)),
+    ),
   );
 
 async function approveAll(selected) {
@@ -207,7 +203,7 @@ async function approveAll(selected) {
   const left = all.filter(needsReading).map((each) => ({ ...each, why: needsReading(each) }));
   if (shown.length === 0) return decided(left);
   const details = [
-    listOf(shown, (each) => argumentList(each, false, originNote(each))),
+    listOf(shown, (each) => [argumentList(each, false, originNote(each)), cautions(each)]),
     left.length > 0 &&
       notice("warn", h("p", t("Left out: {number}", { number: left.length })), reasons(left)),
   ];
