@@ -201,5 +201,5 @@ def estimated_tokens(text: str) -> int:
 
 def code_span(text: str, limit: int = 100) -> str:
     """Temporal's Web UI renders summaries as Markdown. In a code span, text stays text."""
-    line = " ".join(text.replace("`", "'").split())
+    line = inert(" ".join(text.replace("`", "'").split()))
     return f"`{line if len(line) <= limit else line[:limit] + '…'}`"
