@@ -13,9 +13,16 @@ from signoff.core.rules import Ruling
 from signoff.core.state import Duplicate
 from signoff.define.approval import lowerable_under
 from signoff.define.context import ToolContext
+from signoff.define.files import MAX_FILES, attachments, with_files
 from signoff.define.parameters import Arguments, InvalidArguments
 from signoff.define.tools import Tool
-from signoff.errors import Blocked, RequestRefused
+from signoff.errors import (
+    Blocked,
+    RequestRefused,
+    SignoffError,
+    StoreUnavailable,
+    TemporalUnavailable,
+)
 from signoff.events import RequestOpened
 from signoff.gate.call_writes import SignedAhead, holder_has_gone
 from signoff.gate.edits import validated_edit
@@ -31,10 +38,12 @@ from signoff.store.calls import calls, requests, signatures, starts
 from signoff.store.calls.requests import NewRequest
 from signoff.store.calls.signatures import Edit
 from signoff.store.db.tables import CallRow, RequestRow
+from signoff.store.messages import files
 from signoff.store.people import people
 from signoff.store.runs import runs
 from signoff.temporal import clock
 from signoff.text import clean
+from signoff.turn.ends import check_message
 
 _STILL_OPEN = "Nothing ran, and the request is still open."
 
@@ -122,6 +131,9 @@ class ToolCalls:
                 signatures.check, sent, row
             )  # Before the guard sees a stranger's edit.
             edit = await self._check_edit(row, body.arguments, body.by)
+        if body.files:
+            await store.read(signatures.check, sent, row)
+            await self._check_files(row, body.text or "", body.files)
         if terms := body.terms:
             await self._check_standing(row, terms)
         try:
@@ -173,6 +185,21 @@ class ToolCalls:
             if not decisions.barred(new.policy.on(old), by, "approve", groups):
                 return new
         return await code.request(replace(ask, rulings=[*ask.rulings, *kept]))
+
+    async def _check_files(self, row: RequestRow, text: str, ids: list[str]) -> None:
+        """Or an answer would be a way to attach what `before_run` refuses in a message."""
+        run = await self._host.store.read(runs.get, row.run)
+        new = await self._host.store.read(files.found, row.run, ids[:MAX_FILES])
+        if len(new) < len(ids):
+            message = "The run has no such files. Attach them with: signoff answer --file"
+            raise RequestRefused("malformed", message)
+        try:
+            said = with_files({"role": "user", "content": text}, attachments(new))
+            await check_message(self._host, run, said, new)
+        except (StoreUnavailable, TemporalUnavailable):
+            raise
+        except SignoffError as error:
+            raise RequestRefused(error.code, error.message) from None
 
     async def _check_standing(self, row: RequestRow, terms: standing.Terms) -> None:
         """What only the tool's code can tell."""

@@ -36,8 +36,11 @@ _MARKS = {
     "blocked": ("⊘", "red"),
     "denied": ("⊘", "red"),
     "withdrawn": ("⊘", "yellow"),
+    "expired": ("⊘", "yellow"),
+    "cancelled": ("⊘", "yellow"),
     "unknown": ("?", "yellow"),
 }
+_RULINGS = {"approved": "run again", "denied": "left unknown", "answered": "result entered"}
 FINDINGS = {
     "happened": "reconcile= found that it had happened.",
     "did_not_happen": "reconcile= found that it had not happened.",
@@ -58,6 +61,7 @@ class View:
         self._last_panel: events.RequestOpened | None = None
         self._running: dict[str, str] = {}
         self._open: set[str] = set()
+        self._in_doubt: set[str] = set()
         self._paused: set[str] = set()
         self._call_of: dict[str, str] = {}  # By request.
         self._edited: set[str | None] = set()
@@ -173,13 +177,17 @@ class View:
                 self._running.pop(event.key, None)
                 self._open.add(event.request)
                 self._call_of[event.request] = event.key
+                if event.kind == "outcome":
+                    self._in_doubt.add(event.request)
                 if self._asked is not None:
                     self._asked.add(event.key)
                 self._panel(event)
             case events.RequestSigned() | events.RequestReminded() | events.RequestEscalated():
                 self._about(event.request, _progress(event))
             case events.RequestClosed():
-                self._about(event.request, _closing(event))
+                if event.decision != "cancelled":  # Or else its call's own line says why.
+                    self._about(event.request, _closing(event, event.request in self._in_doubt))
+                self._files(event.files)
                 self._open.discard(event.request)
                 if event.arguments is not None:
                     self._edited.add(self._call_of.get(event.request))
@@ -252,8 +260,10 @@ class View:
             glimpse(mark, f" {event.tool} {by}", (preview(result), "dim"))
         else:
             reason = preview(_part(result, "message"), 400)
+            kind = _part(result, "kind")
+            status = kind if kind in ("expired", "cancelled") else event.status
             reason += f" (rules version {event.rules_version})" if event.reasons else ""
-            say(mark, f" {event.tool} {event.status}: ", (reason, "dim"))
+            say(_MARKS[status], f" {event.tool} {status}: ", (reason, "dim"))
 
     def _finish(self, event: events.RunFinished) -> None:
         self.clear()
@@ -289,9 +299,10 @@ def _progress(
     return [("… ", "yellow"), f"{event.type.removeprefix('request_')}.", waits]
 
 
-def _closing(event: events.RequestClosed) -> list[Part]:
+def _closing(event: events.RequestClosed, in_doubt: bool) -> list[Part]:
     good = event.decision in ("approved", "answered", "edited")
-    parts: list[Part] = [("✓ " if good else "⊘ ", "green" if good else "red"), event.decision]
+    decision = _RULINGS.get(event.decision, event.decision) if in_doubt else event.decision
+    parts: list[Part] = [("✓ " if good else "⊘ ", "green" if good else "red"), decision]
     if event.by:
         signers = event.signers if event.decision == "approved" else []
         parts.append(f" by {', '.join(signers) or event.by}")

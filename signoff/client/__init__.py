@@ -305,9 +305,15 @@ class Client(Controls):
     async def deny(self, request: str, *, by: str, comment: str | None = None) -> Receipt:
         return await self._decide(request, "deny", by, comment=comment)
 
-    async def answer(self, request: str, text: str, *, by: str) -> Receipt:
-        """Answer a question, or supply the result of a call whose outcome is in doubt."""
-        return await self._decide(request, "answer", by, text=text)
+    async def answer(
+        self, request: str, text: str, *, by: str, files: Sequence[File | str | PathLike[str]] = ()
+    ) -> Receipt:
+        """Answer a question, or supply the result of a call whose outcome is in doubt.
+
+        Args:
+            files: Attached to a question's answer. With no `text`, their names stand for it.
+        """
+        return await self._decide(request, "answer", by, text=text, files=files)
 
     async def complete(
         self, key: str, result: Any = None, *, by: str, error: str | None = None

@@ -18,7 +18,7 @@ from signoff.core import decisions, results, standing
 from signoff.core.decisions import Sent, Verb
 from signoff.core.state import Declined, Returned
 from signoff.define import inputs
-from signoff.define.files import File
+from signoff.define.files import File, attachments
 from signoff.define.person import Person
 from signoff.errors import RequestRefused, SignoffError, StoreUnavailable, TemporalUnavailable
 from signoff.events import SentDecision
@@ -27,6 +27,7 @@ from signoff.store import Db, Store
 from signoff.store.calls import call_ends, requests, signatures
 from signoff.store.calls.call_ends import Completion
 from signoff.store.db.tables import RequestRow, RunRow
+from signoff.store.messages import files as stored_files
 from signoff.store.messages import queued, since
 from signoff.store.rules import pauses
 from signoff.temporal.rpc import RPC_TIMEOUT, suppress_not_found, talking_to_temporal
@@ -122,6 +123,10 @@ async def _send(
     signal_id, seen = secrets.token_hex(8), fields.pop("messages_seen", None)
     if seen is not None and (type(seen) is not int or seen < 0):
         raise RequestRefused("malformed", "`messages_seen` is a count, such as 0.")
+    if attached := attachments(fields.pop("files", None) or ()):
+        fields["files"] = [file.id for file in attached]
+        if not str(fields.get("text") or "").strip():
+            fields["text"] = ", ".join(file.name for file in attached)
     if fields.get("until") is not None:
         fields["until"] = dates.deadline(fields["until"], standing.LONGEST, zone)
     if fields.get("any") is not None:
@@ -140,6 +145,8 @@ async def _send(
         await store.write(row.run, signatures.refuse, signal_id, verb, sent, refusal)
         raise
 
+    if attached:
+        await store.write(row.run, stored_files.add_for_answer, attached)
     if await _signal(services, row.run, verb, body):
         with suppress(StoreUnavailable):
             await store.write(row.run, signatures.add_receipt, sent, signal_id)

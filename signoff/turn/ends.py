@@ -3,10 +3,13 @@
 Its first and last turns see to both where they can, to save two steps.
 """
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 from signoff.define import inputs
 from signoff.define.context import RunContext
+from signoff.define.files import File
+from signoff.define.model import Message
 from signoff.errors import SignoffError, StoreUnavailable, TemporalUnavailable
 from signoff.events import RunFinished
 from signoff.payloads import CANCELLED, OUTPUT_IN_HISTORY, Heard, LoopEnd, RunEnd, Turn
@@ -14,7 +17,7 @@ from signoff.step import hooks
 from signoff.step.activity import log
 from signoff.step.host import Host, NeedsWorker, Requirement, Scope, require
 from signoff.store import RunTx
-from signoff.store.db.tables import QueuedRow, RunRow
+from signoff.store.db.tables import RunRow
 from signoff.store.log import require_wanted
 from signoff.store.messages import files, queued, transcripts
 from signoff.store.runs import runs
@@ -48,7 +51,8 @@ async def check_messages(host: Host, id: str) -> Heard:
     run = await host.store.read(runs.get, id)
     for row in await host.store.read(queued.unchecked, run):
         try:
-            await _check_message(host, run, row)
+            new = await host.store.read(files.found, run.id, [each["id"] for each in row.files])
+            await check_message(host, run, row.message, new)
         except (StoreUnavailable, TemporalUnavailable):
             raise
         except SignoffError as error:
@@ -82,14 +86,13 @@ def run_end(finished: RunFinished, answer: str) -> RunEnd:
     return RunEnd("completed", output, answer=answer if fits else "")
 
 
-async def _check_message(host: Host, run: RunRow, row: QueuedRow) -> None:
+async def check_message(host: Host, run: RunRow, message: Message, new: Sequence[File]) -> None:
     await require(host, Requirement([run.agent]))
     scope = host.scope(run, [run.agent])
     ctx = RunContext(**scope.context)
-    if row.files:
-        new = [await host.store.read(files.find, run.id, each["id"]) for each in row.files]
-        ctx = replace(ctx, files=[*ctx.files, *filter(None, new)])
-    await hooks.before_run(scope.middleware, ctx, [row.message])
+    if new:
+        ctx = replace(ctx, files=[*ctx.files, *new])
+    await hooks.before_run(scope.middleware, ctx, [message])
 
 
 async def _require_agent(host: Host, run: RunRow) -> None:

@@ -21,7 +21,6 @@ from signoff.text import clean, parse_values
 from signoff.web import shapes, stream
 from signoff.web.errors import for_the_caller
 from signoff.web.routing import (
-    TAKES_FILES,
     Id,
     Key,
     Page,
@@ -30,6 +29,7 @@ from signoff.web.routing import (
     Uploads,
     download,
     guarded_router,
+    takes_files,
 )
 
 router = guarded_router("/api")
@@ -68,7 +68,7 @@ async def list_agents(gateway: TheGateway, caller: TheCaller) -> list[ListedAgen
 # Runs
 
 
-@router.post("/runs", openapi_extra=TAKES_FILES)
+@router.post("/runs", openapi_extra=takes_files(shapes.NewRun))
 async def start_run(
     gateway: TheGateway, caller: TheCaller, new: shapes.NewRun, files: Uploads, key: Key = None
 ) -> shapes.RunRef:
@@ -150,7 +150,7 @@ async def acknowledge_events(caller: TheCaller, run: Id, body: shapes.Acknowledg
     return shapes.RunRef(run=run)
 
 
-@router.post("/runs/{run}/messages", openapi_extra=TAKES_FILES)
+@router.post("/runs/{run}/messages", openapi_extra=takes_files(shapes.NewMessage))
 async def send_message(
     gateway: TheGateway,
     caller: TheCaller,
@@ -282,10 +282,12 @@ async def deny(caller: TheCaller, request: Id, body: shapes.Deny | None = None) 
     return await _decide(caller, request=request, decision="deny", **dict(body or {}))
 
 
-@router.post("/requests/{request}/answer")
-async def answer(caller: TheCaller, request: Id, body: shapes.Answer) -> shapes.Decided:
+@router.post("/requests/{request}/answer", openapi_extra=takes_files(shapes.Answer))
+async def answer(
+    caller: TheCaller, request: Id, body: shapes.Answer, files: Uploads
+) -> shapes.Decided:
     """Answer a question, or supply the result of a call whose outcome is in doubt."""
-    return await _decide(caller, request=request, decision="answer", text=body.text)
+    return await _decide(caller, request=request, decision="answer", text=body.text, files=files)
 
 
 async def _decide(caller: Caller, **decision: Any) -> shapes.Decided:

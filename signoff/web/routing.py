@@ -1,7 +1,7 @@
 """What routes share: a caller who has been identified, a body of bounded size, files and pages."""
 
 import json
-from collections.abc import Callable, Coroutine, Sequence
+from collections.abc import Callable, Collection, Coroutine, Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any, TypeVar
 from urllib.parse import quote, unquote
@@ -9,7 +9,7 @@ from urllib.parse import quote, unquote
 from fastapi import APIRouter, Depends, Header, HTTPException, Query, Request, Response
 from fastapi.routing import APIRoute
 from fastapi.security import HTTPBearer
-from pydantic import AfterValidator
+from pydantic import AfterValidator, BaseModel
 from starlette.datastructures import MutableHeaders, UploadFile
 from starlette.types import Message
 
@@ -24,11 +24,28 @@ T = TypeVar("T")
 MAX_BODY_BYTES = 1_000_000
 
 _FORM = "multipart/form-data"
-_FILES = {"type": "array", "items": {"type": "string", "format": "binary"}}
-_SCHEMA = {"type": "object", "properties": {"files": _FILES}, "additionalProperties": True}
+_FILES = {
+    "type": "array",
+    "items": {"type": "string", "format": "binary"},
+    "example": [],
+    "description": f"PNG, JPEG, GIF, WebP or PDF: {MAX_FILES} at most, and "
+    f"{MAX_FILE_BYTES // 10**6} MB in all.",
+}
+_WORDS = ("input", "text")  # Beside files, they may be left out.
 
-TAKES_FILES = {"requestBody": {"content": {_FORM: {"schema": _SCHEMA}}}}
-"""As a route's `openapi_extra`. Only such a route reads a form."""
+
+def takes_files(body: type[BaseModel]) -> dict[str, Any]:
+    """As a route's `openapi_extra`: its body as a form. Only such a route reads one."""
+    schema = body.model_json_schema()
+    # With no example, /docs would fill a field with the word "string", and send that.
+    fields = {
+        name: {"type": "string", "example": schema["examples"][0].get(name, "")}
+        | {"description": field.description or ""}
+        for name, field in body.model_fields.items()
+    }
+    required = [name for name in schema.get("required", ()) if name not in _WORDS]
+    form = {"type": "object", "properties": fields | {"files": _FILES}, "required": required}
+    return {"requestBody": {"content": {_FORM: {"schema": form}}}}
 
 
 def guarded_router(prefix: str) -> APIRouter:
@@ -49,8 +66,9 @@ class _GuardedRoute(APIRoute):
         async def guarded(request: Request) -> Response:
             request.scope["signoff.caller"] = await identify(request)
             is_form = request.headers.get("content-type", "").startswith(_FORM)
-            if is_form and self.openapi_extra == TAKES_FILES:
-                request = await _as_json(limited(request, MAX_BODY_BYTES + MAX_FILE_BYTES))
+            if is_form and self.openapi_extra:
+                names = self.openapi_extra["requestBody"]["content"][_FORM]["schema"]["properties"]
+                request = await _as_json(limited(request, MAX_BODY_BYTES + MAX_FILE_BYTES), names)
             else:
                 request = limited(request)
             # Every other body here is JSON, and `curl -d` calls it a form.
@@ -78,12 +96,14 @@ def limited(request: Request, limit: int = MAX_BODY_BYTES) -> Request:
     return Request(request.scope, counted)
 
 
-async def _as_json(request: Request) -> Request:
+async def _as_json(request: Request, names: Collection[str]) -> Request:
     """Keep a form's files for `Uploads`. Its other fields stand for those of the route's JSON."""
-    fields: dict[str, Any] = {}
+    fields: dict[str, Any] = {name: "" for name in _WORDS if name in names}
     request.state.files = []
     async with request.form(max_files=MAX_FILES, max_fields=20) as form:
         for name, value in form.multi_items():
+            if not (value.filename or value.size if isinstance(value, UploadFile) else value):
+                continue  # A browser also sends the fields that were left empty.
             if isinstance(value, UploadFile):
                 request.state.files.append(File(await value.read(), name=value.filename or ""))
             elif name == "files":

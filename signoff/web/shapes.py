@@ -73,8 +73,8 @@ class NewRun(_Body):
 
     agent: str
     input: str | list[UserMessage]
-    session: str | None = None
-    values: dict[str, JsonValue] | None = None
+    session: str | None = Field(None, description="Carries the conversation from run to run.")
+    values: dict[str, JsonValue] | None = Field(None, description="A JSON object.")
 
 
 class Undo(_Body):

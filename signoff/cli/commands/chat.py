@@ -12,8 +12,8 @@ from functools import partial
 from signoff.cli import flags
 from signoff.cli.flags import AgentName, By, Session, Tenant, User, Values
 from signoff.cli.lazy import lazy_imports
-from signoff.cli.terminal import complain, interactive, note, say
-from signoff.errors import SignoffError
+from signoff.cli.terminal import QUEUED, complain, interactive, note, say
+from signoff.errors import RequestRefused, SignoffError
 from signoff.text import parse_values
 
 with lazy_imports():
@@ -50,8 +50,8 @@ async def chat(
         client = operator.within(client, tenant)
         user = await flags.acting_user(client, agent, user)
         start = partial(client.start, agent, session=session, user=user, values=values)
-        talk = _Chat(client, start)
-        source = _Keyboard(client, user, by) if interactive() else _Pipe()
+        talk = _Chat(client, start, by)
+        source = _Keyboard(talk, user) if interactive() else _Pipe()
         given = {"--agent": agent, "--session": session, "--tenant": tenant, "--user": user}
         words = [word for flag, text in given.items() if text for word in (flag, text)]
         way_back = (shlex.join(["signoff", "chat", *words]), "cyan")
@@ -71,29 +71,76 @@ async def chat(
             raise
         finally:
             still_open = await talk.leave()
+            if talk.files:
+                note((f"Not sent: {', '.join(file.name for file in talk.files)}", "yellow"))
     say("The run goes on without you. " * still_open, "Come back with: ", way_back)
 
 
 class _Chat:
-    def __init__(self, client: Client, start: Callable[..., Awaitable[Run]]) -> None:
+    def __init__(
+        self, client: Client, start: Callable[..., Awaitable[Run]], by: str | None
+    ) -> None:
         self.shown: Follower | None = None
-        self._client, self._start = client, start
-        self._files: Sequence[File] = ()
+        self.files: Sequence[File] = ()
+        self._client, self._start, self._by = client, start, by
 
     async def join(self, id: str) -> None:
         run = self._client.run(id)
         self._show(run, (await run.status()).positions.store_committed)
 
     async def take(self, line: str) -> None:
-        if (path := line.removeprefix("/file ")) != line:
-            try:
-                self._files = attachments([*self._files, path.strip().strip("'\"")])
-                say((f"{self._files[-1].name} goes with your next message.", "dim"))
-            except SignoffError as error:
-                say((error.message, "red"))
-        elif line:
-            await self._deliver(line)
-            self._files = ()
+        match _command(line):
+            case "/file", path:
+                self._attach(path)
+            case "/answer", text:
+                asked = (await self.shown.run.status()).requests if self.shown else []
+                if question := next((each for each in asked if each.kind == "question"), None):
+                    await self._answer(question, text)
+                else:
+                    say(("No question waits for an answer, so that was not sent.", "red"))
+            case command, text if text or (command and self.files):
+                await self._deliver(text)
+                self.files = ()
+
+    async def settle(self, request: RequestOpened) -> str | None:
+        """Prompt for a decision. Returns a line that is for the agent instead."""
+        if request.kind != "question":
+            return await prompts.settle(self._client, self._by, request, chatting=True)
+        other = "/file PATH attaches to it, and /message TEXT is about something else."
+        say(("Type the answer. An empty line leaves it waiting. ", "yellow"), (other, "dim"))
+        with suppress(EOFError):
+            while (line := await prompts.read_line(f"{self._answerer(request)}> ")) or self.files:
+                match _command(line):
+                    case "/file", path:
+                        self._attach(path)
+                    case "/message", _:
+                        return line
+                    case _, text if await self._answer(request, text):
+                        return None
+        say(("Left waiting. Type to write to the agent, or /answer TEXT to answer.", "dim"))
+        return None
+
+    def _attach(self, path: str) -> None:
+        try:
+            self.files = attachments([*self.files, path.strip("'\"")])
+            say((f"{self.files[-1].name} goes with what you send next.", "dim"))
+        except SignoffError as error:
+            say((error.message, "red"))
+
+    def _answerer(self, question: RequestOpened) -> str:
+        return question.user or flags.decider(self._by)
+
+    async def _answer(self, question: RequestOpened, text: str) -> bool:
+        # Taken first, since the request's end cancels its prompt.
+        files, self.files = self.files, ()
+        by = self._answerer(question)
+        try:
+            if await self._client.answer(question.request, text, by=by, files=files) == "queued":
+                say((QUEUED, "yellow"))
+        except RequestRefused as refusal:
+            complain(refusal.message + (" Its files were not sent." if files else ""))
+            return False
+        return True
 
     async def leave(self) -> bool:
         """Stop following the run. Returns whether it was still open."""
@@ -110,7 +157,7 @@ class _Chat:
     async def _deliver(self, line: str) -> None:
         while not (self.shown and await self._send(self.shown, line)):
             try:
-                return self._show(await self._start(line, files=self._files)).typed(line)
+                return self._show(await self._start(line, files=self.files)).typed(line)
             except operator.SessionBusy as busy:  # The user has written from somewhere else.
                 await self.join(busy.run)
 
@@ -119,7 +166,7 @@ class _Chat:
         if shown.is_open:
             shown.view.typed(line)
             try:
-                await shown.send(line, self._files)
+                await shown.send(line, self.files)
                 return True
             except SignoffError as error:
                 if error.code != "run_ended":
@@ -128,6 +175,11 @@ class _Chat:
                     return True
         await shown.ended()
         return False
+
+
+def _command(line: str) -> tuple[str, str]:
+    word, _, rest = line.partition(" ")
+    return (word, rest.strip()) if word in ("/file", "/answer", "/message") else ("", line)
 
 
 class _Pipe:
@@ -163,8 +215,8 @@ class _Pipe:
 class _Keyboard:
     """While a run is open, the prompt appears at the first key, and holds the run's output back."""
 
-    def __init__(self, client: Client, user: str | None, by: str | None) -> None:
-        self._settle = partial(prompts.settle, client, by, chatting=True)
+    def __init__(self, talk: _Chat, user: str | None) -> None:
+        self._settle = talk.settle
         self._read = partial(prompts.read_line, f"{user or 'you'}> ", history=InMemoryHistory())
 
     async def line(self, shown: Follower | None) -> str:

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 from typer import Argument, BadParameter, Option
 
 from signoff.cli.controls import given, paused, signed_calls
-from signoff.cli.flags import By, Json, Tenant, bounds, decider, json_object
+from signoff.cli.flags import By, Files, Json, Tenant, bounds, decider, json_object
 from signoff.cli.lazy import lazy_imports
 from signoff.cli.terminal import QUEUED, emit, listing, moment, say
 from signoff.errors import SignoffError
@@ -123,9 +123,10 @@ async def answer(
     request: Annotated[str, Argument(metavar="REQUEST", help="As `signoff pending` lists it.")],
     text: Annotated[str, Argument(metavar="TEXT", help="The answer, or the call's result.")],
     by: By = None,
+    file: Files = None,
 ) -> None:
     """Answer a question, or give the result of a call in doubt."""
-    await _decide("answer", [request], decider(by), text=text)
+    await _decide("answer", [request], decider(by), text=text, files=file)
 
 
 async def complete(

@@ -66,7 +66,8 @@ def finish(tx: RunTx, call: CallRow, result: Result, returned_by: int | None = N
             claims.free(tx, call.undoes)
     _settle_shares(tx, call)
     if call.turn:
-        queued.add_result(tx, call, result.text, result.files)
+        answers = files.found(tx, call.run, (file.id for each in closed for file in each.files))
+        queued.add_result(tx, call, result.text, list(dict.fromkeys([*answers, *result.files])))
     shown = cut(result.text, _RESULT_IN_EVENTS)
     kept = files.add(tx, result.files, attached=False)
     tx.emit(

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from signoff.define.files import File, inside
-from signoff.define.inputs import as_messages
+from signoff.define.inputs import as_messages, is_name
 from signoff.events import FileInfo, RunStarted
 from signoff.store.db.tables import FileRow, RunRow
 from signoff.store.db.transaction import Db
@@ -26,6 +26,16 @@ def add(tx: RunTx, files: Iterable[File], *, attached: bool) -> list[FileInfo]:
             FileInfo(id=row.id, name=row.name, media_type=row.media_type, size=len(row.data))
         )
     return added
+
+
+def add_for_answer(tx: RunTx, files: Iterable[File]) -> None:
+    """No tool finds them until the answer counts. A run that has ended may have been erased."""
+    if tx.run.status == "running":
+        add(tx, files, attached=False)
+
+
+def found(db: Db, run: str, ids: Iterable[str]) -> list[File]:
+    return [file for id in ids if is_name(id) and (file := find(db, run, id))]
 
 
 def find(db: Db, run: str, id: str) -> File | None:

@@ -70,8 +70,10 @@ class _Thread:
 
     async def begin(self) -> Run:
         """Do what the request asks, and return the run to follow."""
+        if said := self._body.newest:
+            self._body.as_input(said)  # If it is refused, no answer must count without it.
         resumed = await self._resume(self._body.resume) if self._body.resume else None
-        if (said := self._body.newest) is None:
+        if said is None:
             return await (self._caller.run(resumed) if resumed else self._restore())
         run = await self._run_that_has(said, resumed)
         self._seen_up_to = self._seen_up_to if run == resumed else 0

@@ -40,7 +40,8 @@ class ShownMessage(BaseModel):
                 return self.content
             case list() if all(isinstance(p, dict) and "text" in p for p in self.content):
                 return "\n".join(str(part["text"]) for part in self.content)
-        raise SignoffError("invalid_input", f"Message {self.id!r} is not text. Send only text.")
+        remedy = "Send only text here, and files as a form to /api/runs or /api/requests/ID/answer."
+        raise SignoffError("invalid_input", f"Message {self.id!r} is not text. {remedy}")
 
 
 class Context(_Shape):
