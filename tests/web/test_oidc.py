@@ -490,7 +490,10 @@ async def test_a_link_leads_through_the_provider_to_its_request(kit, site, issue
         assert closed[0]["by"] == "bob@acme.example"
         assert await page.evaluate("document.cookie") == ""
 
+        await page.route("**/logout", lambda route: route.fulfill(status=502), times=1)
         await test_page.button(page, "Sign out").click()
+        await expect(page.get_by_role("alert")).to_contain_text("you are still signed in")
+        await test_page.button(page, "Try again").click()
         await page.get_by_role("link", name="Sign in").click()
         await page.get_by_role("link", name="Cancel").click()
         await expect(page.get_by_text("Signing in didn't work")).to_be_visible()

@@ -389,8 +389,10 @@ async def test_enter_in_an_ime_sends_nothing_and_withdrawing_asks_first(kit, tab
     assert len(await kit.client.pending()) == 1
     await button(ann, "Withdraw the request").click()
     await button(ann, "Withdraw").click()
-    await expect(ann.locator(".notice")).to_have_text("Stopped.Nothing was changed.")
-    await expect(ann.locator(".call summary")).to_have_text("paycancelled")
+    await expect(ann.locator(".notice")).to_have_text(
+        re.compile("was withdrawn.*Nothing was changed")
+    )
+    await expect(ann.locator(".call summary")).to_have_text("paycancelled, and changed nothing")
     assert [run.status for run in await kit.client.runs()] == ["cancelled"]
 
 

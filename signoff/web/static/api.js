@@ -67,7 +67,13 @@ async function send(url, options = {}) {
   const bearer = token.get() && { Authorization: `Bearer ${token.get()}` };
   const headers = { ...bearer, ...options.headers };
   const signal = options.signal ?? AbortSignal.timeout(PATIENCE);
-  const response = await fetch(`api/${url}`, { ...options, headers, signal }).catch(outage);
+  // A proxy's redirect to its own login page would end in a 200.
+  const response = await fetch(`api/${url}`, {
+    ...options,
+    headers,
+    signal,
+    redirect: "error",
+  }).catch(outage);
   if (response.ok) return response;
   if (response.status === 401) login.dispatchEvent(new Event("unauthorized"));
   const failure = await response.json().catch(() => null);
@@ -76,7 +82,7 @@ async function send(url, options = {}) {
   throw Object.assign(new Error(message), { status: response.status, code });
 }
 
-const read = async (response) => parse(await response.text().catch(outage));
+const read = (response) => response.text().then(parse).catch(outage);
 
 /** @returns {never} */
 function outage() {

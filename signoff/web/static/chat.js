@@ -1,8 +1,10 @@
 // A person's chats, and one of them with the box to write in.
 
 import { path, post, query, randomId } from "./api.js";
+import { card } from "./card.js";
 import { confirmed } from "./dialog.js";
 import { h } from "./dom.js";
+import { visible } from "./format.js";
 import { icon } from "./icons.js";
 import { isOpen, outboxOf } from "./outbox.js";
 import {
@@ -25,7 +27,7 @@ import {
   timelineLink,
 } from "./parts.js";
 import { act, app, busy, kept } from "./state.js";
-import { transcript } from "./transcript.js";
+import { transcript, wasWithdrawn } from "./transcript.js";
 import { refetch, view } from "./views.js";
 import { t } from "./words.js";
 
@@ -78,45 +80,71 @@ export function chatScreen(session) {
     ? null
     : view(`chat ${session}`, query(path`views/chats/${session}`, wanted));
   const chat = loaded?.data;
-  const isEmpty = isNew || (loaded.error?.status === 404 && !chat);
+  const isEmpty = isNew || (loaded.error?.status === 404 && !chat && kept.get(`began ${session}`));
   const agents = (isEmpty && view("agents", "agents", { isList: true }).data) || [];
   const agent = chat?.agent ?? outbox.unconfirmed?.agent ?? chosenAgent(agents);
   const last = chat?.runs.at(-1);
   if (chat || isEmpty) outbox.notice(chat);
   if (chat?.is_own) acknowledge(last);
 
-  const send = (words = "") => {
+  const send = async (words = "") => {
+    const { adding } = outbox.picker;
+    if (adding && !(await adding)) return;
     if (!outbox.send(agent, words)) return;
     history.replaceState(null, "", route("chat", session));
     if (isNew) kept.set("new chat", null);
+    kept.set(`began ${session}`, "here");
     document.querySelector(".from-the-end").scrollTo(0, 0);
+  };
+  const cardOf = (asked) => {
+    const hasFiles = asked.kind === "question" && outbox.picker.files.length > 0;
+    const answerWithFiles = hasFiles && ((text) => outbox.answerWithFiles(asked.request, text));
+    return card({ ...asked, answerWithFiles });
   };
   const log = chat
     ? [
-        h(".log", { role: "log", "aria-label": t("Conversation") }, transcript(chat, session)),
+        h(
+          ".log",
+          { role: "log", "aria-label": t("Conversation") },
+          transcript(chat, session, cardOf),
+        ),
         h(".status", status(chat, last)),
       ]
     : isEmpty
       ? greeting(agent, agents, send)
       : pending(loaded);
+  const mayWrite = chat ? chat.may_write : isEmpty || outbox.unconfirmed;
+  const takesFiles = mayWrite ? outbox.picker.target() : {};
   return [
-    bar("#/chat", chat?.title ?? t("New chat"), last && timelineLink(last.run)),
-    h(".scroller.from-the-end", { "data-place": session, tabindex: 0 }, h(".column", log)),
-    (chat ? chat.may_write : isEmpty || outbox.unconfirmed) &&
+    bar(
+      "#/chat",
+      chat?.title ?? (isEmpty ? t("New chat") : t("Chat")),
+      last && timelineLink(last.run),
+    ),
+    h(
+      ".scroller.from-the-end",
+      { "data-place": session, tabindex: 0, ...takesFiles },
+      h(".column", log),
+    ),
+    mayWrite &&
       h(
         ".dock",
+        takesFiles,
         h(
           ".column",
           unconfirmed(outbox),
           problem(outbox.name),
           outbox.picker.chips(),
+          outbox.question && answerOrMessage(outbox),
           form(
             ".composer",
             () => send(),
             outbox.picker.button(),
             h("textarea", {
               "aria-label": t("Message"),
-              placeholder: chat?.question ? t("Type your answer") : t("Message {agent}", { agent }),
+              placeholder: outbox.isAnswer
+                ? t("Type your answer")
+                : t("Message {agent}", { agent }),
               rows: 1,
               onkeydown: submitOnEnter,
               ...outbox.box(),
@@ -130,6 +158,24 @@ export function chatScreen(session) {
         ),
       ),
   ];
+}
+
+function answerOrMessage(outbox) {
+  const option = (isAnswer, words) => {
+    const onchange = () => Object.assign(outbox, { isAnswer });
+    const checked = outbox.isAnswer === isAnswer;
+    return h(
+      "label",
+      h("input", { type: "radio", name: "sent as", checked, onchange }),
+      h("span", words),
+    );
+  };
+  return h(
+    ".sent-as",
+    { role: "radiogroup", "aria-label": t("Send it as") },
+    option(true, t("Reply to “{question}”", { question: visible(outbox.question.summary) })),
+    option(false, t("Something else")),
+  );
 }
 
 function unconfirmed(outbox) {
@@ -216,7 +262,10 @@ function status({ is_own, may_write, may_continue }, last) {
     status === "waiting" &&
       mayStop &&
       button(".quiet", withdraw, icon("cross"), t("Withdraw the request")),
-    may_continue && button(".primary", () => steer("continue"), t("Continue")),
+    // The model would only be told that its call has ended, and the request would not come back.
+    may_continue &&
+      !wasWithdrawn(last) &&
+      button(".primary", () => steer("continue"), t("Continue")),
     is_own && !may_write && h("p.soft", t("This assistant takes no messages here.")),
     problem(`steer ${run}`),
   ];

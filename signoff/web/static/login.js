@@ -3,6 +3,7 @@
 import { get, token } from "./api.js";
 import { h, render } from "./dom.js";
 import { brand, button, form, notice } from "./parts.js";
+import { app } from "./state.js";
 import { t } from "./words.js";
 
 const show = (...content) => render(document.body, h("main.lone", content));
@@ -37,17 +38,30 @@ export async function signIn() {
             error.status ? error.message : t("The service is out of reach. Try again shortly."),
           ),
         );
-        await new Promise((resolve) => setTimeout(resolve, 2000));
+        await pause();
       }
     }
   }
 }
 
+/** Resolves only if the person is still signed in, as they are until the gateway drops its cookie. */
 async function signOut() {
-  if (!token.get()) await fetch("logout", { method: "POST" });
+  if (!token.get() && (await statusOf("logout", "POST")) !== 204) return;
   sessionStorage.clear();
+  app.draw = () => {};
+  show(notice("plain", t("You are signed out.")));
+  while ((await statusOf("login")) !== 200) await pause();
   location.reload();
+  await new Promise(() => {});
 }
+
+const statusOf = (url, method = "GET") =>
+  fetch(url, { method, signal: AbortSignal.timeout(10_000) }).then(
+    ({ status }) => status,
+    () => 0,
+  );
+
+const pause = () => new Promise((resolve) => setTimeout(resolve, 2000));
 
 function askForToken(problem = "") {
   return new Promise((resolve) => {

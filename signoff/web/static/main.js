@@ -9,22 +9,46 @@ import { icon } from "./icons.js";
 import { inbox, inboxList } from "./inbox.js";
 import { signIn, takeTokenFromLink } from "./login.js";
 import { overviewScreen } from "./overview.js";
-import { brand, iconButton, isStaff, readsRules } from "./parts.js";
+import {
+  bar,
+  brand,
+  button,
+  iconButton,
+  isStaff,
+  notice,
+  pending,
+  readsRules,
+  scroller,
+} from "./parts.js";
 import { decisionsScreen, runsScreen } from "./record.js";
 import { requestScreen } from "./request.js";
 import { rulesScreen } from "./rules.js";
-import { app, redraw } from "./state.js";
+import { act, app, busy, redraw } from "./state.js";
 import { timelineScreen } from "./timeline.js";
 import { language, t } from "./words.js";
 
-let [signOut, cameFrom] = [null, null];
+const FRAGMENT = /^#\/(\w+)(?:\/([^/]*))?$/;
+const HOME = ["", "#/", "#login=failed"];
+const WITH_AN_ID = ["chat", "inbox", "runs"];
+
+let [signOut, cameFrom, isStillSignedIn] = [null, null, false];
+
+/** The screen's name and its id. Nothing, if the fragment is malformed. */
+function named(home) {
+  if (HOME.includes(location.hash)) return [home];
+  const [, name, id] = location.hash.match(FRAGMENT) ?? [];
+  try {
+    return id && !WITH_AN_ID.includes(name) ? [] : [name, id && decodeURIComponent(id)];
+  } catch {
+    return [];
+  }
+}
 
 /** `pane` is what a phone shows: the `list`, a `detail` in its place, or a `whole` section. */
 function current() {
-  const [, name, encoded] = location.hash.split("/");
-  const id = encoded && decodeURIComponent(encoded);
   const { auditor, approver, admin } = app.me;
   const home = approver ? "inbox" : auditor ? "overview" : admin ? "rules" : "new";
+  const [name, id] = named(home);
   const pane = id ? "detail" : "list";
   const chat = (session, pane) => ({
     section: "chat",
@@ -54,9 +78,38 @@ function current() {
   return {
     pane: "whole",
     about: {},
-    ...screens[Object.hasOwn(screens, name ?? "") ? name : home](),
+    ...(Object.hasOwn(screens, name) ? screens[name]() : { screen: nowhere }),
   };
 }
+
+const nowhere = () => [
+  bar("#/", "signoff"),
+  scroller("none", "", pending({ error: { status: 404 } })),
+];
+
+const leave = () =>
+  act("sign out", async () => {
+    isStillSignedIn = false;
+    await signOut();
+    isStillSignedIn = true;
+  });
+
+function dismiss() {
+  isStillSignedIn = false;
+  redraw();
+}
+
+const stillSignedIn = () =>
+  h(
+    ".still-signed-in",
+    notice(
+      "bad",
+      h("p", t("Signing out failed, so you are still signed in.")),
+      button("", leave, t("Try again")),
+      " ",
+      button(".quiet", dismiss, t("Dismiss")),
+    ),
+  );
 
 function rail(section, waiting) {
   const { name, approver, auditor, admin } = app.me;
@@ -93,7 +146,8 @@ function rail(section, waiting) {
       h("b", name),
       h("small", names(roles.filter(Boolean))),
     ),
-    signOut && iconButton(".quiet", signOut, "leave", t("Sign out")),
+    signOut &&
+      iconButton(".quiet", leave, busy.has("sign out") ? "spinner" : "leave", t("Sign out")),
   );
 }
 
@@ -108,7 +162,9 @@ function draw() {
     rail(section, waiting),
     list && h("aside", { key: section, tabindex: -1 }, list()),
     h("main", { key: `${section} ${Object.values(about)}`, tabindex: -1 }, screen()),
-    !app.online && h(".banner", { role: "status" }, t("Connection lost. Reconnecting…")),
+    isStillSignedIn
+      ? stillSignedIn()
+      : !app.online && h(".banner", { role: "status" }, t("Connection lost. Reconnecting…")),
   );
 }
 

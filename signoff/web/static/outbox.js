@@ -4,10 +4,10 @@
 // it. Every later attempt has that key, after a reload too, and a session takes a key once.
 
 import { path, post, randomId } from "./api.js";
-import { decide } from "./card.js";
 import { Picker } from "./files.js";
 import { names } from "./format.js";
 import { act, app, busy, field, kept, problems } from "./state.js";
+import { callsIn } from "./transcript.js";
 import { refetch } from "./views.js";
 import { t } from "./words.js";
 
@@ -20,14 +20,11 @@ export function outboxOf(session) {
 
 export const isOpen = (run) => ["running", "waiting"].includes(run?.status);
 
-const callsIn = (entries) => entries.flatMap(({ calls = [] }) => calls);
-const cardsOf = (call) => [...call.cards, ...callsIn(call.replies).flatMap(cardsOf)];
 const isAnswering = (card) => card.queued.some(({ by }) => by === app.me.name);
 const namesOf = (files) => files.map(({ name }) => name);
 const hash = (text) => [...text].reduce((sum, c) => (sum * 31 + c.codePointAt(0)) % 2 ** 40, 0);
 
 class Outbox {
-  picker = new Picker();
   /** The chat as the page last had it. Nothing for a new one. */
   #chat = null;
   /** The unconfirmed message's files. A reload loses them. */
@@ -37,6 +34,7 @@ class Outbox {
   constructor(session) {
     this.session = session;
     this.name = `message ${session}`;
+    this.picker = new Picker(session);
   }
 
   /** What was sent, and may or may not have arrived. */
@@ -50,11 +48,32 @@ class Outbox {
     return message && !this.#hasArrived(message) ? message : null;
   }
 
+  /** The question that waits for this person. */
+  get question() {
+    const asked = this.#chat?.question;
+    return asked && !isAnswering(asked) ? asked : null;
+  }
+
+  /** Whether the box has its answer. What was begun before the question came is not, unless they say. */
+  get isAnswer() {
+    if (!this.question) return false;
+    const begunFor = kept.get(this.name) && kept.get(`begun for ${this.session}`);
+    const usual = !begunFor || begunFor === this.question.request;
+    return kept.get(`answers ${this.question.request}`, String(usual)) === "true";
+  }
+
+  set isAnswer(chosen) {
+    kept.set(`answers ${this.question.request}`, String(chosen));
+  }
+
   /** The box's attributes. A draft gets its id as it begins, so a copy of the tab shares it. */
   box() {
     const { value, oninput } = field(this.name);
     const typed = (event) => {
-      if (!kept.get(this.name)) kept.set(`draft ${this.session}`, randomId());
+      if (!kept.get(this.name)) {
+        kept.set(`draft ${this.session}`, randomId());
+        kept.set(`begun for ${this.session}`, this.question?.request ?? "a message");
+      }
       oninput(event);
     };
     return { value, oninput: typed };
@@ -68,20 +87,30 @@ class Outbox {
     if (!text.trim() && !files.length) return;
 
     const draft = (!words && text && kept.get(`draft ${this.session}`)) || randomId();
-    const asked = this.#chat?.question;
     const message = {
       key: `${draft}-${hash([text, ...namesOf(files)].join())}`,
       agent,
       text,
       files: namesOf(files),
-      question: asked && !files.length && !isAnswering(asked) ? asked.request : null,
+      question: this.isAnswer ? this.question.request : null,
     };
     this.#isResumed = true;
     this.#keep(message, files);
     if (!words) for (const name of [this.name, `draft ${this.session}`]) kept.set(name, null);
-    this.picker.set([]);
+    this.picker.clear();
     // Only a first refusal shows that it has not arrived.
     return act(this.name, () => this.#attempt(message, () => this.#giveBack(message, files)));
+  }
+
+  /** For a question's own card, whose answer takes along what is attached here. */
+  answerWithFiles(question, text) {
+    return act(question, async () => {
+      await post(path`requests/${question}/answer`, { text }, {}, this.picker.files).finally(
+        refetch,
+      );
+      this.picker.clear();
+      kept.set(`answer ${question}`, null);
+    });
   }
 
   sendAgain() {
@@ -109,7 +138,7 @@ class Outbox {
     this.#chat = chat;
     const message = this.unconfirmed;
     if (!message || busy.has(this.name)) return;
-    if (this.#hasArrived(message)) this.discard();
+    if (this.#hasArrived(message)) this.#arrived();
     else if (!this.#isResumed) this.sendAgain();
     this.#isResumed = true;
   }
@@ -128,7 +157,7 @@ class Outbox {
         (error) => error,
       );
     await refetch();
-    if (!error || this.#hasArrived(message)) return this.#keep(null);
+    if (!error || this.#hasArrived(message)) return this.#arrived();
     if (!error.outage) refused();
     if (error.code === "unknown_agent")
       error.message = t("There is no assistant named {agent}.", message);
@@ -136,18 +165,25 @@ class Outbox {
   }
 
   #post({ key, agent, text, question }) {
-    if (question) return decide(question, "answer", { text });
+    if (question) return post(path`requests/${question}/answer`, { text }, {}, this.#files);
     const [last, headers] = [this.#chat?.runs.at(-1), { "Idempotency-Key": key }];
     return isOpen(last) && !last.stopping
       ? post(path`runs/${last.run}/messages`, { text }, headers, this.#files)
       : post("runs", { agent, input: text, session: this.session }, headers, this.#files);
   }
 
-  #hasArrived({ key, text, question }) {
+  #arrived() {
+    if (this.question && !kept.get(this.name)) kept.set(`answers ${this.question.request}`, null);
+    this.discard();
+  }
+
+  #hasArrived({ key, text, files, question }) {
     if (!question) return this.#chat?.arrived === key;
-    const cards = callsIn(this.#chat?.runs.flatMap((run) => run.entries) ?? []).flatMap(cardsOf);
-    const card = cards.find(({ request }) => request === question);
-    return card && (card.closed ? card.closed.text?.trim() === text.trim() : isAnswering(card));
+    const calls = callsIn(this.#chat?.runs.flatMap((run) => run.entries) ?? []);
+    const card = calls.flatMap(({ cards }) => cards).find(({ request }) => request === question);
+    if (!card?.closed) return card && isAnswering(card);
+    const hasItsWords = !text.trim() || card.closed.text?.trim() === text.trim();
+    return hasItsWords && card.closed.files.length === files.length;
   }
 
   #giveBack({ text }, files) {

@@ -9,6 +9,12 @@ import { button, isStaff, nextPage, notice, standIn } from "./parts.js";
 import { statusOf, t } from "./words.js";
 
 const ICONS = { good: "check", bad: "cross", warn: "clock", busy: "spinner", plain: "dot" };
+const NEVER_RAN = ["denied", "expired", "blocked", "withdrawn", "cancelled"];
+const WAITS_FOR = {
+  approval: t("waiting for approval"),
+  confirmation: t("waiting for confirmation"),
+  question: t("waiting for an answer"),
+};
 
 /** `cardOf` draws a request, for a screen that shows one of them elsewhere. */
 export function transcript({ runs, more }, name, cardOf = card) {
@@ -36,6 +42,79 @@ export function said({ key, text, files: attached, state, reason }) {
 
 export const callStatus = ({ status, undo }) => (undo?.status === "ok" ? "undone" : status);
 
+/** With those of sub-agents. */
+export const callsIn = (entries) =>
+  entries.flatMap(({ calls = [] }) => calls).flatMap((made) => [made, ...callsIn(made.replies)]);
+
+const wasAsking = ({ cards }) => cards.at(-1)?.closed?.decision === "cancelled";
+
+/** It was cancelled while a call waited for a person, and not merely stopped in mid-reply. */
+export const wasWithdrawn = ({ status, entries }) =>
+  status === "cancelled" &&
+  callsIn(entries).some(
+    (made) => made.status !== "withdrawn" && made.status !== "ok" && wasAsking(made),
+  );
+
+/** The words and the colour of where a call stands, by its status and what led to that. */
+function standing(made) {
+  const { status, undo, cards, replies, is_write } = made;
+  const { kind, closed } = cards.at(-1) ?? {};
+  const wasApproved = kind !== "outcome" && closed?.decision === "approved";
+  const wasEdited = cards.some((each) => each.closed?.arguments);
+  const ended = (words) => [
+    wasApproved ? t("approved, but then {words}", { words }) : words,
+    statusOf(status)[1],
+  ];
+  switch (status) {
+    case "ok":
+      if (undo?.status === "ok") return [t("done, and later undone"), "plain"];
+      if (undo?.status === "waiting") return [t("done, and an undo is asked for"), "warn"];
+      if (undo?.status === "unknown") return [t("done, and may have been undone"), "warn"];
+      return wasEdited ? [t("done, as edited"), "good"] : statusOf(status);
+    case "proposed":
+      return wasApproved ? [t("approved, and not started yet"), "warn"] : statusOf(status);
+    case "waiting":
+      return [WAITS_FOR[kind], "warn"];
+    case "held":
+      return [t("paused, and goes on when the pause ends"), "warn"];
+    case "in_doubt":
+      return [t("may have happened, and is being checked"), "warn"];
+    case "unknown":
+      return [t("may or may not have happened"), "warn"];
+    case "denied":
+      return ended(
+        kind === "confirmation" ? t("declined, so it did not run") : t("denied, so it did not run"),
+      );
+    case "expired":
+      return ended(t("expired unapproved, so it did not run"));
+    case "blocked":
+      return ended(t("blocked, so it did not run"));
+    case "withdrawn":
+      return ended(t("withdrawn, so it did not run"));
+    case "cancelled": // A write that asks a question has run as far as that.
+      return is_write
+        ? [t("cancelled partway"), "warn"]
+        : ended(t("cancelled, and changed nothing"));
+    case "error": // A sub-agent that is cut short ends in an error.
+      if (callsIn(replies).some((each) => each.status === "cancelled"))
+        return statusOf("cancelled");
+      return ended(t("failed"));
+    default:
+      return statusOf(status);
+  }
+}
+
+/** The model's own call to take another back. That other call's line says it. */
+const isAWithdrawal = ({ tool, is_write, result }) =>
+  /^withdraw(_call)*$/.test(tool) && !is_write && result?.startsWith('{"withdrawn": [');
+
+/** The store calls every request that nobody decided `cancelled`, with a comment in English. */
+function asItEnded(asked, { status }) {
+  if (asked.closed?.decision !== "cancelled") return asked;
+  const decision = status === "withdrawn" ? status : "cancelled";
+  return { ...asked, closed: { ...asked.closed, decision, comment: null } };
+}
+
 const markdown = (node) =>
   node.tag ? h(node.tag, { ...node.attributes, dir: "auto" }, node.children.map(markdown)) : node;
 
@@ -49,20 +128,20 @@ function entries(all, cardOf) {
       all[index - 1]?.type !== "reply" && h(".byline", h("b", agent), stand_in && standIn()),
       reasoning && h("details.reasoning", h("summary", t("Reasoning")), h("p", reasoning)),
       words.length > 0 && h(".markdown", { "aria-busy": String(draft) }, words.map(markdown)),
-      calls.map((made) => call(made, cardOf)),
+      calls.map((made) => !isAWithdrawal(made) && call(made, cardOf)),
     );
   });
 }
 
 /** A call on one line, which opens to its arguments and result. */
 function call(made, cardOf) {
-  const [words, tone] = statusOf(callStatus(made));
+  const [words, tone] = standing(made);
   const block = (label, text) =>
     text && [h("span.label", label), h("pre", { tabindex: 0 }, visible(text))];
   const isJustAQuestion = made.tool === "ask_user" && made.cards.length > 0;
   return h(
-    ".call",
-    { key: made.key },
+    "div",
+    { key: made.key, class: NEVER_RAN.includes(made.status) ? "call void" : "call" },
     !isJustAQuestion &&
       h(
         "details",
@@ -80,14 +159,15 @@ function call(made, cardOf) {
         ),
       ),
     made.replies.length > 0 && h(".nested", entries(made.replies, cardOf)),
-    made.cards.map((each) => cardOf(each)),
+    made.cards.map((each) => cardOf(asItEnded(each, made))),
     files(made.files),
   );
 }
 
 const toolName = (tool) => (isStaff() ? h("code", tool) : h("span", tool.replaceAll("_", " ")));
 
-function ending({ error, status, continued, writes }) {
+function ending(run) {
+  const { error, status, continued, writes } = run;
   if (continued) return h("p.soft", t("This broke off, and goes on below."));
   if (!error) return null;
   const stopped = status === "cancelled";
@@ -103,11 +183,19 @@ function ending({ error, status, continued, writes }) {
       toolName(each.tool),
       ` ${Object.values(each.arguments)
         .map((value) => visible(asText(value, 0)))
-        .join(", ")}: ${statusOf(callStatus(each))[0]}`,
+        .filter(Boolean)
+        .join(", ")}: ${standing(each)[0]}`,
     );
   return notice(
     stopped ? "plain" : "bad",
-    h("p", stopped ? t("Stopped.") : t("Sorry, something went wrong on our side.")),
+    h(
+      "p",
+      stopped
+        ? wasWithdrawn(run)
+          ? t("The request was withdrawn. To ask again, send a new message.")
+          : t("Stopped.")
+        : t("Sorry, something went wrong on our side."),
+    ),
     writes.length
       ? [h("p", t("Before that:")), h("ul", writes.map(done))]
       : h("p", t("Nothing was changed.")),
