@@ -241,12 +241,19 @@ function controls(asked) {
   if (kind === "question" || mode === "answer") {
     const label = kind === "question" ? t("Your answer") : t("What the call returned");
     const answer = field(`answer ${request}`);
-    const box = { "aria-label": label, placeholder: label, rows: 1, required: true };
+    const box = {
+      "aria-label": label,
+      placeholder: label,
+      rows: 1,
+      required: !asked.answerWithFiles,
+    };
     return [
       comment,
       form(
         ".actions",
-        send("answer", () => ({ text: answer.value })),
+        asked.answerWithFiles
+          ? () => asked.answerWithFiles(answer.value)
+          : send("answer", () => ({ text: answer.value })),
         h("textarea", { ...box, ...answer, onkeydown: submitOnEnter }),
         h("button.button.primary", kind === "question" ? t("Answer") : t("Save the result")),
         mode && back,
