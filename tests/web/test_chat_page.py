@@ -60,13 +60,20 @@ async def test_a_photo_answers_a_question_unless_the_customer_says_otherwise(kit
 
 
 async def test_what_was_being_typed_when_a_question_came_is_not_its_answer(kit, tab):
-    await host(kit, call("pay", amount=1), call("ask_user", question="Why?"))
+    await host(kit, call("pay", amount=1), call("ask_user", question="Why?"), "Ok.")
     ann = await tab("ann")
     await say(ann, "Pay me")
     await expect(ann.locator(".request")).to_be_visible()
     await ann.get_by_label("Message", exact=True).fill("By the way")
     await kit.client.approve((await kit.client.pending())[0].request, by="bob")
     await expect(ann.get_by_label("Something else")).to_be_checked()
+
+    await attach(ann, {"photo.png": PNG})
+    await expect(ann.locator(".chosen .file")).to_be_visible()
+    await button(ann, "Answer").click()  # In the question's own card.
+    await expect(ann.locator(".files.sent img")).to_be_visible()
+    await expect(ann.locator(".chosen .file")).to_have_count(0)
+    await expect(ann.get_by_label("Message", exact=True)).to_have_value("By the way")
 
 
 async def test_files_are_judged_as_they_are_chosen_and_a_reload_says_what_it_lost(kit, tab):
@@ -158,6 +165,18 @@ async def test_signing_out_says_whether_it_worked(web, tab):
     await expect(ann.locator("body")).to_have_text("You are signed out.")
     await web.start()
     await expect(ann.get_by_label("Token")).to_be_visible()
+
+
+async def test_a_proxys_own_page_is_not_taken_for_success(kit, web, tab):
+    await host(kit, call("pay", amount=1))
+    ann = await tab("ann")
+    await say(ann, "Pay me")
+    for reply in ({"status": 302, "headers": {"Location": "/healthz"}}, {"body": "<p>Sign in"}):
+        await ann.route("**/cancel", lambda route, _, reply=reply: route.fulfill(**reply), times=1)
+        await button(ann, "Withdraw the request").click()
+        await button(ann, "Withdraw").click()
+        await expect(ann.get_by_role("alert")).to_contain_text("out of reach")
+        await ann.reload()
 
 
 async def test_a_fragment_that_names_nothing_is_not_found(kit, tab):

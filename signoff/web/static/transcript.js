@@ -46,14 +46,14 @@ export const callStatus = ({ status, undo }) => (undo?.status === "ok" ? "undone
 export const callsIn = (entries) =>
   entries.flatMap(({ calls = [] }) => calls).flatMap((made) => [made, ...callsIn(made.replies)]);
 
-const wasAsking = ({ cards }) => cards.at(-1)?.closed?.decision === "cancelled";
+const lostItsRequest = ({ status, cards }) =>
+  status === "unknown"
+    ? cards.at(-1)?.closed?.decision === "cancelled"
+    : status === "cancelled" && cards.length > 0;
 
-/** It was cancelled while a call waited for a person, and not merely stopped in mid-reply. */
+/** It was cancelled along with a call that a person was asked about, and not just in mid-reply. */
 export const wasWithdrawn = ({ status, entries }) =>
-  status === "cancelled" &&
-  callsIn(entries).some(
-    (made) => made.status !== "withdrawn" && made.status !== "ok" && wasAsking(made),
-  );
+  status === "cancelled" && callsIn(entries).some(lostItsRequest);
 
 /** The words and the colour of where a call stands, by its status and what led to that. */
 function standing(made) {
