@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import re
 from types import SimpleNamespace
 
 import pytest
@@ -35,10 +36,10 @@ class Slow:
 
 
 async def steps(temporal, run):
-    """The label of each activity in the history, and whether it was local."""
+    """How the label of each activity in the history begins, and whether it was local."""
     events = (await temporal.get_workflow_handle(run.id).fetch_history()).events
     return [
-        (json.loads(event.user_metadata.summary.data), local)
+        (re.split("[:,]", json.loads(event.user_metadata.summary.data))[0], local)
         for event in events
         if (local := event.marker_recorded_event_attributes.marker_name == "core_local_activity")
         or event.HasField("activity_task_scheduled_event_attributes")
@@ -79,7 +80,7 @@ async def test_a_slow_write_runs_once_shows_as_pending_and_is_not_local_again(ki
     run = await kit.start(Agent("a", "", tools=[slow.tool]), "hi")
     await handed_over(temporal, run)
     state = await temporal.get_workflow_handle(run.id).query("state")
-    assert state["steps"] == ["run_tool: slow"]
+    assert state["steps"] == ["run_tool: slow: check, then run or ask"]
     slow.go.set()
     await temporal.get_workflow_handle(run.id).result()
 

@@ -56,7 +56,8 @@ class Line:
         headers = {k: v for k, v in sent.headers.items() if k.startswith(("auth", "idem", "cont"))}
         http = await self._web.login("nobody")
         reply = await http.post(sent.url, headers=headers, content=sent.post_data_buffer)
-        reply.raise_for_status()
+        if not (sent.url.endswith("/answer") and reply.status_code == 409):  # Its copy was first.
+            reply.raise_for_status()
 
 
 @pytest.fixture
