@@ -58,7 +58,7 @@ export const wasWithdrawn = ({ status, entries }) =>
 /** The words and the colour of where a call stands, by its status and what led to that. */
 function standing(made) {
   const { status, undo, cards, replies, is_write } = made;
-  const { kind, closed } = cards.at(-1) ?? {};
+  const { kind, closed, expired } = cards.at(-1) ?? {};
   const wasApproved = kind !== "outcome" && closed?.decision === "approved";
   const wasEdited = cards.some((each) => each.closed?.arguments);
   const ended = (words) => [
@@ -74,7 +74,7 @@ function standing(made) {
     case "proposed":
       return wasApproved ? [t("approved, and not started yet"), "warn"] : statusOf(status);
     case "waiting":
-      return [WAITS_FOR[kind], "warn"];
+      return expired ? statusOf("expired") : [WAITS_FOR[kind], "warn"];
     case "held":
       return [t("paused, and goes on when the pause ends"), "warn"];
     case "in_doubt":
