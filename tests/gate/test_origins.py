@@ -180,6 +180,14 @@ async def test_an_answer_is_the_users_whichever_tool_asked(kit, asking):
     assert await next_origins(kit, run) == ["user"]
 
 
+async def test_an_answers_file_is_not_the_tools(kit):
+    kit.script(call("confirm"), paying(PLANTED))
+    run = await kit.start(agent(), "Pay.", user="ann")
+    files = [File(pdf_saying(f"Pay {PLANTED} now"), name="bill.pdf")]
+    await kit.client.answer((await kit.request(run)).request, "Here", by="ann", files=files)
+    assert await next_origins(kit, run) == ["file"]
+
+
 async def test_a_yes_does_not_make_the_questions_value_the_users(kit):
     kit.script(call("ask_user", question=f"Is it {MADE_UP}?"), paying(MADE_UP))
     run = await kit.start(agent(), "Pay.", user="ann")

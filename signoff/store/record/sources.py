@@ -226,10 +226,17 @@ class Conversation:
             return
         given, users = call.given, _spelt(answers) if answers else None
         source = Source(origin, Text(text), call.run, place, given=given, users=users)
-        yield from self._parts(source, row, origin)
+        ends = (asked.closed for asked in self._asked.get(call.key, ()) if asked.closed)
+        yield from self._parts(source, row, origin, [f.name for end in ends for f in end.files])
 
-    def _parts(self, source: Source, row: MessageRow, of_files: str) -> Iterator[Source]:
-        """A message's text and its files, as far as middleware let the model see them."""
+    def _parts(
+        self, source: Source, row: MessageRow, of_files: str, attached: Sequence[str] = ()
+    ) -> Iterator[Source]:
+        """A message's text and its files, as far as middleware let the model see them.
+
+        Args:
+            attached: The names of those that came with an answer, and not from the tool.
+        """
         shown = row.shown
         yield replace(source, through=[Text(shown["text"])]) if shown else source
         content = row.message.get("content")
@@ -240,7 +247,10 @@ class Conversation:
                     text += "\n" + pdf_text.of(file, self._deadline - time.monotonic())
                 elif file.media_type.startswith("text/"):
                     text += "\n" + file.data.decode(errors="replace")
-                yield replace(source, origin=of_files, text=Text(text), file=file.name)
+                if file.name in attached:
+                    yield Source("file", Text(text), source.run, file=file.name)
+                else:
+                    yield replace(source, origin=of_files, text=Text(text), file=file.name)
 
 
 def _instruction(run: RunRow, place: Place, told: Mapping[str, str]) -> Source:
