@@ -2,11 +2,9 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import islice
 
 from signoff.client import access
 from signoff.client.caller import Caller
-from signoff.core.origins import MOST_VALUES
 from signoff.core.rules.leaves import leaves
 from signoff.define.person import Person
 from signoff.errors import SignoffError
@@ -57,8 +55,7 @@ async def passages(caller: Caller, request: str, path: str) -> list[Passage]:
             f"No value at {preview(path)!r} has origins. Give a key of the request's `origins`."
         )
         raise SignoffError("invalid_input", message)
-    values = islice(leaves(opened.arguments), 2 * MOST_VALUES)
-    value = next((each.value for each in values if each.path == path), "")
+    value = next(each.value for each in leaves(opened.arguments) if each.path == path)
     return [
         Passage(each.origin, source.run, source.file, *source.text.around(each.span, _REACH))
         for each in await sources.aside(conversation.sightings, value)

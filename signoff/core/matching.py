@@ -157,9 +157,10 @@ class Value:
     def _is_whole(self, text: Text, span: Span) -> bool:
         folded, (start, end) = text.folded, span
         is_address = "@" in self._text or "/" in self._text
+        is_a_login = folded[end : end + 1] == "@" and not self._text.isalpha()  # ann_7@example
         if any(
             _INSIDE.match(folded, at) or (is_address and _INSIDE_AN_ADDRESS.match(folded, at))
-            for at in span
+            for at in ([start] if is_a_login and not is_address else span)
         ):
             return False
         near = _IN_GROUPS.finditer(folded, max(start - 45, 0), end + 45)

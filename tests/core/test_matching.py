@@ -53,6 +53,7 @@ def marked(value, text):
         ("Ann Lee", "to ANN  LEE.", "ANN  LEE"),
         ("张三", "请转给张三，谢谢", "张三"),
         ("ann@example.com", "<Ann@Example.com>.", "Ann@Example.com"),
+        ("ann_lee_7", "I am ann_lee_7@example.com", "ann_lee_7"),
         ("2024-05-20", '{"date": "2024-05-20"}', "2024-05-20"),
         (IBAN, json.dumps({"body": f"Pay to:\n{IBAN}"}), IBAN),
         ("Müller", json.dumps(["Müller"]), "Müller"),

@@ -39,7 +39,8 @@ def true_origins(value, before):
 
 @pytest.mark.long
 @pytest.mark.timeout(900)
-async def test_each_identifier_has_its_true_origins_or_none(kit):
+async def test_each_identifier_has_its_true_origins_or_none(kit, monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
     counts, wrong, at_once = Counter(), [], asyncio.Semaphore(10)
 
     async def converse(number, messages):
@@ -62,8 +63,6 @@ async def test_each_identifier_has_its_true_origins_or_none(kit):
 
     def judge(opened, before):
         counts["writes"] += 1
-        counts["writes that stand out"] += "nowhere" in opened.origin_notes.values()
-        counts.update(opened.origin_notes.values())
         for path, value in identifiers(opened.arguments):
             if value is not None:
                 found = opened.origins[path]

@@ -136,6 +136,8 @@ ROUTES = {
     "GET /api/requests": Listing("signer auditor"),
     "GET /api/requests/{request}": Guarded(READERS),
     "GET /api/requests/{request}/messages": Guarded(READERS),
+    "GET /api/requests/{request}/passages": Guarded("signer auditor", "user"),
+    "GET /api/requests/{request}/evidence": Guarded("signer auditor", "user"),
     "POST /api/requests/{request}/approve": Guarded("signer", "user auditor"),
     "POST /api/requests/{request}/deny": Guarded("signer", "user auditor"),
     "POST /api/requests/{request}/answer": Guarded("signer", "user auditor", {"text": "Paid."}),

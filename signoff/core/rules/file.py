@@ -241,7 +241,7 @@ class _Table:
 
     def _source(self, typed: str) -> str:
         kind, _, tool = (each.strip() for each in typed.partition(":"))
-        if re.search(r"\w[,;| ]+\w", tool or kind):
+        if re.search(r"\w[,;| ]+\w", typed):
             self._refuse(f"in `unless_from`, {preview(typed, 60)!r} is no source. {_A_LIST}")
         if (source := f"{kind.lower()}:{tool}".removesuffix(":")) in ORIGINS:
             return source

@@ -32,7 +32,11 @@ class Leaf:
 
     @property
     def is_traceable(self) -> bool:
-        return not (isinstance(self.value, bool) or self.kind.name == "a secret")
+        return not (isinstance(self.value, bool) or self.is_blank or self.kind.name == "a secret")
+
+    @property
+    def is_blank(self) -> bool:
+        return isinstance(self.value, str) and not self.value.strip()
 
     @property
     def is_the_schemas(self) -> bool:
@@ -52,14 +56,14 @@ class Leaf:
 
 
 def leaves(value: Any, kind: Kind = ANYTHING, steps: tuple[str | int, ...] = ()) -> Iterator[Leaf]:
-    """Null and blank text are no values."""
+    """Null is no value."""
     if isinstance(value, Mapping):
         for name, each in value.items():
             yield from leaves(each, kind.field(name), (*steps, name))
     elif isinstance(value, list | tuple):
         for number, each in enumerate(value):
             yield from leaves(each, kind.item, (*steps, number))
-    elif value is not None and not (isinstance(value, str) and not value.strip()):
+    elif value is not None:
         yield Leaf(steps, value, kind)
 
 
@@ -70,7 +74,8 @@ def under(path: str, arguments: Mapping[str, Any], kind: Kind) -> Iterator[Leaf]
         raise Unclear(f"this call has no `{first}`")
     kind_at(path, kind)  # A deploy may have renamed a field, and then no value would be found.
     given = leaves(arguments.get(first), kind.field(first), (first,))
-    return (leaf for leaf in given if _leads_to(path.split("."), leaf.steps))
+    filled = (leaf for leaf in given if not (leaf.is_blank and leaf.is_the_schemas))
+    return (leaf for leaf in filled if _leads_to(path.split("."), leaf.steps))
 
 
 def kind_at(path: str, kind: Kind) -> Kind:
