@@ -251,7 +251,7 @@ async def list_messages_leading_to_request(
 
 
 @router.get("/requests/{request}/passages")
-async def list_passages(caller: TheCaller, request: Id, path: str) -> list[evidence.Passage]:
+async def list_passages(caller: TheCaller, request: Id, path: str = "") -> list[evidence.Passage]:
     """Where the value at this dotted path stood, for each of its origins."""
     return await evidence.passages(caller, request, path)
 
