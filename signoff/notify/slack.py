@@ -172,7 +172,7 @@ def _blocks(view: RequestView, public_url: str | None) -> list[_Block]:
     if not all(map(_fits, details)) and "approve" in buttons:
         del buttons["approve"]
         notes.append(_TOO_LONG)
-    if view.since:
+    if view.since and not view.opened.for_user:
         buttons.pop("approve", None)
     blocks: list[_Block] = [{"type": "header", "text": _plain(words.title(view))}]
     blocks += [{"type": "section", "text": _plain(part)} for part in details]

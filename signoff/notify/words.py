@@ -53,5 +53,6 @@ def details(view: RequestView) -> list[str]:
 def notes(view: RequestView) -> list[str]:
     """Where it stands. A user's message may hold anything, so it is only mentioned."""
     wrote = f"{view.opened.user or 'The user'} has written since. Read that before you approve."
-    said = [view.progress, wrote if view.since and view.may_decide else ""]
+    is_news = view.since and view.may_decide and not view.opened.for_user
+    said = [view.progress, wrote if is_news else ""]
     return [isolated(inert(each)) for each in said if each]
