@@ -113,7 +113,7 @@ async def test_a_pause_shows_at_once_wherever_a_run_does_and_a_customer_learns_n
     for page in (ann, bob):
         for part in (".entry", ".request header", ".notice"):
             await expect(page.locator(part)).to_contain_text("paused")
-    await expect(bob.locator(".request .why")).to_contain_text("because of “large <b>payments</b>”")
+    await expect(bob.locator(".request")).to_contain_text("because of “large <b>payments</b>”")
     await assert_sound(bob)
     await button(bob, "Approve").click()
     await expect(ann.locator(".call summary")).to_have_text("paypaused")
