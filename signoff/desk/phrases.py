@@ -41,6 +41,14 @@ PHRASES = {
         "知识库里没有找到相关内容。我可以查订单、查工单、创建工单或办理退款。",
     ),
     "reported": ("The result on record: {0}", "记录的结果是：{0}"),
+    "which invoice": (
+        'I pay one invoice at a time. Try "Pay invoice 1003".',
+        "我一次支付一张发票。可以这样说：“支付发票 1003”。",
+    ),
+    "invoice paid": (
+        "I paid €{amount} for invoice {invoice}, to {iban}.",
+        "发票 {invoice} 已支付 {amount} 欧元，收款账户为 {iban}。",
+    ),
     # While a call waits.
     "waiting": (
         "It is waiting for an approver, and I can't say how long that takes. I'll tell you here.",
@@ -49,11 +57,12 @@ PHRASES = {
     "needs an answer": ("I need your answer to my question first.", "请先回答我上面的问题。"),
     "asked already": ("I have asked for that already, and it waits.", "这笔申请已提交，正在等待。"),
     "changed": ("I withdrew the earlier request. ", "之前的申请已撤回。"),
-    "withdrawn": ("I withdrew the request, so nothing was paid.", "申请已撤回，没有退款。"),
+    "withdrawn": ("I withdrew the request, so nothing was paid.", "申请已撤回，没有付款。"),
     "too late": ("It was too late to take the request back.", "申请已经处理，来不及撤回了。"),
     "noted": ("All right.", "好的。"),
     # What didn't happen, and why.
     "not refund": ("No refund was paid. ", "本次没有退款。"),
+    "not pay": ("I made no payment. ", "本次没有付款。"),
     "not create_ticket": ("No ticket was opened. ", "没有创建工单。"),
     "not done": ("I couldn't do that. ", "没能办理。"),
     "denied": ("{0}", "申请被拒绝：{0}"),
@@ -73,6 +82,10 @@ _TRANSLATIONS = {
     r"This account has no permission to open tickets\.": "您的账户没有创建工单的权限。",
     r"Order (\w+) is past the (\d+) days for a refund\.": r"订单 \1 已超过 \2 天的退款期限。",
     r"Order (\w+) has only ¥(\S+) left to refund\.": r"订单 \1 最多还能退 \2 元。",
+    r"There is no invoice (\w+)\.": r"没有发票 \1。",
+    r"It is blocked by '(.+)'\.": r"规则“\1”拦截了这次操作。",
+    r"The action invoice:(\w+) belongs .* is done\.": r"发票 \1 已经付过了。",
+    r"The action invoice:(\w+) belongs .* is waiting for a person\.": r"发票 \1 已在等待审批。",
     r"The amount must be above 0, .*": "金额必须大于 0，且最多两位小数。",
     r"：(.+) denied this call\.$": r"，决定人：\1。",
     r"：(.+?) denied this call: ": r"，决定人：\1。原因：",

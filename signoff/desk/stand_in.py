@@ -2,7 +2,9 @@
 
 import json
 import re
+from collections.abc import Callable
 from decimal import Decimal
+from functools import partial
 from typing import Any
 
 from signoff.desk import reading
@@ -36,19 +38,23 @@ HOW_LONG += r"|多久|多长时间|什么时候|进度|好了[吗没]|批了[吗
 OTHER_SUBJECT = rf"{TICKET}|policy|ship|deliver|政策|规则|发货|配送|物流"
 
 
-def reply(request: dict[str, Any]) -> Any:
+Script = Callable[["Turn"], str]
+
+
+def reply(request: dict[str, Any], script: Script | None = None) -> Any:
     """The next line. It keeps no state: each request plays a topic again from its start."""
-    topics = reading.with_news(request["messages"], lambda topic: not isinstance(_play(topic), str))
-    lines = [_play(topic) for topic in topics or [Topic("", [], [])]]
+    play = partial(_play, script or _serve)
+    topics = reading.with_news(request["messages"], lambda topic: not isinstance(play(topic), str))
+    lines = [play(topic) for topic in topics or [Topic("", [], [])]]
     calls = [line for line in lines if not isinstance(line, str)]
     return calls[0] if calls else "\n\n".join(filter(None, lines)) or Turn(topics[-1]).say("noted")
 
 
-def _play(topic: Topic) -> Any:
+def _play(script: Script, topic: Topic) -> Any:
     try:
         turn = Turn(topic)
         said = _about_what_waits(turn) if topic.waiting else None
-        return _serve(turn) if said is None else said
+        return script(turn) if said is None else said
     except Interrupt as interrupt:
         return interrupt.args[0]
 
@@ -118,7 +124,8 @@ def _about_what_waits(turn: Turn) -> str | None:
     if has(OTHER_SUBJECT, message) or (order_id and orders and not named):
         return None
     if has(KEEP, message) or has(HOW_LONG, message):
-        return "" if made.ended else turn.say("needs an answer" if not order_id else "waiting")
+        is_theirs = made.tool in ("ask_user", "create_ticket")
+        return "" if made.ended else turn.say("needs an answer" if is_theirs else "waiting")
     if has(ENQUIRY, message):
         return None
     if made.tool == "refund" and has(f"{CHANGE}|{INSTEAD}", message):

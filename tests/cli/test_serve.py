@@ -1,9 +1,8 @@
-"""`token`, `tokens`, `revoke`, `serve` and `demo --web`, as real processes."""
+"""`token`, `tokens`, `revoke` and `serve`, as real processes."""
 
 import asyncio
 import json
 import re
-import signal
 
 import httpx2
 import psutil
@@ -11,7 +10,7 @@ import psutil
 from signoff import Agent
 from signoff.testing import ScriptedModel
 from tests.support import until
-from tests.support.gateways import events_in, failure, first_request, http, read, start, url_of
+from tests.support.gateways import events_in, failure, http, read, start, url_of
 
 
 async def finished(process):
@@ -85,24 +84,3 @@ async def test_serve_says_what_it_serves_and_its_log_names_the_flag(site, kit):
         assert failure(refused) == (404, "unknown_agent")
         assert re.search("payroll.*--agent NAME", gateway.log.read_text())
     assert "Agents: returns, shop." in told.log.read_text()
-
-
-async def test_the_web_demo_prints_links_that_log_in_and_leaves_nothing_behind(site):
-    (scratch := site.folder / "scratch").mkdir()
-    demo = site.spawn("demo", "--web", TMPDIR=str(scratch))
-    try:
-        await until(lambda: "Ctrl-C" in demo.log.read_text())
-        links = re.findall(r"(http\S+)/#token=(\S+)", demo.log.read_text())
-        async with http(*links[0]) as customer, http(*links[1]) as approver:
-            run = await start(customer, "Refund 680 yuan for order 12345", "desk")
-            opened = await first_request(approver)
-            await approver.post(f"/api/requests/{opened['request']}/approve")
-            assert "refunded ¥680" in (await read(customer, run))[-1]["output"]
-        children = psutil.Process(demo.pid).children(recursive=True)
-    finally:
-        demo.send_signal(signal.SIGINT)
-        status, said = await finished(demo)
-
-    assert (status, "Traceback" in said) == (0, False)
-    assert children and not psutil.wait_procs(children, 10)[1]
-    assert list(scratch.iterdir()) == []

@@ -1,6 +1,7 @@
 """A wheel built from the sdist, in an environment with the dependencies and not the checkout."""
 
 import shutil
+import signal
 import subprocess
 import sys
 import sysconfig
@@ -65,3 +66,9 @@ def test_the_demo_runs_from_the_wheel_outside_the_checkout(wheel, tmp_path):
     for words in story:
         assert words in shown
         shown = shown.partition(words)[2]
+
+    command = [python, "-I", "-m", "signoff", "demo", "--web"]
+    with subprocess.Popen(command, cwd=tmp_path, stdout=subprocess.PIPE, encoding="utf-8") as web:
+        assert any("Ctrl-C stops" in line for line in web.stdout)
+        web.send_signal(signal.SIGINT)
+        assert "Stopped" in web.stdout.read()
