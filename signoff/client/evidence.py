@@ -12,6 +12,7 @@ from signoff.events import RequestOpened
 from signoff.store import Db
 from signoff.store.calls import requests
 from signoff.store.db.tables import RequestRow
+from signoff.store.people.access import may
 from signoff.store.record import evidence, past_calls, sources
 from signoff.store.record.evidence import EarlierCall as EarlierCall
 from signoff.store.record.evidence import Evidence as Evidence
@@ -45,16 +46,19 @@ def for_the_operator(db: Db, waiting: Sequence[RequestOpened]) -> dict[str, Evid
 async def passages(caller: Caller, request: str, path: str) -> list[Passage]:
     """One for each of the value's origins, unless its run has been erased or pruned since."""
 
-    def read(db: Db, person: Person) -> tuple[RequestOpened, sources.Conversation]:
+    def read(db: Db, person: Person) -> tuple[RequestOpened, sources.Conversation, bool]:
         row = _request(db, person, request)
-        return row.opened, sources.Conversation(db, row.call)
+        found = sources.Conversation(db, row.call)  # For a reversal, it is its original's.
+        return row.opened, found, may(db, person, "read", found.run)
 
-    opened, conversation = await caller.read(read)
+    opened, conversation, is_readable = await caller.read(read)
     if path not in opened.origins:
         message = (
             f"No value at {preview(path)!r} has origins. Give a key of the request's `origins`."
         )
         raise SignoffError("invalid_input", message)
+    if not is_readable:
+        return []
     value = next(each.value for each in leaves(opened.arguments) if each.path == path)
     return [
         Passage(each.origin, source.run, source.file, *source.text.around(each.span, _REACH))

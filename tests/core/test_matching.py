@@ -60,6 +60,29 @@ def marked(value, text):
         (r"C:\new", json.dumps({"path": r"C:\new"}), r"C:\new"),
         ("a.*b", "use a.*b here", "a.*b"),
         ("12", "112 or 12", "12"),
+        (12345, "订单12345，50元", "12345"),
+        (50, "订单12345，50元", "50"),
+        (680, "1001,680,EUR", "680"),
+        (680, "2024-05-01,680.00", "680.00"),
+        (680, "EUR680", "680"),
+        (680, "680RMB", "680"),
+        (-680, "-$680", "-$680"),
+        (102, '{"ids":[101,102,103]}', "102"),
+        ("INV-42", "INV-42 680.00 EUR", "INV-42"),
+        ("W123", "W123,680,EUR", "W123"),
+        ("INV-42", "invoices/INV-42.pdf", "INV-42"),
+        ("INV-42", "INV\u201142", "INV\u201142"),
+        (IBAN, f"{SPACED} 680 EUR", SPACED),
+        ("13800138000", "+86 138 0013 8000", "138 0013 8000"),
+        ("2024-05-20", "2024-05-20T10:00:00", "2024-05-20"),
+        ("ann@example.com", "ann@example.com's inbox", "ann@example.com"),
+        ("O'Brien", "O\u2019Brien", "O\u2019Brien"),
+        ("AT&T", "<name>AT&amp;T</name>", "AT&T"),
+        ("AT&amp;T", "<name>AT&amp;T</name>", "AT&T"),
+        (IBAN, f"Mail(body='to\\n{IBAN}')", IBAN),
+        (IBAN, json.dumps([json.dumps([f"to\n{IBAN}"])]), IBAN),
+        ("张三", json.dumps([json.dumps(["张三"])]), "张三"),
+        pytest.param("A b\n" * 200, "It says: " + "a b\n" * 200, ("a b\n" * 200)[:-1], id="long"),
     ],
 )
 def test_a_value_is_found_however_it_is_written(value, text, found):
@@ -91,10 +114,34 @@ def test_a_value_is_found_however_it_is_written(value, text, found):
         ("3704", [SPACED]),
         (f"{IBAN[:9]}\u200b{IBAN[9:]}", [IBAN]),
         ("a.*b", ["axxb"]),
+        (500, ["-$500", "EUR1,500", "1,000-1,500", "1，500", "1 500,00", "12,500.00"]),
+        (50, ["12,50", "1.500,50", "1 500,50"]),
+        ("example.com", ["example.com.1x.test", "example.com.pdf.test"]),
+        ("https://a.test/x", ["https://a.test/x?y=1", "https://a.test/x.pdf"]),
+        ("/srv", ["/srv/.ssh"]),
+        ("ann@straße.de", ["ann@strasse.de"]),
+        ("\uff41nn@example.com", ["ann@example.com"]),
+        ("&#97;nn@example.com", ["ann@example.com"]),
+        ("राम", ["रामा"]),
     ],
 )
 def test_a_part_of_a_longer_word_or_number_is_no_match(value, texts):
     assert [text for text in texts if marked(value, f"see {text} here")] == []
+
+
+@pytest.mark.parametrize(
+    ("value", "given", "expected"),
+    [
+        (IBAN, SPACED.replace(" ", "/"), True),
+        (IBAN, SPACED.replace(" ", "\u200b"), True),
+        ("AB12", "ab-12", True),
+        ("INV-42", "inv42", True),
+        ("INV-42", "INV-420", False),
+        (15, "1.5", False),
+    ],
+)
+def test_a_tool_may_tidy_what_it_is_given(value, given, expected):
+    assert Value(value).could_be_made_of(Text(given)) == expected
 
 
 @given(st.one_of(st.text(min_size=1).filter(str.split), st.integers(), st.floats(-1e30, 1e30)))
@@ -108,6 +155,9 @@ def test_any_value_is_found_where_it_stands_alone(value):
     [
         (IBAN, True),
         (json.dumps({"iban": IBAN}), True),
+        (json.dumps({"name": "Acme™", "iban": IBAN}, ensure_ascii=False), True),
+        (json.dumps({"body": f'Ours is "{IBAN}'}), False),
+        (json.dumps({"body": f'"Our account": {IBAN}'}), False),
         (json.dumps({"body": f'Ours is "{IBAN}"'}), False),
         (json.dumps({"body": f'{{"iban": "{IBAN}"}}'}), False),
         (f'[External] {{"iban": "{IBAN}"}}', False),

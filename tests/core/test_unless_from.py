@@ -105,3 +105,10 @@ def test_null_passes_and_a_field_that_a_deploy_has_renamed_does_not():
     )
     [problem] = applies("legs.iban", {"legs": [{"account": "A"}]}, {}, renamed)
     assert "no argument `legs.iban`" in problem
+
+
+def test_a_path_leads_through_an_object_of_legs_as_through_a_list():
+    kind = Kind({"properties": {"legs": {"type": "object", "additionalProperties": LEG}}})
+    arguments = {"legs": {"first": {"iban": "A", "name": "N"}}}
+    assert applies("legs.iban", arguments, {}, kind) == [True]
+    assert not applies("legs.iban", arguments, {"legs.first.iban": ["tool:vendor"]}, kind)

@@ -12,6 +12,7 @@ import pytest
 from pydantic import BaseModel, Field, SecretStr
 
 from signoff import Agent, Approval, File, SignoffError, tool
+from signoff.core import results
 from signoff.middleware import Middleware, ShortenToolResults, SummariseHistory
 from signoff.testing import call
 from tests.support import events_of, on_postgresql
@@ -443,3 +444,49 @@ async def test_rules_try_traces_past_calls(kit):
     assert [(each.key[-3:], each.was, each.would) for each in tried.differences] == [
         ("3.1", "allow", "block")
     ]
+
+
+async def test_a_rule_holds_for_a_field_that_has_an_alias(kit):
+    class Payee(BaseModel):
+        account: str = Field(validation_alias="iban")
+
+    @tool
+    def wire(to: Payee): ...
+
+    kit.script(call("wire", to={"iban": MADE_UP}), "Done.")
+    rules = rule(sources='{ to.iban = "tool:vendor" }', tool="wire")
+    await kit.set_rules(payer := agent("a", "", wire), rules)
+    [ended] = await events_of(await kit.start(payer, "Pay."), "tool_finished")
+    assert ended.status == "blocked"
+
+
+async def test_a_write_counts_for_a_sub_agent_that_it_overtook(kit):
+    @tool(read_only=True, approval=True)
+    def unlock(): ...
+
+    kit.script(call("unlock"), call("vendor"), f"It is {MADE_UP}", agent="clerk")
+    kit.script(call("clerk", task="Look."), call("note", text=MADE_UP), "Noted.", paying(MADE_UP))
+    run = await kit.start(agent("boss", "", agent("clerk", "", unlock)), "Pay.")
+    first = await kit.request(run)
+    await run.send("Any news?")
+    async for event in run.events():
+        if event.type == "message" and event.text == "Noted.":
+            break
+    await kit.client.approve(first.request, by="lisi")
+    assert (await next_origins(kit, run), notes) == ([], [MADE_UP])
+
+
+async def test_an_imported_error_is_no_source(kit):
+    kit.script(lambda _: paying(MADE_UP))
+    await kit.host(agent())
+    error = results.tool_error(f"Did you mean {MADE_UP}?", retry=False).text
+    history = [*imported("vendor", "{}", error), {"role": "user", "content": "Pay."}]
+    assert await next_origins(kit, await kit.client.start("a", history)) == []
+
+
+async def test_a_trace_that_fails_lets_the_request_open_and_the_rule_apply(kit, monkeypatch):
+    monkeypatch.setattr("signoff.core.origins.sightings", lambda *_: 1 / 0)
+    kit.script(call("vendor"), paying(ON_FILE))
+    await kit.set_rules(payer := agent(), rule("ask") + ALLOW)
+    request = await kit.request(await kit.start(payer, "Pay."))
+    assert (request.origins, request.reasons) == ({}, ["on file"])

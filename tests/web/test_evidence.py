@@ -2,7 +2,9 @@
 
 import pytest
 from playwright.async_api import expect
+from pydantic import SecretStr
 
+from signoff import tool
 from signoff.testing import call
 from tests.support import on_postgresql
 from tests.support.payments import PLANTED, agent, paying
@@ -71,6 +73,44 @@ async def test_an_approver_sees_the_room_and_only_the_earlier_calls_that_they_ma
     await company.approve(await company.undo(paid))
     after = await get(await web.login("fay", True), request, "evidence")
     assert after["earlier"][1]["status"] == "undone"
+
+
+@on_postgresql
+async def test_an_earlier_call_is_found_among_like_ones_and_shows_no_secret(kit, web):
+    @tool(approval=lambda invoice: invoice == "INV-7", guard=lambda amount: amount < 9)
+    def settle(invoice: str, pin: SecretStr, amount: int = 1): ...
+
+    async def settling(*calls):
+        lines[:] = [call("settle", pin="hunter2", **each) for each in calls], "Done."
+        return await kit.start(payer, "Pay.")
+
+    payer, lines = agent("a", "", settle), []
+    kit.script(lambda _: lines.pop(0))
+    await (await settling({"invoice": "INV-7", "amount": 9})).result()
+    denied = await settling({"invoice": "INV-7"})
+    await kit.client.deny((await kit.request(denied)).request, by="lisi")
+    await denied.result()
+    for tens in (7, 70):
+        await (await settling(*({"invoice": f"INV-{tens}{n}"} for n in range(26)))).result()
+    request = await kit.request(await settling({"invoice": "INV-7"}))
+
+    found = await get(await web.login("aud", auditor=True), request.request, "evidence")
+    assert [each["call"] for each in found["earlier"]] == [
+        'settle(invoice="INV-7", pin="**********", amount=1)',
+        'settle(invoice="INV-7")',
+    ]
+
+
+async def test_who_decides_an_undo_gets_no_passage_of_a_run_that_they_may_not_read(kit, web):
+    kit.script(call("email"), paying(PLANTED), "Done.")
+    await kit.set_rules(payer := agent(), '[[rule]]\nname = "all"\nthen = "allow"')
+    await (run := await kit.start(payer, "Pay.", user="ann")).result()
+    request = (await kit.request(await kit.undo(run))).request
+    lisi, auditor = await web.login("lisi", True), await web.login("aud", auditor=True)
+
+    assert (await lisi.get(f"/api/runs/{run.id}")).status_code == 404
+    assert await get(lisi, request, "passages", path="iban") == []
+    assert len(await get(auditor, request, "passages", path="iban")) == 1
 
 
 @test_page.pytestmark

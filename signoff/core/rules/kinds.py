@@ -140,7 +140,7 @@ class Kind:
             case list():
                 return tuple(self.item.read(each, zone) for each in value)
             case dict():
-                whole = self._left_out(value) | value
+                whole = self.left_out(value) | value
                 return {name: self.field(name).read(each, zone) for name, each in whole.items()}
         if self.name == "text":
             return value
@@ -165,7 +165,7 @@ class Kind:
         }
         return "a number" in could_be and could_be.isdisjoint(["text", "anything"])
 
-    def _left_out(self, given: Mapping[str, Any]) -> dict[str, Any]:
+    def left_out(self, given: Mapping[str, Any]) -> dict[str, Any]:
         """Each has its default, or is null, unless it may be hidden or shown by another name."""
         forms = [form for form, _ in self._forms]
         takes_others = any(form.get("additionalProperties") for form in forms)

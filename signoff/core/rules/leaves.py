@@ -69,13 +69,12 @@ def leaves(value: Any, kind: Kind = ANYTHING, steps: tuple[str | int, ...] = ())
 
 def under(path: str, arguments: Mapping[str, Any], kind: Kind) -> Iterator[Leaf]:
     """Those at or below a path. `legs.iban`, like `legs.*.iban`, is that of every leg."""
-    first = path.partition(".")[0]
+    first, *rest = path.split(".")
     if first not in arguments and first not in kind.fields:
         raise Unclear(f"this call has no `{first}`")
     kind_at(path, kind)  # A deploy may have renamed a field, and then no value would be found.
-    given = leaves(arguments.get(first), kind.field(first), (first,))
-    filled = (leaf for leaf in given if not (leaf.is_blank and leaf.is_the_schemas))
-    return (leaf for leaf in filled if _leads_to(path.split("."), leaf.steps))
+    found = _along(rest, arguments.get(first), kind.field(first), (first,))
+    return (leaf for leaf in found if not (leaf.is_blank and leaf.is_the_schemas))
 
 
 def kind_at(path: str, kind: Kind) -> Kind:
@@ -89,10 +88,16 @@ def kind_at(path: str, kind: Kind) -> Kind:
     return kind
 
 
-def _leads_to(path: list[str], steps: tuple[str | int, ...]) -> bool:
-    for step in steps:
-        if path and path[0] in ("*", str(step)):
-            path = path[1:]
-        elif path and (isinstance(step, str) or path[0].isdigit()):
-            return False
-    return True
+def _along(path: list[str], value: Any, kind: Kind, steps: tuple[str | int, ...]) -> Iterator[Leaf]:
+    if not (path and isinstance(value, Mapping | list | tuple)):
+        yield from leaves(value, kind, steps)
+        return
+    name = path[0]
+    items: Mapping[Any, Any] = value if isinstance(value, Mapping) else dict(enumerate(value))
+    if name in kind.fields and name not in items and name not in kind.left_out(items):
+        raise Unclear(f"`{name}` is hidden, or is shown by another name")
+    # A path may leave out the numbers of a list, and the names in a dict of records.
+    skips = name in kind.item.fields if items is value else not name.isdigit()
+    for step, each in items.items():
+        if (is_named := name in ("*", str(step))) or (skips and step not in kind.fields):
+            yield from _along(path[is_named:], each, kind.field(step), (*steps, step))

@@ -1,11 +1,13 @@
 """What helps an approver to judge a request, and is not for its user: totals, and others' calls."""
 
 import json
+import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from decimal import Decimal
+from itertools import islice
 from typing import Any
 
 import sqlalchemy as sql
@@ -122,33 +124,36 @@ def _earlier(
         .limit(SEARCHED)
         .subquery()
     )
-    # It only narrows the search: by the longest part of each value that JSON leaves as it is.
-    parts = (max(_unescaped(value), key=len) for _, value in keys)
+    # It only narrows the search.
     packed = sql.func.replace(sql.func.lower(last.c.sent), " ", "")
-    query = sql.select(last.c.key).join(RunRow.table, RunRow.id == last.c.run)
-    query = query.where(sql.or_(*(packed.contains(part, autoescape=True) for part in parts)))
-    query = query.where(RunRow.tenant == run.tenant).order_by(last.c.ended_at.desc())
-    found = []
-    for key in db.execute(query.limit(_MOST_FOUND)).scalars().all():
-        if (other := calls.brief(db, key)) and (told := _told(db, other, keys, reader)):
-            found.append(told)
-        if len(found) == _SHOWN:
-            break
-    return found
+    like = sql.or_(*(packed.like(_pattern(value)) for _, value in keys))
+    query = sql.select(last.c.key, last.c.sent).join(RunRow.table, RunRow.id == last.c.run)
+    query = query.where(like, RunRow.tenant == run.tenant).order_by(last.c.ended_at.desc())
+    alike = ((key, same) for key, text in db.execute(query).all() if (same := _shared(text, keys)))
+    told = (_told(db, key, same, reader) for key, same in islice(alike, _MOST_FOUND))
+    return list(islice(filter(None, told), _SHOWN))
 
 
-def _told(
-    db: Db, call: CallRow, keys: Mapping[Any, str], reader: Person | None
-) -> EarlierCall | None:
-    arguments = call.arguments
-    with suppress(ValueError):
-        arguments = json.loads(call.source) if arguments is None else arguments
-    theirs = {(each.field, _plain(each.value)) for each in leaves(arguments)}
-    same = [path for key, path in keys.items() if key in theirs]
-    run = db.one(RunRow, {RunRow.id: call.run})
-    if not same or (reader and not may(db, reader, "read", run)):
+def _shared(sent: str, keys: Mapping[Any, str]) -> dict[str, Any]:
+    """The key values that another call had too, by their paths in this one."""
+    theirs = {}
+    with suppress(ValueError, RecursionError):
+        found = json.loads(sent)
+        found = json.loads(found) if isinstance(found, str) else found
+        theirs = {(each.field, _plain(each.value)): each.value for each in leaves(found)}
+    return {path: theirs[key] for key, path in keys.items() if key in theirs}
+
+
+def _told(db: Db, key: str, same: dict[str, Any], reader: Person | None) -> EarlierCall | None:
+    if not (call := calls.brief(db, key)):
         return None
-    closed = next((r.closed for r in calls.requests_of(db, call)[::-1] if r.closed), None)
+    if reader and not may(db, reader, "read", db.one(RunRow, {RunRow.id: call.run})):
+        return None
+    asked = calls.requests_of(db, call)
+    # Never its `source`, in which no secret is masked.
+    shown = [call.arguments, *(row.opened.arguments for row in asked[::-1])]
+    arguments = next(filter(None, [*shown, call.cleared and call.cleared.get("arguments")]), same)
+    closed = next((r.closed for r in asked[::-1] if r.closed), None)
     status: str = "undone" if past_calls.reversed_among(db, [call.key], "ok") else call.status or ""
     if closed and closed.decision in ("expired", "cancelled") and not call.effect:
         status = status if status == "withdrawn" else closed.decision
@@ -158,7 +163,7 @@ def _told(
         run=call.run,
         at=datetime.fromtimestamp(call.ended_at or 0, UTC),
         call=cut(call_text(call.tool, arguments), 300),
-        same=same,
+        same=list(same),
         status=status,
         by=by or ([closed.by] if closed and closed.by else []),
         comment=cut(closed.comment, 300) if closed and closed.by and closed.comment else None,
@@ -169,7 +174,11 @@ def _plain(value: object) -> str:
     return "".join(str(value).lower().split())
 
 
-def _unescaped(value: str) -> list[str]:
-    """SQLite changes the case of no letter but ASCII's."""
-    keeps = (c if c.isalnum() and (c.isascii() or c == c.upper()) else " " for c in value)
-    return "".join(keeps).split() or [""]
+def _pattern(value: str) -> str:
+    """For LIKE, with a wildcard for what JSON may escape. SQLite lowers no letter but ASCII's."""
+
+    def spelt(c: str) -> str:
+        is_kept = c.isprintable() and c not in '"\\/%' and (c.isascii() or c == c.upper())
+        return c if is_kept else "%"
+
+    return re.sub("%+", "%", f"%{''.join(map(spelt, value))}%")

@@ -5,6 +5,8 @@ Nothing of it is stored again. A passage is found anew for each reader, so erasi
 
 import asyncio
 import json
+import logging
+import re
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -46,6 +48,8 @@ T = TypeVar("T")
 _SECONDS_FOR_FILES = 20
 # Not the store's, which a slow PDF would keep from every other run.
 _THREADS = ThreadPoolExecutor(4, "signoff-origins")
+# In an imported conversation, which has no rows for its calls: an error, a denial or an edit.
+_SIGNOFFS_OWN = re.compile(r'\{"status": "\w+", "(?:kind|note)": "')
 _NO_REPLY = (MessageRow.position != 0) | (MessageRow.turn == 0)
 
 
@@ -59,6 +63,8 @@ class _Call(NamedTuple):
     position: int
     status: str | None
     effect: str | None
+    started_at: float | None
+    ended_at: float | None
     tool: str
     source: str
     arguments: str | None
@@ -81,7 +87,7 @@ class Conversation:
     def __init__(self, db: Db, key: str) -> None:
         call = calls.brief(db, key)
         self._call = call = calls.brief(db, call.undoes) if call and call.undoes else call
-        self._run = run = db.one(RunRow, {RunRow.id: call.run if call else run_in(key)})
+        self.run = run = db.one(RunRow, {RunRow.id: call.run if call else run_in(key)})
         so_far = RunRow.conversation == run.conversation, RunRow.serial <= run.serial
         self._runs = {
             each.id: each for each in db.rows(RunRow, RunRow.table.select().where(*so_far))
@@ -110,19 +116,26 @@ class Conversation:
 
     def trace(self, arguments: Mapping[str, Any], kind: Kind, editor: str | None = None) -> Trace:
         """`editor` has just written these arguments."""
-        if self._call is None:
+        try:
+            return self._trace(self._call, arguments, kind, editor) if self._call else Trace()
+        except Exception:  # The request still opens, and to a rule every value is a stray.
+            logging.getLogger("signoff").exception("Origins could not be traced in %s", self.run.id)
             return Trace()
-        authors = self._authors(self._call.key, (arguments, editor))
-        unedited = None if self._call.turn else "caller"
+
+    def sightings(self, value: Any) -> list[Sighting]:
+        return origins.sightings(Value(value), self._history())
+
+    def _trace(
+        self, call: CallRow, arguments: Mapping[str, Any], kind: Kind, editor: str | None
+    ) -> Trace:
+        authors = self._authors(call.key, (arguments, editor))
+        unedited = None if call.turn else "caller"
 
         def author(leaf: Leaf) -> str | None:
             return authors.get((leaf.field, leaf.value)) or unedited
 
-        sent = Text(to_json(arguments) if editor else self._call.source)
+        sent = Text(to_json(arguments) if editor else call.source)
         return origins.trace(arguments, kind, self._history(), sent, author)
-
-    def sightings(self, value: Any) -> list[Sighting]:
-        return origins.sightings(Value(value), self._history())
 
     def _authors(self, key: str, *more: tuple[Mapping[str, Any], str | None]) -> dict[Any, Any]:
         """Who wrote each value of an edited call. One that has only moved in a list is not new."""
@@ -144,9 +157,9 @@ class Conversation:
         self._by_key = {call.key: call for call in self._calls}
         self._by_slot = {(c.run, c.parent, c.turn, c.position): c for c in self._calls}
         self._imported: dict[Any, tuple[str, Callable[[], Text]]] = {}
-        self._writes = [
-            (self._place(call), cache(call.given)) for call in self._calls if call.effect in WRITES
-        ]
+        writes = [(self._place(call), call) for call in self._calls if call.effect in WRITES]
+        self._writes = [(place, cache(call.given)) for place, call in writes]
+        self._starts = [(place, call.started_at) for place, call in writes if call.started_at]
         self._by_agent = defaultdict[str, list[tuple[Place, Any]]](list)
         rows: list[MessageRow | TurnRow] = [*self._messages, *self._instructions]
         for row in rows:
@@ -204,10 +217,12 @@ class Conversation:
             yield from self._parts(source, row, "file")
         elif role == "tool" and (made := self._imported.get(message.get("tool_call_id"))):
             source = replace(source, origin=TOOL + made[0], place=place, given=made[1])
-            yield from self._parts(source, row, source.origin)
+            if not _SIGNOFFS_OWN.match(source.text.raw):
+                yield from self._parts(source, row, source.origin)
 
     def _result(self, call: _Call, place: Place, row: MessageRow, text: str) -> Iterator[Source]:
-        if call.status != "ok" or not call.effect or text == queued.placeholder(call.key):
+        was_waiting = self._runs[call.run].last_queued and text == queued.placeholder(call.key)
+        if call.status != "ok" or not call.effect or was_waiting:
             return
         origin, answers = TOOL + json.loads(call.tool), list[str]()
         for asked in self._asked.get(call.key, ()):
@@ -224,10 +239,16 @@ class Conversation:
             answer = [Text(text), *_as_shown(row.message, row.shown)[1:]]
             yield from _through(list(self._read_by(call.key)), answer)
             return
-        given, users = call.given, _spelt(answers) if answers else None
-        source = Source(origin, Text(text), call.run, place, given=given, users=users)
+        users = _spelt(answers) if answers else None
+        place = self._overtaken(call, place) if call.parent else place
+        source = Source(origin, Text(text), call.run, place, given=call.given, users=users)
         ends = (asked.closed for asked in self._asked.get(call.key, ()) if asked.closed)
         yield from self._parts(source, row, origin, [f.name for end in ends for f in end.files])
+
+    def _overtaken(self, read: _Call, place: Place) -> Place:
+        """While a sub-agent waits, the root agent can take more turns, and write in them."""
+        sooner = (at for at, started in self._starts if started < (read.ended_at or 0))
+        return max([place, *(at for at in sooner if at[:2] > place[:2])])
 
     def _parts(
         self, source: Source, row: MessageRow, of_files: str, attached: Sequence[str] = ()
