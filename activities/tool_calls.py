@@ -30,6 +30,7 @@ from signoff.gate.facts import declaration, find_tool, trace
 from signoff.gate.gate import Gate, Stop
 from signoff.gate.tool_code import CodeFailed, ToolCode, rebind
 from signoff.payloads import Announcement, Call, Nudge, Signal, Verdict
+from signoff.schemas.near_misses import paths_in
 from signoff.step.activity import Refusal, current_run, log, step
 from signoff.step.host import Host, Requirement, Scope, require
 from signoff.step.timing import now
@@ -141,9 +142,10 @@ class ToolCalls:
             if isinstance(done, Duplicate) and await holder_has_gone(self._host.services, done):
                 done = await store.write(row.run, signatures.decide, sent, id, edit)
         except Blocked as nobody_could_approve:
-            raise _blocked(str(nobody_could_approve)) from None
+            raise _blocked(str(nobody_could_approve), "no_approvers") from None
         if isinstance(done, Duplicate):
-            raise _blocked(results.duplicate(done.name, done.holder, done.state).output["message"])
+            told = results.duplicate(done.name, done.holder, done.state)
+            raise _blocked(told.output["message"], "duplicate")
         return done
 
     async def _came_late(self, signal: Signal, opened: RequestOpened) -> bool:
@@ -165,7 +167,7 @@ class ToolCalls:
             policy = await _code(scope, call, tool, arguments).policy()
         except (CodeFailed, Blocked, InvalidArguments) as error:
             message = f"Who may decide is not known: {str(error).rstrip('.')}. {_STILL_OPEN}"
-            raise RequestRefused("not_allowed", clean(message)) from None
+            raise RequestRefused("not_allowed", clean(message), cause="approvers_unknown") from None
         policy = policy.for_an_outcome() if row.opened.kind == "outcome" else policy
         return await self._host.store.write(row.run, signatures.replace_policy, row.id, policy)
 
@@ -175,7 +177,8 @@ class ToolCalls:
         """What rules asked of the call stays, unless the edit only lowers it out of their reach."""
         old = row.opened
         if isinstance(verdict, Block):
-            raise Blocked(verdict.result.output["message"])
+            names = ", ".join(each.name for each in verdict.rulings)
+            raise _blocked(verdict.result.output["message"], "rules", names)
         ask = verdict if isinstance(verdict, Ask) else Ask(own=False, version=old.rules_version)
         ask = Ask(rulings=ask.rulings, own=ask.own or old.own_approvers, version=ask.version)
         kept = [Ruling(rule.name, "ask", rule.groups) for rule in old.rules]
@@ -235,9 +238,10 @@ class ToolCalls:
             return Edit(source, replace(request, trace=traced), once, lowers)
         except InvalidArguments as error:
             message = f"The edit is invalid ({error}). It replaces all the arguments. {_STILL_OPEN}"
-            raise RequestRefused("invalid_arguments", message) from None
+            names = ", ".join(paths_in(error))
+            raise RequestRefused("invalid_arguments", message, names=clean(names)) from None
         except (Blocked, CodeFailed) as error:
-            raise _blocked(str(error)) from None
+            raise _blocked(str(error), "guard") from None
 
     async def _find_tool(self, row: RequestRow) -> tuple[Scope, CallRow, Tool | None]:
         store = self._host.store
@@ -296,6 +300,6 @@ def _code(
     return ToolCode(tool, ctx, arguments)
 
 
-def _blocked(reason: str) -> RequestRefused:
+def _blocked(reason: str, cause: str, names: str = "") -> RequestRefused:
     message = f"The edit is blocked: {reason.rstrip('.')}. {_STILL_OPEN}"
-    return RequestRefused("blocked", clean(message))
+    return RequestRefused("blocked", clean(message), cause=cause, names=names, reason=clean(reason))

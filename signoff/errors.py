@@ -18,7 +18,11 @@ class RunFailed(SignoffError):
 
 
 class RequestRefused(SignoffError):
-    """A decision changed nothing."""
+    """A decision changed nothing. `about` has parts of `message`, for other languages."""
+
+    def __init__(self, code: str, message: str, **about: str) -> None:
+        super().__init__(code, message)
+        self.about = about
 
 
 class StoreUnavailable(SignoffError):

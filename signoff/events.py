@@ -259,6 +259,9 @@ class Caution(_Frozen):
         "new_rule",
         "new_approvers",
         "standing_ended",
+        "holder",
+        "more_holders",
+        "no_holder",
         "other",
     ]
     names: list[str] = []
@@ -295,6 +298,8 @@ class SentDecision(_Frozen):
     status: Literal["queued", "accepted", "refused"] = "queued"
     error: RunError | None = None
     """Why it was refused."""
+    about: dict[str, str] = {}
+    """Parts of that error's message, from which the page says it in another language."""
 
     def __str__(self) -> str:
         what = {"approve": "approval", "deny": "denial", "answer": "answer"}[self.verb]

@@ -1,7 +1,8 @@
 """What the gate says of a request below its summary. The page has the same in `cautions.js`."""
 
-from typing import Any
+from typing import Any, cast
 
+from signoff.core.results import HOLDER_STATES, HolderState
 from signoff.events import Caution, RequestOpened
 from signoff.text import clean, to_json
 
@@ -17,11 +18,18 @@ _WORDS = {
     "new_rule": "Asked again, because its approval does not answer {quoted}.",
     "new_approvers": "Asked again, because the tool's own approvers are now needed too.",
     "standing_ended": "Asked again, because the standing approval of {names} no longer covers it.",
+    "more_holders": "And {detail} more.",
+    "no_holder": "No such name is held now.",
     "other": "{detail}",
 }
 
 
 def words(caution: Caution) -> str:
+    if caution.code == "holder":
+        name, key, state = caution.names
+        stands = HOLDER_STATES[cast(HolderState, state)]
+        line = f"{name or 'That name'} belongs to call {key}, which {stands}."
+        return f"{line} It is {caution.detail}." if caution.detail else line
     names, quoted = ", ".join(caution.names), ", ".join(map(repr, caution.names))
     said = _WORDS[caution.code].format(names=names, quoted=quoted, detail=caution.detail)
     if not (changes := caution.changes):
@@ -43,7 +51,8 @@ def apart(opened: RequestOpened) -> tuple[str, list[Caution]]:
     if not (opened.cautions and ending in opened.summary):
         return opened.summary, []
     own, _, rest = opened.summary.rpartition(ending)
-    return own, [*of(opened), *([Caution(code="other", detail=rest.strip())] if rest else [])]
+    is_unsaid = rest and len(of(opened)) == len(opened.cautions)  # Or it is a name's holders.
+    return own, [*of(opened), *([Caution(code="other", detail=rest.strip())] if is_unsaid else [])]
 
 
 def _shown(name: str, value: Any) -> str:

@@ -156,6 +156,7 @@ def edits_alone(opened: RequestOpened, by: str) -> RequestRefused:
         f"An edit needs a signature besides its editor's, and only {by} could give one. Request "
         f"{opened.request} is still open: approve it as it is, or deny it and say what to change. "
         "An edit that only lowers a parameter in Approval(lowerable=) needs no second signature.",
+        cause="edits_alone",
     )
 
 

@@ -31,6 +31,7 @@ class SignalRefused(_Note):
     text: str | None = None
     code: str
     reason: str
+    about: dict[str, str] = {}
 
 
 class SignatureDropped(_Note):

@@ -29,6 +29,10 @@ def default_summary(tool: str, arguments: Mapping[str, Any]) -> str:
     return clean(cut(call_text(tool, arguments), 500))
 
 
+def outcome_opening(tool: str) -> str:
+    return f"{tool} may or may not have happened. "
+
+
 def outcome_advice(key: str) -> str:
     """The end of an outcome's summary. Stored requests have these words, so they must stay."""
     return (

@@ -2,12 +2,12 @@
 
 import inspect
 from collections import Counter
-from collections.abc import Awaitable, Callable, Collection, Sequence
-from dataclasses import KW_ONLY, dataclass
+from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, Literal
 
-from pydantic import BaseModel
+from pydantic import BaseModel, TypeAdapter, ValidationError
 
 from signoff import settings
 from signoff.define.middleware import Middleware
@@ -51,6 +51,8 @@ class Agent:
         max_depth: Levels of sub-agents below this one.
         output: A pydantic model that the answer must fit.
         output_repairs: Turns that the model gets to mend an answer that doesn't fit.
+        labels: For each of the page's languages, `en` and `zh`, what it calls this agent, its
+            description, and the tools and parameters of its runs: `{"zh": {"refund": "退款"}}`.
     """
 
     name: str
@@ -69,6 +71,7 @@ class Agent:
     output_repairs: int = 2
     recovery: Recovery = Recovery()
     middleware: Sequence[Middleware] = ()
+    labels: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         check_wire_name(self.name, "agent")
@@ -89,6 +92,8 @@ class Agent:
         for layer in self.middleware:
             if not isinstance(layer, Middleware):
                 raise TypeError(f"{self.name}: {layer!r} is not an instance of Middleware.")
+        if self.labels != {}:
+            _check_labels(self)
         _by_name(self, self._declared_tools)
 
     def as_tool(
@@ -141,6 +146,20 @@ class _ToolsByName(dict[str, Tool]):
     def get(self, name: str, default: Any = None) -> Any:
         former = [tool for tool in self.values() if tool.former_name == name]
         return super().get(name, former[0] if len(former) == 1 else default)
+
+
+def _check_labels(agent: Agent) -> None:
+    by_language = TypeAdapter(dict[Literal["en", "zh"], dict[str, str]])
+    try:
+        labels = by_language.validate_python(
+            agent.labels
+        )
+    except ValidationError:
+        example = '{"zh": {"refund": "退款"}}'
+        raise TypeError(
+            f"{agent.name}: labels go under en or zh, as in {example}."
+        ) from None
+    object.__setattr__(agent, "labels", labels)
 
 
 def _check_instruction(agent: Agent) -> None:

@@ -11,7 +11,7 @@ from signoff.core import cautions, edits, results, standing, state
 from signoff.core.clearance import Ask, AskOutcome, CallFacts
 from signoff.core.origins import Trace
 from signoff.core.policy import Policy
-from signoff.core.request_view import outcome_advice
+from signoff.core.request_view import outcome_advice, outcome_opening
 from signoff.core.rules.kinds import Kind
 from signoff.core.state import Declaration
 from signoff.define.agent import SubAgent
@@ -237,7 +237,7 @@ def outcome_request(record: CallRecord, ask: AskOutcome) -> NewRequest:
     call, approval, reason = record.call, record.stored.approval, ask.reason
     if server := mcp_calls.server_of(record.run):
         reason += f"\nServer: {server}"
-    summary = f"{call.tool} may or may not have happened. {reason}{outcome_advice(call.key)}"
+    summary = outcome_opening(call.tool) + reason + outcome_advice(call.key)
     policy = Policy.of(approval.opened).for_an_outcome() if approval else Policy()
     new = NewRequest("outcome", call.arguments or {}, summary, None, policy)
     return replace(new, reasons=[each.name for each in ask.rulings], rules_version=ask.version)

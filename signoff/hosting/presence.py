@@ -59,7 +59,9 @@ async def _keep_fresh(store: Store, row: WorkerRow, leaving: asyncio.Event) -> N
 async def _agent(host: Host, agent: Agent) -> HostedAgent:
     after_run = hooks.overriding([*host.middleware, *agent.middleware], "after_run")
     tools = await _tools(agent)
-    return HostedAgent(agent.name, agent.description, tools, bool(after_run), agent._is_sample)
+    return HostedAgent(
+        agent.name, agent.description, tools, bool(after_run), agent._is_sample, agent.labels
+    )
 
 
 async def _tools(agent: Agent) -> list[HostedTool]:

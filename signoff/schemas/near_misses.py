@@ -42,6 +42,11 @@ def located(path: Path, problem: str) -> str:
     return f"{'.'.join(map(str, path))}: {problem}".removeprefix(": ")
 
 
+def paths_in(error: Misfit) -> list[str]:
+    """Those that `located` put before its problems."""
+    return list(dict.fromkeys(re.findall(r"(?:^|; )([\w.-]+): ", str(error))))
+
+
 class _Written(float):
     """A number that remembers its digits."""
 

@@ -1,5 +1,6 @@
 """The routes under /api/views, which only the page uses."""
 
+from collections.abc import Mapping
 from typing import Annotated
 
 from fastapi import Depends, Header, Query, Request, Response
@@ -66,6 +67,14 @@ async def download_for_request(caller: TheCaller, request: Id, run: Id, file: Id
 async def show_timeline(caller: TheCaller, run: Id) -> shapes.Timeline:
     url = (await caller.run(run)).url
     return await caller.read(screens.timeline, run, caller.services.task_queue, url)
+
+
+@router.get("/labels/{agent}")
+async def show_labels(
+    gateway: TheGateway, caller: TheCaller, agent: Id
+) -> Mapping[str, Mapping[str, str]]:
+    is_served = agent in await gateway.served()
+    return await caller.read(screens.labels, agent, caller.services.task_queue, is_served)
 
 
 @router.get("/overview")

@@ -1,6 +1,6 @@
 """The page's screens. Each checks access first."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime, time, timedelta, tzinfo
 from itertools import zip_longest
@@ -125,6 +125,20 @@ def timeline(db: Db, person: Person, id: str, queue: str, url: str | None) -> sh
     )
 
 
+def labels(
+    db: Db, person: Person, agent: str, queue: str, is_served: bool
+) -> Mapping[str, Mapping[str, str]]:
+    """An agent that is not served stays unknown to whoever can have met no run of it."""
+    check_names(agent=agent)
+    runs_of_it = RunRow.table.select().filter_by(agent=agent, tenant=person.tenant or "")
+    if not Reader(person).is_staff:
+        runs_of_it = runs_of_it.filter_by(user=person.name)
+    hosted = agents.find(db, queue, agent)
+    if hosted and hosted.labels and (is_served or db.rows(RunRow, runs_of_it.limit(1))):
+        return hosted.labels
+    return {}
+
+
 def overview(db: Db, person: Person, days: int, zone: tzinfo) -> shapes.Overview:
     if not reads_all(person):
         raise SignoffError("not_allowed", "The overview is for auditors.")
@@ -175,7 +189,7 @@ def _attempts(run: RunRow, turn: TurnRow, fold: Fold, reader: Reader) -> Iterato
             code={"failed": attempt.state, "interrupted": "interrupted"}.get(state),
             start=datetime.fromtimestamp(attempt.at, UTC),
             end=datetime.fromtimestamp(end, UTC) if end else None,
-            detail=reader.detail(attempt.reason),
+            reason=reader.detail(attempt.reason),
         )
 
 

@@ -34,8 +34,9 @@ class Card(BaseModel):
     kind: Kind
     tool: str
     summary: str
-    """All in English words. `headline`, `undoes` and `cautions` say the same in any language."""
+    """All in English words. Of an outcome, only the cause."""
     headline: str
+    """The tool's own words, or a question. It is empty if the tool has no summary."""
     undoes: Reversed | None
     cautions: list[Caution]
     arguments: dict[str, Any]
@@ -93,7 +94,7 @@ class Step(BaseModel):
     """An attempt at a reply or a call, a request, or a wait for a pause. It may not have ended.
 
     One of the kind `standing` is the moment when a standing approval was given, used or revoked.
-    `attempt` counts from 1, where there are several. `code` says why it failed.
+    `attempt` counts from 1, where there are several. `code` and `reason` say why it failed.
     """
 
     kind: Literal["model", "tool", "person", "pause", "standing"]
@@ -104,6 +105,7 @@ class Step(BaseModel):
     end: datetime | None = None
     by: list[str] = []
     detail: str = ""
+    reason: str = ""
     request: str | None = None
     ruled: Ruled | None = None
     terms: dict[str, Any] | None = None
@@ -123,6 +125,8 @@ class Call(BaseModel):
     changes: list[Change] = []
     """From what was proposed to `arguments`, if an approver edited them."""
     result: str | None = None
+    code: str | None = None
+    """Why it failed, if it did. Then `result` says more."""
     is_write: bool
     files: list[FileLink] = []
     cards: list[Card] = []
@@ -145,7 +149,7 @@ class Said(BaseModel):
     text: str
     files: list[FileLink] = []
     state: Literal["read", "unread", "refused"] = "read"
-    reason: str | None = None
+    error: RunError | None = None
 
 
 class Reply(BaseModel):
@@ -163,6 +167,7 @@ class Transcript(BaseModel):
     """One run. For a customer, an `error` has a message only if its author wrote it for them."""
 
     run: str
+    agent: str
     status: Status
     seq: int
     entries: list[Said | Reply]

@@ -20,7 +20,7 @@ from signoff.client.views.shapes import (
     Transcript,
 )
 from signoff.core import cautions, edits, notes, policy, standing
-from signoff.core.request_view import RequestView
+from signoff.core.request_view import RequestView, default_summary, outcome_opening
 from signoff.define.inputs import as_messages
 from signoff.define.person import Person
 from signoff.store.record.stories import Story
@@ -73,11 +73,13 @@ class Reader:
         summary = view.without_advice
         opened, latest = view.opened, [each for each in view.sent if each.by == self.name][-1:]
         headline, noted = cautions.apart(opened)
+        doubt = summary.removeprefix(outcome_opening(opened.tool))
+        is_default = headline == default_summary(opened.tool, opened.arguments)
         fields = {
             "kind": view.kind,
-            "summary": self.detail(summary) if view.kind == "outcome" else summary,
+            "summary": self.detail(doubt) if view.kind == "outcome" else summary,
             "user": opened.undo_by or opened.user,
-            "headline": self.detail(summary) if view.kind == "outcome" else headline,
+            "headline": "" if is_default or opened.undoes or view.kind == "outcome" else headline,
             "cautions": [*opened.lapses, *noted],
             "needed": policy.needed(opened),
             "waits_for": policy.missing(opened, view.signers) if self.is_staff else None,
@@ -86,7 +88,7 @@ class Reader:
             "may_withdraw": opened.undo_by == self.name and not (view.closed or view.expired),
             "escalated": bool(opened.escalation and opened.escalation.reached),
             "refused": next((each for each in latest if each.error), None),
-            "closed": view.closed,
+            "closed": _without_our_comment(view.closed),
             "may_decide": view.may_decide,
             "may_edit": view.may_edit,
             "edit_needs_another": policy.an_edit_needs_another(opened),
@@ -173,7 +175,7 @@ class CallLog:
             start=opened.at,
             end=closed.at if closed else None,
             by=by,
-            detail=card.summary,
+            detail=card.headline or to_json(opened.arguments),
             changes=call.changes,
             request=opened.request,
             ruled=self._reader.ruled("ask", opened),
@@ -198,6 +200,7 @@ class CallLog:
             call.steps[-1].ruled = ruled
         self._end(status, event.at, result, kind)
         call.status, call.result = status, result if ok else self._reader.detail(result)
+        call.code = kind
 
     def _start(self, at: datetime, detail: str = "") -> None:
         self._attempt("running", at, detail)
@@ -230,8 +233,10 @@ class CallLog:
             if step.kind == "tool" and step.end is None:
                 step.status, step.end = status, at
                 step.code = status if status in ("interrupted", "in_doubt") else code
-                said = [step.detail, detail if status == "ok" else self._reader.detail(detail)]
-                step.detail = "\n".join(filter(None, said))
+                if status == "ok":
+                    step.detail = "\n".join(filter(None, [step.detail, detail]))
+                else:
+                    step.reason = self._reader.detail(detail)
 
 
 class Fold:
@@ -282,6 +287,7 @@ class Fold:
         error = end.error if end else None
         return Transcript(
             run=story.run.id,
+            agent=story.run.agent,
             status=end.status if end else "waiting" if waits else "running",
             seq=told[-1].seq if told else 0,
             entries=self._entries,
@@ -322,8 +328,8 @@ class Fold:
             case notes.StandingNote():
                 self._note_standing(event)
             case notes.MessageRefused() if self._reader.name == self._story.run.user:
-                reason = self._reader.error(event.code, event.reason).message
-                said = Said(key=str(event.at), text=event.text, state="refused", reason=reason)
+                error = self._reader.error(event.code, event.reason)
+                said = Said(key=str(event.at), text=event.text, state="refused", error=error)
                 self._entries.append(said)
             case _ if isinstance(event, RequestEntry) and event.request in self._asked_in:
                 self._asked_in[event.request].follow(event)
@@ -388,6 +394,12 @@ class Fold:
     def _links(self, files: Sequence[events.FileInfo]) -> list[FileLink]:
         at = f"{self._files_at}/{quote(self._story.run.id, safe='')}/files"
         return [FileLink(name=f.name, media_type=f.media_type, url=f"{at}/{f.id}") for f in files]
+
+
+def _without_our_comment(closed: events.RequestClosed | None) -> events.RequestClosed | None:
+    """Nobody decided a cancelled request, and its call's own line says what became of it."""
+    is_ours = closed is not None and closed.decision == "cancelled"
+    return closed.model_copy(update={"comment": None}) if closed and is_ours else closed
 
 
 def _field(result: str, name: str, otherwise: str | None = None) -> str:

@@ -79,6 +79,7 @@ def refuse(tx: RunTx, signal: str, name: str, sent: Sent | str, refusal: Request
     else:
         fields = sent.body.model_dump(exclude={"id", *Terms.model_fields}, exclude_none=True)
     fields |= {"signal": cut(name, 60), "code": refusal.code, "reason": refusal.message}
+    fields |= {"about": refusal.about} if refusal.about else {}
     tx.note(SignalRefused, "signal_refused", REFUSAL + signal, **fields)
 
 
@@ -153,7 +154,7 @@ def _edit(
     edited = new.policy.on(old).model_copy(update={"edited_by": editor})
     groups = people.groups_of(tx, row.tenant, body.by)
     if reason := decisions.barred(edited, body.by, "approve", groups):
-        raise RequestRefused("not_allowed", f"With that edit, {reason}")
+        raise RequestRefused("not_allowed", f"With that edit, {reason}", cause="others_sign")
     # An editor cannot sign their own edit alone by following it with one that only lowers.
     writes = editor is not None and policy.folded(editor) == policy.folded(body.by)
     enough = not policy.shortfall(
@@ -271,6 +272,7 @@ def _judged(receipt: ReceiptRow, request: RequestRow, note: SignalRefused | None
         at=datetime.fromtimestamp(receipt.at, UTC),
         status="accepted" if accepted else "refused" if error else "queued",
         error=error,
+        about=note.about if note and error else {},
     )
 
 

@@ -46,6 +46,7 @@ class HostedAgent:
     tools: Sequence[HostedTool]
     after_run: bool = False
     is_sample: bool = False
+    labels: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
 
     @property
     def version(self) -> str:

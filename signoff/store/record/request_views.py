@@ -5,11 +5,10 @@ from dataclasses import replace
 from datetime import datetime
 from typing import Literal
 
-from signoff.core import policy
+from signoff.core import cautions, policy
 from signoff.core.request_view import RequestView
-from signoff.core.results import HOLDER_STATES
 from signoff.define.person import Person
-from signoff.events import RequestOpened
+from signoff.events import Caution, RequestOpened
 from signoff.store.calls import calls, claims, requests, signatures
 from signoff.store.db.tables import ClaimRow, RequestRow, RunRow
 from signoff.store.db.transaction import Db
@@ -82,19 +81,20 @@ def _with_holders(db: Db, opened: RequestOpened, reader: Reader) -> RequestOpene
     if call is None or (isinstance(reader, Person) and policy.is_requester(opened, reader.name)):
         return opened
     rivals = claims.rivals(db, call)
-    lines = [_line(db, claim, reader) for claim in rivals[:_MOST_HOLDERS]]
-    lines += [f"And {len(rivals) - _MOST_HOLDERS} more."] if rivals[_MOST_HOLDERS:] else []
+    said = [_holder(db, claim, reader) for claim in rivals[:_MOST_HOLDERS]]
+    if more := len(rivals[_MOST_HOLDERS:]):
+        said.append(Caution(code="more_holders", detail=str(more)))
     if not (rivals or call.effect or call.status):  # It was freed, or an edit changed this one.
-        lines = ["No such name is held now."]
-    return opened.model_copy(update={"summary": "\n".join([opened.summary, *lines])})
+        said = [Caution(code="no_holder")]
+    summary = "\n".join([opened.summary, *map(cautions.words, said)])
+    noted = [*cautions.of(opened), *said]
+    return opened.model_copy(update={"summary": summary, "caution_data": noted})
 
 
-def _line(db: Db, claim: ClaimRow, reader: Reader) -> str:
+def _holder(db: Db, claim: ClaimRow, reader: Reader) -> Caution:
     holder, run = calls.brief(db, claim.holder), db.find(RunRow, {RunRow.id: claim.holder_run})
-    name = preview(holder.once) if holder and holder.once else "That name"
-    stands = HOLDER_STATES[calls.holder_state(db, claim)]
-    line = f"{name} belongs to call {claim.holder}, which {stands}."
+    name = preview(holder.once) if holder and holder.once else ""
     may_read = run and (not isinstance(reader, Person) or may(db, reader, "read", run))
-    if holder and holder.arguments and may_read:
-        return f"{line} It is {preview(call_text(holder.tool, holder.arguments))}."
-    return line
+    call = call_text(holder.tool, holder.arguments) if holder and holder.arguments else ""
+    names = [name, claim.holder, calls.holder_state(db, claim)]
+    return Caution(code="holder", names=names, detail=preview(call) if may_read else "")

@@ -78,8 +78,10 @@ async function send(url, options = {}) {
   if (response.status === 401) login.dispatchEvent(new Event("unauthorized"));
   const failure = await response.json().catch(() => null);
   if (response.status >= 500) outage();
-  const { message = `${response.status} ${response.statusText}`, code } = failure?.error ?? {};
-  throw Object.assign(new Error(message), { status: response.status, code });
+  const { status, statusText } = response;
+  const ofAProxy = { code: status === 413 ? "body_too_large" : "refused" };
+  const { message = `${status} ${statusText}`, code } = failure?.error ?? ofAProxy;
+  throw Object.assign(new Error(message), { status, code });
 }
 
 const read = (response) => response.text().then(parse).catch(outage);

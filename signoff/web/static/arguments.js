@@ -4,6 +4,7 @@ import { difference } from "./difference.js";
 import { bdi, h } from "./dom.js";
 import { editor } from "./editing.js";
 import { asText, count } from "./format.js";
+import { labelled } from "./labels.js";
 import { isolated, visible } from "./legible.js";
 import { isStaff } from "./parts.js";
 import { t } from "./words.js";
@@ -21,30 +22,32 @@ const PAIRS = [
 /** `note` gives what to show after the value at a dotted path, such as `legs.0.iban`. */
 export function argumentList(request, editing, note = (_path) => null) {
   const [asked, ran] = [request.arguments, request.closed?.arguments];
+  const [agent] = request.path;
+  const named = (name) => labelled(agent, name);
   const before = (name) =>
     ran &&
     Object.hasOwn(asked, name) &&
     asText(asked[name]) !== asText(ran[name]) &&
     h("del", boxed(name, [asked[name]], value(asked[name], name, none)));
   const rows = editing
-    ? Object.keys(asked).map((name) => [h("dt", visible(name)), h("dd", editor(request, name))])
-    : members(ran ?? asked, "", note, (names, values, shown) => [
+    ? Object.keys(asked).map((name) => [h("dt", named(name)), h("dd", editor(request, name))])
+    : members(ran ?? asked, "", note, named, (names, values, shown) => [
         names.map(before),
         boxed(names.join(" → "), values, shown),
       ]);
-  const tool = isStaff() && [h("dt", t("tool")), h("dd", h("code", request.tool))];
+  const tool = isStaff() && [
+    h("dt", t("tool")),
+    h("dd", labelled(agent, request.tool, h("code", request.tool))),
+  ];
   return (tool || rows.length > 0) && h("dl.arguments", tool, rows);
 }
 
 /** Words that may quote the arguments, such as a summary. Each value stays in its own place. */
 export const quoting = (words, values) => isolated(visible(words), bdi, values);
 
-/** A summary for above the arguments. A call that was cut short there is whole below. */
+/** A summary for above the arguments. */
 export function headline(words, { tool, arguments: values }) {
-  const shown = words.split(/(\n)/).map((line) => {
-    const isCut = line.startsWith(`${tool}(`) && /… \([\d,]+ characters\)$/.test(line);
-    return isCut ? visible(tool) : quoting(line, values);
-  });
+  const shown = words.split(/(\n)/).map((line) => quoting(line, values));
   return isLong([words], 3) ? boxed(tool, [words], shown) : shown;
 }
 
@@ -119,7 +122,13 @@ function groups(record) {
     .map((name) => (newer(record, name) === null ? [name] : [name, newer(record, name)]));
 }
 
-function members(record, prefix, note, wrap = (_names, _values, shown) => shown) {
+function members(
+  record,
+  prefix,
+  note,
+  named = /** @type {Function} */ (visible),
+  wrap = (_names, _values, shown) => shown,
+) {
   return groups(record).map((names) => {
     const [values, paths] = [names.map((n) => record[n]), names.map((n) => prefix + n)];
     const isChange = names.length > 1;
@@ -129,7 +138,10 @@ function members(record, prefix, note, wrap = (_names, _values, shown) => shown)
       : isLeaf(values[0]) && note(paths[0]);
     const isWide = isChange || !isLeaf(values[0]) || isLong(values);
     return [
-      h(isWide ? "dt.wide" : "dt", visible(names.join(" → "))),
+      h(
+        isWide ? "dt.wide" : "dt",
+        names.map((name, index) => [index > 0 && " → ", named(name)]),
+      ),
       h(isWide ? "dd.wide" : "dd", wrap(names, values, shown), after),
     ];
   });

@@ -7,6 +7,7 @@ import { h } from "./dom.js";
 import { evidence, originNote, origins } from "./evidence.js";
 import { names } from "./format.js";
 import { icon } from "./icons.js";
+import { titleOf } from "./labels.js";
 import {
   button,
   form,
@@ -20,6 +21,7 @@ import {
   submitOnEnter,
 } from "./parts.js";
 import { waitsFor } from "./people.js";
+import { original, refusal } from "./refusals.js";
 import { quoted } from "./sentences.js";
 import { chosenTerms, termsForm } from "./standing.js";
 import { act, app, busy, field, kept, problems } from "./state.js";
@@ -66,6 +68,7 @@ export function card(request, ...more) {
     "section.request",
     {
       key: request.request,
+      role: "group",
       "aria-label": KINDS[kind],
       "data-open": !(closed || expired),
       tabindex: -1,
@@ -125,7 +128,11 @@ function sent({ request, queued, refused, closed }) {
     isNews && (!closed || error.code === "request_closed")
       ? problem(request)
       : refused &&
-        notice("bad", t("Your {what} didn't count. ", named(refused)), refused.error.message),
+        notice(
+          "bad",
+          t("Your {what} didn't count. ", named(refused)),
+          refusal(refused.error, refused.about),
+        ),
   ];
 }
 
@@ -145,34 +152,28 @@ function state({ kind, closed, expired, may_decide }) {
   return pill(tone, who ? t("{decision} by {who}", { decision, who }) : decision, edited);
 }
 
-export function summary({
-  kind,
-  headline: summary,
-  closed,
-  key,
-  undoes,
-  user,
-  tool,
-  arguments: values,
-}) {
-  const words =
-    undoes && kind !== "outcome"
-      ? t("Undo {tool}, as {user} asks", { tool: undoes.tool, user })
-      : summary || t("We aren't sure that this went through.");
+export function summary(request) {
+  const { kind, summary, closed, key } = request;
   return [
     h(
       "p.summary",
       closed?.arguments && h("span.soft", t("Before the edit: ")),
-      headline(words, { tool, arguments: values }),
+      headline(titleOf(request), request),
     ),
-    kind === "outcome" &&
+    kind === "outcome" && [
+      original(summary),
       !closed &&
-      h(
-        "p.soft",
-        summary
-          ? [t("Look for this key in the other system before you choose: "), h("code", key)]
-          : t("Someone will check, so please don't ask for it again."),
-      ),
+        h(
+          "p.soft",
+          summary
+            ? [
+                t("It gave no clear result, and may even be under way. "),
+                t("Look for this key in the other system before you choose: "),
+                h("code", key),
+              ]
+            : t("Someone will check, so please don't ask for it again."),
+        ),
+    ],
   ];
 }
 

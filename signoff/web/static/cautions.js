@@ -3,6 +3,7 @@
 import { h } from "./dom.js";
 import { moment, names, visible } from "./format.js";
 import { facts } from "./parts.js";
+import { original } from "./refusals.js";
 import { quoted } from "./sentences.js";
 import { t } from "./words.js";
 
@@ -12,7 +13,9 @@ const sentence = (code, said) =>
     unknown_twin: t("The same call, {names}, may or may not have happened.", said),
     denied: t("Another call of this tool, {names}, was denied.", said),
     near_name: t("Its name is nearly that of another action, so it may be a duplicate."),
-    unclear: t("{quoted} could not be evaluated: {detail}.", said),
+    unclear: t("{quoted} could not be evaluated for this call.", said),
+    more_holders: t("And {detail} more.", said),
+    no_holder: t("No such name is held now."),
     edited: t("Edited by {names}.", said),
     new_summary: t("Asked again, because what it says has changed since it was approved."),
     new_arguments: t("Asked again, because its arguments have changed since it was approved."),
@@ -23,7 +26,18 @@ const sentence = (code, said) =>
       "Asked again, because the standing approval of {names} no longer covers it.",
       said,
     ),
-  })[code] ?? said.detail;
+  })[code] ?? t("Take care before you approve this.");
+
+function holder([name, key, state]) {
+  const said = { name: name || t("That name"), key };
+  return (
+    {
+      waiting: t("{name} belongs to call {key}, which is waiting for a person.", said),
+      running: t("{name} belongs to call {key}, which is running.", said),
+      done: t("{name} belongs to call {key}, which is done.", said),
+    }[state] ?? t("{name} belongs to call {key}, which may or may not have happened.", said)
+  );
+}
 
 /** A change with no name is of the summary. */
 const line = (name, value) =>
@@ -37,7 +51,9 @@ function caution({ code, changes, detail, names: named }) {
   const said = { names: names(named), quoted: quoted(named), detail };
   return h(
     ".caution",
-    h("p", visible(sentence(code, said))),
+    h("p", visible(code === "holder" ? holder(named) : sentence(code, said))),
+    code === "holder" && detail && h("code", visible(detail)),
+    ["unclear", "other"].includes(code) && original(detail),
     changes.length > 0 &&
       facts([
         [t("Before"), changes.map(({ name, before }) => line(name, before))],

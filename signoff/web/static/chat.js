@@ -6,6 +6,7 @@ import { confirmed } from "./dialog.js";
 import { h } from "./dom.js";
 import { visible } from "./format.js";
 import { icon } from "./icons.js";
+import { called } from "./labels.js";
 import { isOpen, outboxOf } from "./outbox.js";
 import {
   badge,
@@ -144,7 +145,7 @@ export function chatScreen(session) {
               "aria-label": t("Message"),
               placeholder: outbox.isAnswer
                 ? t("Type your answer")
-                : t("Message {agent}", { agent }),
+                : t("Message {agent}", { agent: called(agent, agent) }),
               rows: 1,
               onkeydown: submitOnEnter,
               ...outbox.box(),
@@ -211,7 +212,11 @@ function greeting(agent, agents, send) {
         checked: name === agent,
         onchange: () => kept.set("agent", name),
       }),
-      h("span", h("b", name), description && h("small.soft", description)),
+      h(
+        "span",
+        h("b", called(name, name)),
+        description && h("small.soft", called(name, description)),
+      ),
     );
   const hasDesk = agent === "desk" && agents.some(({ name }) => name === agent);
   const examples = hasDesk ? DESK_EXAMPLES : [];
@@ -237,8 +242,10 @@ function status({ is_own, may_write, may_continue }, last) {
       "p",
       t("What is still waiting will not be done. What is already done stays done."),
     );
-    if (await confirmed(t("Withdraw your request?"), details, t("Withdraw"), t("Keep waiting")))
+    if (await confirmed(t("Withdraw your request?"), details, t("Withdraw"), t("Keep waiting"))) {
+      kept.set(`withdrew ${run}`, "here");
       steer("cancel");
+    }
   };
   const doing = stopping
     ? t("Stopping")

@@ -2,11 +2,13 @@
 
 import chat from "./chinese-chat.js";
 import origins from "./chinese-origins.js";
+import own from "./chinese-own.js";
 import people from "./chinese-people.js";
 import record from "./chinese-record.js";
 import shown from "./chinese-shown.js";
 
 export const CHINESE = {
+  ...own,
   ...shown,
   ...people,
   ...chat,

@@ -3,6 +3,7 @@
 import { exactly } from "./json.js";
 import { h } from "./dom.js";
 import { asText } from "./format.js";
+import { called } from "./labels.js";
 import { isolated, spelt, visible } from "./legible.js";
 import { field } from "./state.js";
 import { t } from "./words.js";
@@ -39,7 +40,12 @@ export function editor(request, name) {
   const mixes = (line) => /\p{Nd}/u.test(line) && isolated(line, () => null).includes(null);
   const misleads = typed.value.split("\n").some(mixes) || visible(typed.value) !== typed.value;
   return [
-    h("textarea", { "aria-label": visible(name), rows: 1, dir: "auto", ...typed }),
+    h("textarea", {
+      "aria-label": visible(called(request.path[0], name)),
+      rows: 1,
+      dir: "auto",
+      ...typed,
+    }),
     hasEscapes &&
       h("small.size", t("Each code such as {code} stands for one character.", { code: "\\u200b" })),
     misleads && [

@@ -4,7 +4,9 @@ import { path } from "./api.js";
 import { h } from "./dom.js";
 import { exact, names, visible } from "./format.js";
 import { icon } from "./icons.js";
+import { called } from "./labels.js";
 import { badge, isStaff, notice, relative, route } from "./parts.js";
+import { refusal } from "./refusals.js";
 import { originOf, quoted, windowOf } from "./sentences.js";
 import { kept } from "./state.js";
 import { settled, view } from "./views.js";
@@ -21,8 +23,9 @@ const own = (object, name) => (Object.hasOwn(object, name) ? object[name] : unde
 const standsOut = (note) => ["nowhere", "in_text"].includes(note);
 const valueAt = (values, at) => at.split(".").reduce((value, step) => value?.[step], values);
 
-function said({ origins, origin_notes }, at) {
-  const [note, where] = [own(origin_notes, at), names(origins[at].map(originOf))];
+function said({ origins, origin_notes, path: [agent] }, at) {
+  const note = own(origin_notes, at);
+  const where = names(origins[at].map((each) => originOf(each, (tool) => called(agent, tool))));
   if (note === "in_text") return t("only in text from {where}", { where });
   return UNSOURCED[note] ?? t("from {where}", { where });
 }
@@ -99,12 +102,12 @@ function passages(request, at) {
     ".passages",
     { role: "status" },
     data?.map(passage),
-    !data?.length && h("p.soft", data ? none : (error?.message ?? t("Loading…"))),
+    !data?.length && h(".soft", data ? none : error ? refusal(error) : t("Loading…")),
   );
 }
 
 /** For an open request, and only for staff. */
-export function evidence({ request, closed }) {
+export function evidence({ request, closed, path: [agent] }) {
   if (closed || !isStaff()) return null;
   const { data } = view(`evidence ${request}`, path`requests/${request}/evidence`);
   return (
@@ -114,7 +117,7 @@ export function evidence({ request, closed }) {
         h(
           ".earlier-calls",
           h("b", t("Earlier, with the same values")),
-          h("ul", data.earlier.map(earlier)),
+          h("ul", data.earlier.map(earlier(agent))),
         ),
     ]
   );
@@ -132,17 +135,22 @@ function room({ limit, window, max, left, takes }) {
   );
 }
 
-const earlier = ({ key, run, at, call, same, status, by, comment }) =>
-  h(
-    "li",
-    { key },
+const earlier =
+  (agent) =>
+  ({ key, run, at, call, same, status, by, comment }) =>
     h(
-      "p",
-      badge(status),
-      h("a", { href: route("runs", run) }, relative(at)),
-      by.length > 0 && h("span", visible(t("decided by {who}", { who: names(by) }))),
-      h("span.soft", visible(t("same {names}", { names: names(same) }))),
-    ),
-    h("code", visible(call)),
-    comment && h("blockquote", visible(comment)),
-  );
+      "li",
+      { key },
+      h(
+        "p",
+        badge(status),
+        h("a", { href: route("runs", run) }, relative(at)),
+        by.length > 0 && h("span", visible(t("decided by {who}", { who: names(by) }))),
+        h(
+          "span.soft",
+          visible(t("same {names}", { names: names(same.map((name) => called(agent, name))) })),
+        ),
+      ),
+      h("code", visible(call)),
+      comment && h("blockquote", visible(comment)),
+    );

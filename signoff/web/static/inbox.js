@@ -8,6 +8,7 @@ import { confirmed } from "./dialog.js";
 import { h } from "./dom.js";
 import { originNote } from "./evidence.js";
 import { count, visible } from "./format.js";
+import { called, titleOf } from "./labels.js";
 import {
   button,
   entry,
@@ -22,6 +23,7 @@ import {
   select,
   showMore,
 } from "./parts.js";
+import { refusal } from "./refusals.js";
 import { act, app, busy, field, kept, redraw } from "./state.js";
 import { refetch, view } from "./views.js";
 import { KINDS, t } from "./words.js";
@@ -57,6 +59,7 @@ export function inboxList() {
     matching === total
       ? t("{total} waiting", { total: count(total) })
       : t("{matching} of {total}", { matching: count(matching), total: count(total) });
+  const label = (tool) => called(cards.find((each) => each.tool === tool)?.path[0], tool);
   const toolNames = [...new Set([...tools, kept.get("inbox tool")])].filter(Boolean);
   return [
     h("header", h("h2", t("Inbox")), loaded.data && h("span.tally", { role: "status" }, tally)),
@@ -76,7 +79,7 @@ export function inboxList() {
       ]),
       select("inbox tool", t("Tool"), [
         ["", t("Any tool")],
-        ...toolNames.map((name) => [name, name]),
+        ...toolNames.map((name) => [name, label(name)]),
       ]),
       select("inbox order", t("Order"), [
         ["oldest", t("Oldest")],
@@ -118,7 +121,7 @@ function choose(requests, on) {
 
 function line(asked) {
   const { request, kind, user, at, needed, missing } = asked;
-  const summary = visible(asked.summary || asked.tool);
+  const summary = visible(titleOf(asked));
   const box = {
     type: "checkbox",
     "aria-label": t("Select: {summary}", { summary }),
@@ -130,6 +133,7 @@ function line(asked) {
     app.me.auditor && asked.may_decide && pill("warn", t("Waiting for you")),
     asked.queued.length > 0 && pill("busy", t("Decision queued")),
     asked.written_since > 0 && pill("busy", t("has written since")),
+    asked.cautions.length > 0 && pill("warn", t("Take care")),
     kind !== "approval" && pill("warn", KINDS[kind]),
     needed > 1 &&
       pill(
@@ -222,10 +226,10 @@ async function decideAll(selected, decision, left = []) {
   const given = await post("decisions", {
     decisions: selected.map(({ request }) => ({ request, comment, ...decision })),
   });
-  const why = (error) => (error?.code === "user_wrote" ? HAS_WRITTEN : error?.message);
+  const why = (error) => (error?.code === "user_wrote" ? HAS_WRITTEN : error && refusal(error));
   const sent = given.map(({ status, error }, at) => ({ ...selected[at], status, why: why(error) }));
   decided([...sent, ...left]);
-  kept.set("comment for all", null);
+  if (![...sent, ...left].some(({ why }) => why)) kept.set("comment for all", null);
   await refetch();
 }
 
@@ -238,9 +242,9 @@ function decided(all) {
 }
 
 function reasons(requests, tag = "span") {
-  const line = ({ request, summary, tool, why, arguments: values }) => {
-    const href = tag === "a" && route("inbox", request);
-    return h("li", h(`${tag}.clamped`, { href }, quoting(summary || tool, values)), why);
+  const line = (each) => {
+    const href = tag === "a" && route("inbox", each.request);
+    return h("li", h(`${tag}.clamped`, { href }, quoting(titleOf(each), each.arguments)), each.why);
   };
   return h("ul", { tabindex: 0 }, requests.map(line));
 }

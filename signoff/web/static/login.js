@@ -3,6 +3,7 @@
 import { get, token } from "./api.js";
 import { h, render } from "./dom.js";
 import { brand, button, form, notice } from "./parts.js";
+import { refusal } from "./refusals.js";
 import { app } from "./state.js";
 import { t } from "./words.js";
 
@@ -35,7 +36,7 @@ export async function signIn() {
         show(
           notice(
             "warn",
-            error.status ? error.message : t("The service is out of reach. Try again shortly."),
+            error.status ? refusal(error) : t("The service is out of reach. Try again shortly."),
           ),
         );
         await pause();

@@ -160,7 +160,7 @@ class Outbox {
     if (!error || this.#hasArrived(message)) return this.#arrived();
     if (!error.outage) refused();
     if (error.code === "unknown_agent")
-      error.message = t("There is no assistant named {agent}.", message);
+      throw new Error(t("There is no assistant named {agent}.", message));
     throw error;
   }
 

@@ -3,6 +3,7 @@
 import { query } from "./api.js";
 import { h } from "./dom.js";
 import { count, dollars, duration, fromNow, timezone, visible } from "./format.js";
+import { titleOf } from "./labels.js";
 import { bar, entry, pausedBadge, pending, relative, route, scroller, select } from "./parts.js";
 import { kept } from "./state.js";
 import { view } from "./views.js";
@@ -40,14 +41,14 @@ function figures({ waiting, oldest, ages, in_doubt, doubts, tools, days }) {
   const unpriced = total(days, "unpriced");
   const tile = (name, figure, note) =>
     h("div", h("dt", name), h("dd", h("b", figure), h("small.soft", note)));
-  const doubt = ({ request, summary, user, at, paused }) =>
+  const doubt = (asked) =>
     h(
       "li",
       entry(
-        route("inbox", request),
-        visible(summary),
-        [h("span", user), relative(at)],
-        pausedBadge({ paused }),
+        route("inbox", asked.request),
+        visible(titleOf(asked)),
+        [h("span", asked.user), relative(asked.at)],
+        pausedBadge(asked),
       ),
     );
   return [

@@ -3,6 +3,8 @@
 import { h } from "./dom.js";
 import { asText, fromNow, moment, visible } from "./format.js";
 import { icon } from "./icons.js";
+import { called } from "./labels.js";
+import { refusal } from "./refusals.js";
 import { app, field, kept, problems } from "./state.js";
 import { settled } from "./views.js";
 import { statusOf, t } from "./words.js";
@@ -49,7 +51,7 @@ export const notice = (tone, ...words) =>
     h("div", words),
   );
 
-export const problem = (name) => problems.has(name) && notice("bad", problems.get(name).message);
+export const problem = (name) => problems.has(name) && notice("bad", refusal(problems.get(name)));
 
 export const noWorker = () =>
   app.needsWorker &&
@@ -69,7 +71,7 @@ export function pending({ error }) {
     return empty("clock", t("Waiting for the connection"), h("p", t("This will load by itself.")));
   if (error.status === 404)
     return empty("alert", t("Not found"), h("p", t("It doesn't exist, or it isn't yours to see.")));
-  return notice("bad", error.message);
+  return notice("bad", refusal(error));
 }
 
 export const facts = (pairs) =>
@@ -79,12 +81,17 @@ export const facts = (pairs) =>
   );
 
 /** What an approver changed: each value as it is now, and as it was proposed. */
-export function edit(changes, tool = "") {
+export function edit(changes, agent = "", tool = "") {
   const shown = (value) => h("bdi", visible(asText(value, 0)));
   const line = ({ name, before, after }) =>
     h(
       "span",
-      shown(tool ? `${tool} › ${name}` : name),
+      shown(
+        [tool, name]
+          .filter(Boolean)
+          .map((each) => called(agent, each))
+          .join(" › "),
+      ),
       t(": "),
       h("b", shown(after)),
       h("span.soft", t(" (edited from "), shown(before), t(")")),

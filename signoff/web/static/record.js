@@ -5,6 +5,7 @@ import { h } from "./dom.js";
 import { save } from "./files.js";
 import { asText, costOf, moment, timezone, visible } from "./format.js";
 import { icon } from "./icons.js";
+import { called } from "./labels.js";
 import {
   badge,
   bar,
@@ -90,9 +91,9 @@ const RUNS = {
     each.user,
     [
       h("a.clamped", { href: route("runs", each.run) }, visible(each.title || each.run)),
-      each.edits.map(({ changes, tool }) => edit(changes, tool)),
+      each.edits.map(({ changes, tool }) => edit(changes, each.agent, tool)),
     ],
-    each.agent,
+    called(each.agent, each.agent),
     costOf(each.usage),
   ],
 };

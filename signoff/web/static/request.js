@@ -4,6 +4,7 @@ import { path } from "./api.js";
 import { card } from "./card.js";
 import { h } from "./dom.js";
 import { moment } from "./format.js";
+import { called } from "./labels.js";
 import {
   bar,
   empty,
@@ -34,6 +35,8 @@ export function requestScreen(id) {
   if (!loaded.data) return [bar("#/inbox", t("Request")), scroller("none", "", pending(loaded))];
   const { card: asked, call, since, obstacle, open_to, stand_in } = loaded.data;
   const user = asked.user ?? t("nobody named");
+  const [agent] = asked.path;
+  const label = (name) => called(agent, name);
   const hasWords = loaded.data.runs.some(({ entries }) =>
     entries.some(({ type }) => type === "said"),
   );
@@ -41,13 +44,17 @@ export function requestScreen(id) {
     (other.request !== id || other.kind === "question") &&
     card({ ...other, may_decide: false, may_deny: false, may_withdraw: false });
   return [
-    bar("#/inbox", t("{tool} for {user}", { tool: asked.tool, user }), timelineLink(asked.run)),
+    bar(
+      "#/inbox",
+      t("{tool} for {user}", { tool: label(asked.undoes?.tool ?? asked.tool), user }),
+      timelineLink(asked.run),
+    ),
     scroller(
       id,
       ".sheet",
       facts([
         [t("Asked by"), user],
-        [t("Agent"), [loaded.data.path.join(" › "), " ", stand_in && standIn()]],
+        [t("Agent"), [loaded.data.path.map(label).join(" › "), " ", stand_in && standIn()]],
         [t("Opened"), relative(asked.at)],
         [t("Deadline"), asked.expires_at && moment(asked.expires_at)],
         [t("Open to"), openTo(open_to, asked.undoes ? null : asked.user)],
@@ -65,7 +72,7 @@ export function requestScreen(id) {
         h(
           "section.outcome",
           h("h2", asked.closed ? t("What came of it") : t("So far")),
-          action(asked.run, call),
+          action(asked.run, call, agent),
           steps(call.steps, id),
         ),
       hasWords &&

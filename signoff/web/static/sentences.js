@@ -36,8 +36,8 @@ const named = (name) => OF_THE_RUN.get(name) ?? name;
 
 export const windowOf = (window) => WINDOWS[window] ?? t("in any {window}", { window });
 
-export const originOf = (origin) =>
-  ORIGINS[origin] ?? t("the tool {tool}", { tool: origin.replace("tool:", "") });
+export const originOf = (origin, called = (tool) => tool) =>
+  ORIGINS[origin] ?? t("the tool {tool}", { tool: called(origin.replace("tool:", "")) });
 
 export const quoted = (rules) => visible(names(rules.map((name) => `“${name}”`)));
 
@@ -57,7 +57,10 @@ function covered({ tools, agents, when, condition, first_time, unless_from }) {
     calls = t("{calls} in which {what} is new", { calls, what });
   }
   const strays = Object.entries(unless_from).map(([name, sources]) =>
-    t("{name} is not from {sources}", { name, sources: sources.map(originOf).join(t(" or ")) }),
+    t("{name} is not from {sources}", {
+      name,
+      sources: sources.map((each) => originOf(each)).join(t(" or ")),
+    }),
   );
   if (strays.length) calls = t("{calls} in which {what}", { calls, what: strays.join(t(" or ")) });
   if (!when) return calls;
@@ -102,12 +105,13 @@ export function limitSentence(limit) {
 }
 
 /** The calls that a standing approval signs. Without `given`, it has only what may differ. */
-export function termsOf({ any, up_to }, given = null) {
-  const term = (name) => {
-    if (any.includes(name)) return t("{name} is anything", { name });
-    if (Object.hasOwn(up_to, name))
-      return t("{name} is from 0 to {most}", { name, most: exact(up_to[name]) });
-    return TESTS.eq({ name, value: JSON.stringify(given[name]) });
+export function termsOf({ any, up_to }, given = null, called = (key) => key) {
+  const term = (key) => {
+    const name = called(key);
+    if (any.includes(key)) return t("{name} is anything", { name });
+    if (Object.hasOwn(up_to, key))
+      return t("{name} is from 0 to {most}", { name, most: exact(up_to[key]) });
+    return TESTS.eq({ name, value: JSON.stringify(given[key]) });
   };
   const terms = (given ? Object.keys(given) : [...any, ...Object.keys(up_to)]).map(term);
   return [...terms, ...(given ? [] : [t("all else is as in the first call")])].map(visible);

@@ -2,6 +2,7 @@
 
 import { h } from "./dom.js";
 import { asText, visible } from "./format.js";
+import { called, labelled } from "./labels.js";
 import { notice, select } from "./parts.js";
 import { termsOf } from "./sentences.js";
 import { field, kept } from "./state.js";
@@ -31,10 +32,11 @@ export function chosenTerms(asked) {
 }
 
 export function termsForm(asked) {
+  const label = (name) => called(asked.path[0], name);
   const row = (name) => {
-    const [way, said] = [slot(asked, "way", name), { name: visible(name) }];
+    const [way, said] = [slot(asked, "way", name), { name: visible(label(name)) }];
     return [
-      h("span.soft", said.name),
+      h("span.soft", labelled(asked.path[0], name)),
       h(
         ".way",
         select(way, t("In later calls, {name} may be", said), [
@@ -58,20 +60,20 @@ export function termsForm(asked) {
       select(slot(asked, "span"), t("Don't ask again for"), SPANS),
       Object.keys(asked.arguments).map(row),
     ),
-    signedFor(asked),
+    signedFor(asked, label),
   ];
 }
 
-function signedFor(asked) {
+function signedFor(asked, label) {
   const terms = chosenTerms(asked);
   if (!terms) return notice("warn", t("Give the most in plain digits, such as 1000 or 12.5."));
   const said = {
     span: SPANS.find(([span]) => span === terms.until)[1],
-    tool: asked.tool,
-    agent: asked.path.join(" › "),
+    tool: label(asked.tool),
+    agent: asked.path.map(label).join(" › "),
     user: asked.user ?? t("nobody named"),
   };
-  const lines = termsOf(terms, asked.arguments).map((line) => h("li", line));
+  const lines = termsOf(terms, asked.arguments, label).map((line) => h("li", line));
   return h(
     ".signed-for",
     { role: "status" },

@@ -3,7 +3,9 @@
 import { h } from "./dom.js";
 import { whyItFailed } from "./failures.js";
 import { dayOf, duration, moment, names, timeOfDay, visible } from "./format.js";
+import { called, labelled } from "./labels.js";
 import { badge, edit, route } from "./parts.js";
+import { original } from "./refusals.js";
 import { quoted, termsOf } from "./sentences.js";
 import { app } from "./state.js";
 import { KINDS, statusOf, t } from "./words.js";
@@ -66,7 +68,7 @@ export function steps(all, here = null) {
     const [from, to] = span(step);
     const status = step.status === "running" && app.needsWorker ? "interrupted" : step.status;
     const decided = kind === "person" ? name : "";
-    const own = name === "stand-in" ? t("scripted stand-in") : name;
+    const own = name === "stand-in" ? t("scripted stand-in") : labelled(path[0], name);
     const title = kind === "standing" ? t("Standing approval") : (KINDS[decided] ?? own);
     const isElsewhere = request && request !== here;
     return h(
@@ -85,13 +87,14 @@ export function steps(all, here = null) {
             "span",
             h(
               "span.name",
-              [...path.slice(1), title].join(" › "),
+              path.slice(1).map((agent) => `${called(path[0], agent)} › `),
+              title,
               by.length > 0 && h("span.soft", ` · ${names(by)}`),
             ),
             attempt && h("span.soft.attempt", " · ", t("attempt {attempt}", { attempt })),
             ruled && h("small.soft.why", why(ruled)),
             code && !ruled && h("small.soft.reason", whyItFailed(code)),
-            edit(step.changes),
+            edit(step.changes, path[0]),
           ),
           h("span.step-status", badge(status, decided)),
           h(
@@ -107,6 +110,7 @@ export function steps(all, here = null) {
         h(
           ".call-body",
           detail ? h("pre", { tabindex: 0 }, visible(detail)) : h("p.soft", moment(step.start)),
+          original(step.reason),
           terms &&
             h(
               "p",

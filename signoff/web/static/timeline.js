@@ -5,6 +5,7 @@ import { h } from "./dom.js";
 import { whyItEnded } from "./failures.js";
 import { costOf, count, duration, moment, visible } from "./format.js";
 import { icon } from "./icons.js";
+import { labelled } from "./labels.js";
 import {
   badge,
   bar,
@@ -17,6 +18,7 @@ import {
   route,
   scroller,
 } from "./parts.js";
+import { original } from "./refusals.js";
 import { app } from "./state.js";
 import { steps } from "./steps.js";
 import { action } from "./undo.js";
@@ -52,7 +54,7 @@ export function timelineScreen(id, from) {
       facts([
         [t("Status"), [badge(run.status), " ", pausedBadge(run)]],
         [t("User"), run.user],
-        [t("Agent"), run.agent],
+        [t("Agent"), labelled(run.agent, run.agent)],
         [t("Started"), moment(run.started_at)],
         [t("Took"), duration(end - Date.parse(run.started_at))],
         [
@@ -70,14 +72,14 @@ export function timelineScreen(id, from) {
         notice(
           run.status === "failed" ? "bad" : "plain",
           h("p", whyItEnded(run.error.code)),
-          run.error.message && h("p.detail", visible(run.error.message)),
+          original(run.error.message),
         ),
       steps(run.steps),
       run.writes.length > 0 &&
         h(
           "section.outcome",
           h("h2", t("What it changed")),
-          run.writes.map((call) => action(id, call)),
+          run.writes.map((call) => action(id, call, run.agent)),
         ),
     ),
   ];

@@ -2,10 +2,14 @@
 
 import { card } from "./card.js";
 import { h } from "./dom.js";
+import { whyItEnded, whyItFailed } from "./failures.js";
 import { files } from "./files.js";
 import { asText, visible } from "./format.js";
 import { icon } from "./icons.js";
+import { called, labelled } from "./labels.js";
 import { button, isStaff, nextPage, notice, standIn } from "./parts.js";
+import { original, refusal } from "./refusals.js";
+import { kept } from "./state.js";
 import { statusOf, t } from "./words.js";
 
 const ICONS = { good: "check", bad: "cross", warn: "clock", busy: "spinner", plain: "dot" };
@@ -21,15 +25,15 @@ export function transcript({ runs, more }, name, cardOf = card) {
   return [
     more && button(".earlier", () => nextPage(name), t("Show earlier messages")),
     runs.map((run) =>
-      h("article.run", { key: run.run }, entries(run.entries, cardOf), ending(run)),
+      h("article.run", { key: run.run }, entries(run.entries, cardOf, run.agent), ending(run)),
     ),
   ];
 }
 
-export function said({ key, text, files: attached, state, reason }) {
+export function said({ key, text, files: attached, state, error }) {
   const notes = {
     unread: t("Sent, and not read yet"),
-    refused: `${t("Not delivered.")} ${reason}`,
+    refused: error && [t("Not delivered."), " ", refusal(error)],
   };
   return h(
     ".said",
@@ -108,36 +112,35 @@ function standing(made) {
 const isAWithdrawal = ({ tool, is_write, result }) =>
   /^withdraw(_call)*$/.test(tool) && !is_write && result?.startsWith('{"withdrawn": [');
 
-/** The store calls every request that nobody decided `cancelled`, with a comment in English. */
+/** The store calls every request that nobody decided `cancelled`. */
 function asItEnded(asked, { status }) {
   if (asked.closed?.decision !== "cancelled") return asked;
   const decision = status === "withdrawn" ? status : "cancelled";
-  return { ...asked, closed: { ...asked.closed, decision, comment: null } };
+  return { ...asked, closed: { ...asked.closed, decision } };
 }
 
 const markdown = (node) =>
   node.tag ? h(node.tag, { ...node.attributes, dir: "auto" }, node.children.map(markdown)) : node;
 
-function entries(all, cardOf) {
+function entries(all, cardOf, root) {
   return all.map((each, index) => {
     if (each.type === "said") return said(each);
     const { key, agent, stand_in, words, reasoning, draft, calls } = each;
     return h(
       ".speaker",
       { key },
-      all[index - 1]?.type !== "reply" && h(".byline", h("b", agent), stand_in && standIn()),
+      all[index - 1]?.type !== "reply" &&
+        h(".byline", h("b", called(root, agent)), stand_in && standIn()),
       reasoning && h("details.reasoning", h("summary", t("Reasoning")), h("p", reasoning)),
       words.length > 0 && h(".markdown", { "aria-busy": String(draft) }, words.map(markdown)),
-      calls.map((made) => !isAWithdrawal(made) && call(made, cardOf)),
+      calls.map((made) => !isAWithdrawal(made) && call(made, cardOf, root)),
     );
   });
 }
 
 /** A call on one line, which opens to its arguments and result. */
-function call(made, cardOf) {
+function call(made, cardOf, root) {
   const [words, tone] = standing(made);
-  const block = (label, text) =>
-    text && [h("span.label", label), h("pre", { tabindex: 0 }, visible(text))];
   const isJustAQuestion = made.tool === "ask_user" && made.cards.length > 0;
   return h(
     "div",
@@ -149,22 +152,37 @@ function call(made, cardOf) {
           "summary",
           { class: tone },
           icon(ICONS[tone]),
-          toolName(made.tool),
+          toolName(root, made.tool),
           h("span.soft", words),
         ),
         h(
           ".call-body",
-          block(t("Arguments"), asText(made.arguments)),
-          block(t("Result"), made.result),
+          h("span.label", t("Arguments")),
+          block(asText(made.arguments)),
+          made.result && [h("span.label", t("Result")), resultOf(made)],
         ),
       ),
-    made.replies.length > 0 && h(".nested", entries(made.replies, cardOf)),
+    made.replies.length > 0 && h(".nested", entries(made.replies, cardOf, root)),
     made.cards.map((each) => cardOf(asItEnded(each, made))),
     files(made.files),
   );
 }
 
-const toolName = (tool) => (isStaff() ? h("code", tool) : h("span", tool.replaceAll("_", " ")));
+const block = (text) => h("pre", { tabindex: 0 }, visible(text));
+
+export const resultOf = ({ code, result }) =>
+  result && (code ? h("div", h("p", whyItFailed(code)), original(result)) : block(result));
+
+const toolName = (agent, tool) =>
+  h("span", labelled(agent, tool, isStaff() ? h("code", tool) : tool.replaceAll("_", " ")));
+
+/** The record doesn't say who cancelled a run, so only the tab that withdrew it knows. */
+function whyItStopped(run) {
+  if (!wasWithdrawn(run)) return t("Stopped.");
+  return kept.get(`withdrew ${run.run}`)
+    ? t("The request was withdrawn. To ask again, send a new message.")
+    : t("This was cancelled, along with its request. To ask again, send a new message.");
+}
 
 function ending(run) {
   const { error, status, continued, writes } = run;
@@ -180,7 +198,7 @@ function ending(run) {
   const done = (each) =>
     h(
       "li",
-      toolName(each.tool),
+      toolName(run.agent, each.tool),
       ` ${Object.values(each.arguments)
         .map((value) => visible(asText(value, 0)))
         .filter(Boolean)
@@ -188,17 +206,10 @@ function ending(run) {
     );
   return notice(
     stopped ? "plain" : "bad",
-    h(
-      "p",
-      stopped
-        ? wasWithdrawn(run)
-          ? t("The request was withdrawn. To ask again, send a new message.")
-          : t("Stopped.")
-        : t("Sorry, something went wrong on our side."),
-    ),
+    h("p", stopped ? whyItStopped(run) : t("Sorry, something went wrong on our side.")),
     writes.length
       ? [h("p", t("Before that:")), h("ul", writes.map(done))]
       : h("p", t("Nothing was changed.")),
-    !stopped && error.message && h("p.detail", error.message),
+    !stopped && error.message && [h("p", whyItEnded(error.code)), original(error.message)],
   );
 }

@@ -5,10 +5,11 @@ import { confirmed } from "./dialog.js";
 import { h } from "./dom.js";
 import { asText, visible } from "./format.js";
 import { icon } from "./icons.js";
+import { called, labelled } from "./labels.js";
 import { badge, button, edit, isStaff, notice, problem, route } from "./parts.js";
 import { whyNobody } from "./people.js";
 import { act, app, redraw } from "./state.js";
-import { callStatus } from "./transcript.js";
+import { callStatus, resultOf } from "./transcript.js";
 import { refetch } from "./views.js";
 import { t } from "./words.js";
 
@@ -63,21 +64,22 @@ export const withdrawButton = (name, run) =>
     t("Withdraw the undo"),
   );
 
-export function action(run, call) {
+export function action(run, call, agent) {
   const { key, tool, undo } = call;
+  const named = { ...call, tool: called(agent, tool) };
   const mayFollow = undo && (app.me.auditor || undo.by === app.me.name || !isStaff());
   return h(
     ".action",
     { key, "data-call": key, tabindex: -1 },
     h(
       "p",
-      h("code", tool),
+      h("span", labelled(agent, tool, h("code", tool))),
       badge(callStatus(call)),
-      call.may_undo && undoButton(run, call),
-      call.may_release && releaseButton(call),
+      call.may_undo && undoButton(run, named),
+      call.may_release && releaseButton(named),
     ),
-    edit(call.changes),
-    call.result && h("pre", { tabindex: 0 }, visible(call.result)),
+    edit(call.changes, agent),
+    resultOf(call),
     call.released_by && notice("plain", t("{released_by} released its name.", call)),
     undo &&
       h(

@@ -1,0 +1,59 @@
+// What an application calls its agents, tools and parameters: `Agent(labels=)`.
+
+import { get, path } from "./api.js";
+import { h } from "./dom.js";
+import { asText, names, visible } from "./format.js";
+import { isStaff } from "./parts.js";
+import { redraw } from "./state.js";
+import { language, t } from "./words.js";
+
+const RETRY = 5000;
+const MOST_CHARACTERS = 200;
+const OURS = language === "en" ? {} : { ask_user: t("Question"), withdraw: t("Withdraw") };
+const byAgent = new Map();
+
+/** Nothing if it has no label, or until the agent's have been fetched. */
+export function labelOf(agent, name) {
+  if (agent && !byAgent.has(agent)) {
+    byAgent.set(agent, null);
+    get(path`views/labels/${agent}`)
+      .then((all) => byAgent.set(agent, all[language.slice(0, 2)]))
+      .then(redraw, () => setTimeout(() => byAgent.delete(agent), RETRY));
+  }
+  const labels = { ...OURS, ...byAgent.get(agent) };
+  return Object.hasOwn(labels, name) ? labels[name] : null;
+}
+
+export const called = (agent, name) => labelOf(agent, name) || name;
+
+/** Staff also get the real name, which is what they sign. */
+export function labelled(agent, name, otherwise = /** @type {any} */ (visible(name))) {
+  const label = labelOf(agent, name);
+  return label ? [visible(label), isStaff() && [" ", h("code.name", visible(name))]] : otherwise;
+}
+
+/** A request in a line: its tool's own summary, or else one that is made here. */
+export function titleOf({ kind, headline, summary, undoes, user, tool, path, arguments: all }) {
+  const [agent] = path;
+  const said = { tool: called(agent, undoes?.tool ?? tool), user };
+  if (kind === "outcome")
+    return summary && !undoes
+      ? t("{tool} may or may not have happened.", said)
+      : t("We aren't sure that this went through.");
+  if (undoes) return t("Undo {tool}, as {user} asks", said);
+  if (headline) return headline;
+  const pairs = Object.entries(all);
+  const isAsInCode = language === "en" && said.tool === tool;
+  const text = [
+    ...names(
+      pairs.map(([name, value]) =>
+        isAsInCode
+          ? `${name}=${JSON.stringify(value)}`
+          : called(agent, name) + t(": ") + asText(value, 0),
+      ),
+    ).replace(/\s+/g, " "),
+  ];
+  const values = text.slice(0, MOST_CHARACTERS).join("") + (text[MOST_CHARACTERS] ? "…" : "");
+  if (isAsInCode) return `${tool}(${values})`;
+  return values ? t("Run {tool} ({values})", { ...said, values }) : t("Run {tool}", said);
+}
