@@ -8,6 +8,7 @@ import signoff
 from signoff import Agent, ask_user, settings
 from signoff.desk import refunds, shop, stand_in, tools
 from signoff.desk.database import Database
+from signoff.desk.labels import DESCRIPTION, LABELS
 from signoff.desk.search import KnowledgeBase, knowledge_folder
 from signoff.middleware import RunContext
 from signoff.testing import ScriptedModel
@@ -43,7 +44,7 @@ class _Desk(Agent):
 
 desk = _Desk(
     name="desk",
-    description="Answers questions on a shop's policies, handles tickets and refunds orders.",
+    description=DESCRIPTION,
     instruction=instruction,
     tools=[
         tools.search_knowledge,
@@ -54,6 +55,7 @@ desk = _Desk(
         tools.refund,
         ask_user,
     ],
+    labels=LABELS,
 )
 
 

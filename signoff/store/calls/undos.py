@@ -99,12 +99,17 @@ def original(db: Db, reversal: CallRow) -> Original | None:
     needed = "wants" in (call.cleared or {}) or (own and not only_by_rule)
     started = log.find_event(db, reversal.run, 1)
     at = call.ended_at or call.started_at  # The first releases stored neither.
+    # What the model was told of an edited call begins with a note about the edit.
+    was_edited = any(
+        row.closed and row.closed.arguments is not None
+        for row in db.all(RequestRow, {RequestRow.call: call.key})
+    )
     shown = Reversed(
         key=call.key,
         tool=call.tool,
         at=datetime.fromtimestamp(at, UTC) if at else None,
         signers=last.closed.signers if last and last.closed else [],
-        result=call.preview or "",
+        result=preview(to_json(call.output)) if was_edited else call.preview or "",
         comment=started.undo_comment if isinstance(started, RunStarted) else None,
     )
     return Original(call, needed, places, by, _undone_by(db, call.key), shown)

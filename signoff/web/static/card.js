@@ -7,7 +7,7 @@ import { h } from "./dom.js";
 import { evidence, originNote, origins } from "./evidence.js";
 import { names } from "./format.js";
 import { icon } from "./icons.js";
-import { titleOf } from "./labels.js";
+import { called, titleOf } from "./labels.js";
 import {
   button,
   form,
@@ -109,7 +109,7 @@ export async function decide(request, decision, fields = {}) {
 }
 
 /** Decisions that no worker has judged yet, and why this person's last one didn't count. */
-function sent({ request, queued, refused, closed }) {
+function sent({ request, queued, refused, closed, path }) {
   const named = ({ by, verb, edits }) => {
     const words = { approve: t("approval"), deny: t("denial"), answer: t("answer") };
     return { by, what: edits ? t("edit") : words[verb] };
@@ -131,7 +131,7 @@ function sent({ request, queued, refused, closed }) {
         notice(
           "bad",
           t("Your {what} didn't count. ", named(refused)),
-          refusal(refused.error, refused.about),
+          refusal(refused.error, refused.about, (name) => called(path[0], name)),
         ),
   ];
 }

@@ -70,7 +70,7 @@ function reversed({ key, at, signers, result, comment }) {
       [t("The call that it reverses"), h("code", key)],
       [t("Ran"), at && moment(at)],
       [t("Signed by"), names(signers) || t("Nobody had to")],
-      [t("Result"), h("bdi", visible(result))],
+      [t("Result"), h("code", h("bdi", visible(result)))],
     ]),
   );
 }

@@ -1,7 +1,7 @@
 // The gateway writes in English. In another language the page says the same by its code.
 
 import { h } from "./dom.js";
-import { visible } from "./format.js";
+import { names, visible } from "./format.js";
 import { app } from "./state.js";
 import { language, t } from "./words.js";
 
@@ -101,7 +101,7 @@ export function original(text) {
 }
 
 /** An error with no `code` is the page's own. */
-export function refusal({ code = "", message }, about = {}) {
+export function refusal({ code = "", message }, about = {}, called = (name) => name) {
   if (language === "en" || !code) return message;
   const { approver, auditor, admin } = app.me ?? {};
   // What an application's hook tells its user is theirs, in whatever language.
@@ -109,7 +109,9 @@ export function refusal({ code = "", message }, about = {}) {
   const sentence =
     (code === "invalid_arguments" &&
       about.names &&
-      t("The value of {names} does not fit the tool. Change it, and send it again.", about)) ||
+      t("The value of {names} does not fit the tool. Change it, and send it again.", {
+        names: names(about.names.split(", ").map(called)),
+      })) ||
     among(causes(about), about.cause) ||
     among(REFUSALS, code) ||
     t("Sorry, something went wrong on our side.");
