@@ -8,6 +8,7 @@ from typing import Any, Literal
 from pydantic import BaseModel, ConfigDict
 
 from signoff.core import edits
+from signoff.define.inputs import RunKind
 from signoff.events import Change, RequestOpened, RunError, Usage
 from signoff.store import Db
 from signoff.store.calls import requests, undos
@@ -48,6 +49,7 @@ class RunSummary(BaseModel):
     usage: Usage
     paused: bool = False
     edits: list[Edit] = []
+    kind: RunKind = "agent"
 
 
 class Positions(BaseModel):
@@ -112,6 +114,7 @@ def _summary(row: RunRow, waiting: bool, paused: bool, edited: list[DecisionRow]
         tenant=row.tenant or None,
         session=row.session,
         title=title,
+        kind=row.kind,
         status="waiting" if waiting else row.status,
         started_at=_time(row.started_at),
         finished_at=_time(row.finished_at) if row.finished_at else None,

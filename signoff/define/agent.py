@@ -53,6 +53,7 @@ class Agent:
         output_repairs: Turns that the model gets to mend an answer that doesn't fit.
         labels: For each of the page's languages, `en` and `zh`, what it calls this agent, its
             description, and the tools and parameters of its runs: `{"zh": {"refund": "退款"}}`.
+            A key such as `"speed=fast"` labels one value.
     """
 
     name: str
@@ -151,14 +152,10 @@ class _ToolsByName(dict[str, Tool]):
 def _check_labels(agent: Agent) -> None:
     by_language = TypeAdapter(dict[Literal["en", "zh"], dict[str, str]])
     try:
-        labels = by_language.validate_python(
-            agent.labels
-        )
+        labels = by_language.validate_python(agent.labels)
     except ValidationError:
         example = '{"zh": {"refund": "退款"}}'
-        raise TypeError(
-            f"{agent.name}: labels go under en or zh, as in {example}."
-        ) from None
+        raise TypeError(f"{agent.name}: labels go under en or zh, as in {example}.") from None
     object.__setattr__(agent, "labels", labels)
 
 

@@ -134,7 +134,8 @@ def refund(ctx: ToolContext, order_id: OrderId, amount: Decimal, reason: Line) -
             earlier = refunds.repeated(db, ctx.key, order_id, amount)
     except Blocked as broken_rule:  # Another run got in between the guard and this transaction.
         raise ToolError(str(broken_rule)) from None
-    done = {"order_id": paid.order_id, "refunded": paid.amount, "arrives": "in 3 to 5 working days"}
+    arrives = "3 到 5 个工作日内" if is_chinese(reason) else "in 3 to 5 working days"
+    done = {"order_id": paid.order_id, "refunded": paid.amount, "arrives": arrives}
     return done | ({"repeats_a_refund_paid_at": _when(earlier)} if earlier else {})
 
 

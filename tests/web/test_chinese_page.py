@@ -28,13 +28,13 @@ WORDS = """() => {
     for (const each of document.querySelectorAll(`[${name}]`)) found.push(each.getAttribute(name));
   return found;
 }"""
-IDS_AND_CALLS = re.compile(r"^\w+\(.*\)$|[!-~]*\d[!-~]*")
-NAMES = {"signoff", "Temporal", "Token", "CSV", "PDF", "UTC", "normal", "order"}
+IDS = re.compile(r"[!-~]*\d[!-~]*")
+NAMES = {"signoff", "Temporal", "Token", "CSV", "PDF", "UTC", "order"}
 
 
 async def assert_chinese(page):
     def has_english(text):
-        return set(re.findall(r"[A-Za-z_]{3,}", IDS_AND_CALLS.sub("", text))) - NAMES
+        return set(re.findall(r"[A-Za-z_]{3,}", IDS.sub("", text))) - NAMES
 
     await expect(page.get_by_text("加载中")).to_have_count(0)
     await page.evaluate("import('./static/views.js').then((views) => views.refetch())")
@@ -81,6 +81,8 @@ async def test_the_desk_is_chinese_on_every_screen(kit, tab):
         await expect(customer.locator(".markdown").last).to_contain_text("已创建工单")
         await say(customer, "订单 12345 退款 680 元")
 
+        await approver.set_viewport_size(PHONE)
+        await assert_chinese(approver)
         await approver.locator(".entry", has_text="订单 12345 退款 ¥680.00").click()
         await expect(approver.locator(".arguments dt").nth(2)).to_have_text("金额 amount")
         await button(approver, "修改").click()

@@ -24,6 +24,10 @@ export function argumentList(request, editing, note = (_path) => null) {
   const [asked, ran] = [request.arguments, request.closed?.arguments];
   const [agent] = request.path;
   const named = (name) => labelled(agent, name);
+  const choice = ([name], [given, other], shown) =>
+    typeof given === "string" && other === undefined
+      ? labelled(agent, given, shown, `${name}=${given}`)
+      : shown;
   const before = (name) =>
     ran &&
     Object.hasOwn(asked, name) &&
@@ -33,7 +37,7 @@ export function argumentList(request, editing, note = (_path) => null) {
     ? Object.keys(asked).map((name) => [h("dt", named(name)), h("dd", editor(request, name))])
     : members(ran ?? asked, "", note, named, (names, values, shown) => [
         names.map(before),
-        boxed(names.join(" → "), values, shown),
+        boxed(names.join(" → "), values, choice(names, values, shown)),
       ]);
   const tool = isStaff() && [
     h("dt", t("tool")),

@@ -39,7 +39,7 @@ const DESK_EXAMPLES = [
   t("Open a ticket: my keyboard arrived broken"),
 ];
 
-export function chatList() {
+export function chatList(heading) {
   const sessions = view("sessions", "sessions?limit=30", {
     pages: pagesOf("sessions"),
     isList: true,
@@ -54,7 +54,11 @@ export function chatList() {
       ]),
     );
   return [
-    h("header", h("h2", t("Chats")), h("a.button", { href: "#/new" }, icon("plus"), t("New chat"))),
+    h(
+      "header",
+      h(heading, t("Chats")),
+      h("a.button", { href: "#/new" }, icon("plus"), t("New chat")),
+    ),
     h(
       ".listed",
       { "data-place": "sessions" },

@@ -63,6 +63,7 @@ export default {
   "And {detail} more.": "另有 {detail} 项。",
   "No such name is held now.": "目前已没有调用占用相近的名称。",
   "Take care before you approve this.": "批准前请仔细核对。",
+  "Undo {key}": "撤销 {key}",
   "Take care": "请留意",
   "That name": "该名称",
   "{name} belongs to call {key}, which is waiting for a person.":

@@ -46,7 +46,7 @@ export function inbox() {
   });
 }
 
-export function inboxList() {
+export function inboxList(heading) {
   const loaded = inbox();
   const { cards = [], matching = 0, total = 0, tools = [] } = loaded.data ?? {};
   const choosable = cards.filter(isChoosable).slice(0, MOST_AT_ONCE);
@@ -62,7 +62,7 @@ export function inboxList() {
   const label = (tool) => called(cards.find((each) => each.tool === tool)?.path[0], tool);
   const toolNames = [...new Set([...tools, kept.get("inbox tool")])].filter(Boolean);
   return [
-    h("header", h("h2", t("Inbox")), loaded.data && h("span.tally", { role: "status" }, tally)),
+    h("header", h(heading, t("Inbox")), loaded.data && h("span.tally", { role: "status" }, tally)),
     h(
       ".filters",
       { role: "search" },

@@ -27,9 +27,16 @@ export function labelOf(agent, name) {
 export const called = (agent, name) => labelOf(agent, name) || name;
 
 /** Staff also get the real name, which is what they sign. */
-export function labelled(agent, name, otherwise = /** @type {any} */ (visible(name))) {
-  const label = labelOf(agent, name);
+export function labelled(agent, name, otherwise = /** @type {any} */ (visible(name)), key = name) {
+  const label = labelOf(agent, key);
   return label ? [visible(label), isStaff() && [" ", h("code.name", visible(name))]] : otherwise;
+}
+
+/** An undo's title is stored as "Undo KEY", and a direct call's is the call. */
+export function runTitle({ kind, title, run }) {
+  if (kind === "undo" && title)
+    return t("Undo {key}", { key: visible(title.replace("Undo ", "")) });
+  return kind === "call" ? h("code", visible(title || run)) : visible(title || run);
 }
 
 /** A request in a line: its tool's own summary, or else one that is made here. */

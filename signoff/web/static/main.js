@@ -30,6 +30,7 @@ import { language, t } from "./words.js";
 const FRAGMENT = /^#\/(\w+)(?:\/([^/]*))?$/;
 const HOME = ["", "#/", "#login=failed"];
 const WITH_AN_ID = ["chat", "inbox", "runs"];
+const phone = matchMedia("(max-width: 760px)");
 
 let [signOut, cameFrom, isStillSignedIn] = [null, null, false];
 
@@ -157,11 +158,18 @@ function draw() {
   watch(about);
   document.title = waiting ? `(${count(waiting)}) signoff` : "signoff";
   document.body.dataset.pane = pane;
+  // A phone shows only the list, which is then the page's main part.
+  const isAlone = pane === "list" && phone.matches;
   render(
     document.body,
     rail(section, waiting),
-    list && h("aside", { key: section, tabindex: -1 }, list()),
-    h("main", { key: `${section} ${Object.values(about)}`, tabindex: -1 }, screen()),
+    list &&
+      h(
+        isAlone ? "main.side" : "aside.side",
+        { key: section, tabindex: -1 },
+        list(isAlone ? "h1" : "h2"),
+      ),
+    !isAlone && h("main", { key: `${section} ${Object.values(about)}`, tabindex: -1 }, screen()),
     isStillSignedIn
       ? stillSignedIn()
       : !app.online && h(".banner", { role: "status" }, t("Connection lost. Reconnecting…")),
@@ -173,7 +181,7 @@ async function arrive() {
   const { pane } = current();
   const box = matchMedia("(pointer: fine)").matches && document.querySelector(".composer textarea");
   /** @type {HTMLElement} */ (
-    box || document.querySelector(pane === "list" ? "aside" : "main")
+    box || document.querySelector(pane === "list" ? ".side" : "main")
   ).focus();
 }
 
@@ -186,5 +194,6 @@ addEventListener("hashchange", ({ oldURL }) => {
   cameFrom = new URL(oldURL).hash || null;
   arrive();
 });
+phone.addEventListener("change", redraw);
 app.draw = draw;
 arrive();

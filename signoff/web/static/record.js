@@ -5,7 +5,7 @@ import { h } from "./dom.js";
 import { save } from "./files.js";
 import { asText, costOf, moment, timezone, visible } from "./format.js";
 import { icon } from "./icons.js";
-import { called } from "./labels.js";
+import { called, runTitle } from "./labels.js";
 import {
   badge,
   bar,
@@ -57,14 +57,14 @@ const DECISIONS = {
     badge(each.decision, each.kind),
     each.by,
     [
-      h("a", { href: route("inbox", each.request) }, each.tool),
+      h("a", { href: route("inbox", each.request) }, h("code", each.tool)),
       h(
-        "span.soft.clamped",
+        "code.soft.clamped",
         Object.entries(each.arguments ?? {})
           .map(([name, value]) => visible(`${name}: ${asText(value, 0)}`))
           .join(", "),
       ),
-      edit(each.changes),
+      h("code", edit(each.changes)),
     ],
     each.user,
     [each.text, each.comment].map((said) => said && h("p.comment", { dir: "auto" }, visible(said))),
@@ -90,7 +90,7 @@ const RUNS = {
     [badge(each.status), " ", pausedBadge(each)],
     each.user,
     [
-      h("a.clamped", { href: route("runs", each.run) }, visible(each.title || each.run)),
+      h("a.clamped", { href: route("runs", each.run) }, runTitle(each)),
       each.edits.map(({ changes, tool }) => edit(changes, each.agent, tool)),
     ],
     called(each.agent, each.agent),

@@ -46,7 +46,7 @@ export function requestScreen(id) {
   return [
     bar(
       "#/inbox",
-      t("{tool} for {user}", { tool: label(asked.undoes?.tool ?? asked.tool), user }),
+      t("{tool} for {user}", { tool: label(asked.tool), user }),
       timelineLink(asked.run),
     ),
     scroller(

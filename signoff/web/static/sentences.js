@@ -1,7 +1,7 @@
 // Rules, limits and standing approvals in plain words.
 
 import { exact, names, visible } from "./format.js";
-import { t } from "./words.js";
+import { language, t } from "./words.js";
 
 const OF_THE_RUN = new Map([
   ["ctx.user", t("the user")],
@@ -34,7 +34,15 @@ const WINDOWS = { day: t("a day"), week: t("a week"), month: t("a month"), run: 
 
 const named = (name) => OF_THE_RUN.get(name) ?? name;
 
-export const windowOf = (window) => WINDOWS[window] ?? t("in any {window}", { window });
+const UNITS = { s: "second", m: "minute", h: "hour", d: "day", w: "week" };
+
+export function windowOf(given) {
+  const [, number, letter] = (language !== "en" && given.match(/^(\d+)([smhdw])$/)) || [];
+  const window = number
+    ? Number(number).toLocaleString(language, { style: "unit", unit: UNITS[letter] })
+    : given;
+  return WINDOWS[given] ?? t("in any {window}", { window });
+}
 
 export const originOf = (origin, called = (tool) => tool) =>
   ORIGINS[origin] ?? t("the tool {tool}", { tool: called(origin.replace("tool:", "")) });

@@ -3,9 +3,9 @@
 import { path } from "./api.js";
 import { h } from "./dom.js";
 import { whyItEnded } from "./failures.js";
-import { costOf, count, duration, moment, visible } from "./format.js";
+import { costOf, count, duration, moment } from "./format.js";
 import { icon } from "./icons.js";
-import { labelled } from "./labels.js";
+import { labelled, runTitle } from "./labels.js";
 import {
   badge,
   bar,
@@ -44,7 +44,7 @@ export function timelineScreen(id, from) {
   return [
     bar(
       from ?? (chat || "#/"),
-      visible(run.title),
+      runTitle(run),
       chat && h("a.button.quiet", { href: chat }, icon("chat"), t("Chat")),
       temporal,
     ),
