@@ -20,6 +20,9 @@ class RunFailed(SignoffError):
 class RequestRefused(SignoffError):
     """A decision changed nothing. `about` has parts of `message`, for other languages."""
 
+    code: str
+    message: str
+
     def __init__(self, code: str, message: str, **about: str) -> None:
         super().__init__(code, message)
         self.about = about

@@ -159,6 +159,7 @@ async def test_a_comment_for_several_stays_while_one_is_left(kit, tab):
     await button(page, "Approve 2").click()
     await button(page.locator("dialog"), "Approve").click()
     await expect(page.locator(".several")).to_contain_text("Sent 1 of 2")
+    await expect(page.locator(".entry")).to_have_count(1)
     await page.locator(".tick input").check()
     await expect(page.get_by_label("Comment for all")).to_have_value("Checked")
 

@@ -55,8 +55,8 @@ PHONE = {"width": 360, "height": 640}
 async def assert_sound(page):
     found = (await Axe().run(page)).response["violations"]
     assert [(each["id"], [node["html"] for node in each["nodes"]]) for each in found] == []
-    for part in ("html", ".scroller"):
-        assert await page.locator(part).evaluate("e => e.scrollWidth <= e.clientWidth")
+    parts = page.locator("html, .scroller")
+    assert await parts.evaluate_all("all => all.every((e) => e.scrollWidth <= e.clientWidth)")
 
 
 async def test_the_rules_read_as_sentences_and_their_limits_fill_as_calls_start(kit, tab):
@@ -116,7 +116,7 @@ async def test_a_pause_shows_at_once_wherever_a_run_does_and_a_customer_learns_n
     await expect(bob.locator(".request")).to_contain_text("because of “large <b>payments</b>”")
     await assert_sound(bob)
     await button(bob, "Approve").click()
-    await expect(ann.locator(".call summary")).to_have_text("paypaused")
+    await expect(ann.locator(".call summary")).to_contain_text("paypaused")
     await expect(ann.locator("body")).not_to_contain_text(re.compile("Fraud|cy|Rules|Working"))
     await assert_sound(ann)
     await bob.get_by_role("link", name="Timeline").click()

@@ -178,7 +178,7 @@ async def test_long_arguments_scroll_as_a_diff_and_a_table_and_each_value_has_it
     paths = await bob.evaluate(
         """async (given) => {
             const [{ argumentList }, paths] = [await import('./static/arguments.js'), []];
-            argumentList({ arguments: given }, false, (path) => void paths.push(path));
+            argumentList({ arguments: given, path: [] }, false, (path) => void paths.push(path));
             return paths }""",
         arguments | {"items": arguments["items"][-2:]},
     )

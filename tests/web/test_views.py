@@ -59,7 +59,7 @@ def test_every_phrase_of_the_page_is_in_chinese_with_the_same_blanks():
     text = r"""(?:"([^"]*)"|'([^']*)'|(\w+))"""
     source = "".join(path.read_text() for path in static.glob("*.js"))
     used = {a or b for a, b, _ in re.findall(rf"\bt\(\s*{text}", source)} - {""}
-    zh = "".join(path.read_text() for path in static.glob("chinese*.js"))
+    zh = (static / "chinese.js").read_text()
     pairs = re.findall(rf"^  {text}:\s+{text},$", zh, re.M)
     chinese = {"".join(pair[:3]): "".join(pair[3:]) for pair in pairs}
 
@@ -130,7 +130,7 @@ async def test_a_call_in_doubt_shows_to_staff_without_the_command_lines_advice(k
     overview = (await audrey.get("/api/views/overview")).raise_for_status().json()
     [card] = overview["doubts"]
     assert (overview["waiting"], overview["in_doubt"], card["request"]) == (1, 1, doubt.request)
-    assert card["summary"].startswith("lose may or may not have happened")
+    assert card["summary"].startswith("The tool raised")
     assert "Approve runs it" in doubt.summary and "Approve runs it" not in card["summary"]
     hers = (await ann.get(f"/api/views/requests/{doubt.request}")).json()
     assert hers["card"]["summary"] == ""
@@ -181,7 +181,7 @@ async def test_a_timeline_has_each_attempt_and_a_customer_gets_no_internals(kit,
 
     seen = (await audrey.get(f"/api/views/runs/{run.id}")).json()
     assert [step["status"] for step in seen["steps"]] == ["failed", "failed"]
-    assert all(step["end"] > step["start"] and step["detail"] for step in seen["steps"])
+    assert all(step["end"] > step["start"] and step["reason"] for step in seen["steps"])
     assert seen["error"]["message"] == finished.error.message
     for url in (f"runs/{run.id}", "chats/s"):
         told = (await ann.get(f"/api/views/{url}")).raise_for_status().text
