@@ -2,12 +2,16 @@
 
 
 class SignoffError(Exception):
-    """`code` is stable, for programs. `message` gives a person the cause and the remedy."""
+    """`code` is stable, for programs. `message` gives a person the cause and the remedy.
 
-    def __init__(self, code: str, message: str) -> None:
+    `about` may have parts of `message`, from which the page says it in another language.
+    """
+
+    def __init__(self, code: str, message: str, **about: str) -> None:
         super().__init__(code, message)
         self.code = code
         self.message = message
+        self.about = about
 
     def __str__(self) -> str:
         return self.message
@@ -18,14 +22,7 @@ class RunFailed(SignoffError):
 
 
 class RequestRefused(SignoffError):
-    """A decision changed nothing. `about` has parts of `message`, for other languages."""
-
-    code: str
-    message: str
-
-    def __init__(self, code: str, message: str, **about: str) -> None:
-        super().__init__(code, message)
-        self.about = about
+    """A decision changed nothing."""
 
 
 class StoreUnavailable(SignoffError):
