@@ -124,6 +124,7 @@ ROUTES = {
     "POST /api/standing/{standing}/revoke": ByItsBody(),
     "GET /api/views/rules": Listing(),
     "GET /api/views/rules/{version}": ByRole(STAFF),
+    "GET /api/views/labels/{agent}": Listing(),
     "GET /api/views/changes": Listing(),
     "GET /api/views/inbox": Listing("signer auditor"),
     "GET /api/views/overview": ForAuditors('"waiting":1'),

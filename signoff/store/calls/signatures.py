@@ -75,7 +75,7 @@ def check(db: Db, sent: Sent, row: RequestRow) -> None:
 def refuse(tx: RunTx, signal: str, name: str, sent: Sent | str, refusal: RequestRefused) -> None:
     """`sent` is the decision, or the raw payloads if they did not make one."""
     if isinstance(sent, str):
-        fields = {"payload": cut(sent, 1000)}
+        fields: dict[str, Any] = {"payload": cut(sent, 1000)}
     else:
         fields = sent.body.model_dump(exclude={"id", *Terms.model_fields}, exclude_none=True)
     fields |= {"signal": cut(name, 60), "code": refusal.code, "reason": refusal.message}

@@ -115,5 +115,6 @@ export function refusal({ code = "", message }, about = {}, called = (name) => n
     among(causes(about), about.cause) ||
     among(REFUSALS, code) ||
     t("Sorry, something went wrong on our side.");
-  return [sentence, (approver || auditor || admin) && original(about.reason || message)];
+  const reason = about.reason || message;
+  return [sentence, (approver || auditor || admin || isChinese(reason)) && original(reason)];
 }
