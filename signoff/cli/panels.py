@@ -91,7 +91,8 @@ def _earlier(call: EarlierCall) -> str:
     by = f", decided by {', '.join(call.by)}" if call.by else ""
     comment = f" ({preview(call.comment)})" if call.comment else ""
     ended = f"{call.status}{by}{comment}"
-    return f"Same {', '.join(call.same)} at {moment(call.at)}: {call.call}, {ended}."
+    other = f", other {', '.join(call.other)}" if call.other else ""
+    return f"Same {', '.join(call.same)}{other}, at {moment(call.at)}: {call.call}, {ended}."
 
 
 def show_written(request: RequestOpened, since: Sequence[str]) -> None:

@@ -316,6 +316,17 @@ async def test_a_customers_value_in_an_instruction_is_the_users(kit, web, instru
         assert await by_iban(kit, run) == {PLANTED: expected, ON_FILE: ["instruction"]}
 
 
+async def test_a_customers_value_that_a_tool_hands_back_is_the_users(kit, web):
+    @tool(read_only=True)
+    def profile(ctx):
+        return {"iban": ctx.values["account"]}
+
+    kit.script(call("profile"), paying(PLANTED))
+    await kit.host(agent("a", "", profile))
+    run = kit.client.run(await start(await web.login("ann"), values={"account": PLANTED}))
+    assert await next_origins(kit, run) == ["user"]
+
+
 def imported(tool, arguments, result):
     made = {"id": "1", "type": "function", "function": {"name": tool, "arguments": arguments}}
     return [

@@ -47,13 +47,14 @@ class Room:
 
 @dataclass(frozen=True)
 class EarlierCall:
-    """`same` has the paths of the values that it shares with this one, and `call` is cut short."""
+    """This call's key values, by path, are the `same` in it or `other`. `call` is cut short."""
 
     key: str
     run: str
     at: datetime
     call: str
     same: list[str]
+    other: list[str]
     status: str
     by: list[str]
     comment: str | None
@@ -82,10 +83,8 @@ def of(db: Db, row: RequestRow, reader: Person | None, tools: Sequence[Hosted]) 
 def _rooms(
     db: Db, run: RunRow, call: CallRow, tool: Declaration, arguments: dict[str, Any]
 ) -> list[Room]:
-    today, groups = (
-        versions.in_force(db, run.tenant),
-        people.groups_of(db, run.tenant, run.user or ""),
-    )
+    today = versions.in_force(db, run.tenant)
+    groups = people.groups_of(db, run.tenant, run.user or "")
     subject = replace(starts.subject_of(run, call, tool, arguments), at=today.at, groups=groups)
     own = today.rules.shares(subject, today.key)
     ledger, limits = shares.Ledger(db, own), {each.name: each for each in today.rules.limits}
@@ -130,7 +129,7 @@ def _earlier(
     query = sql.select(last.c.key, last.c.sent).join(RunRow.table, RunRow.id == last.c.run)
     query = query.where(like, RunRow.tenant == run.tenant).order_by(last.c.ended_at.desc())
     alike = ((key, same) for key, text in db.execute(query).all() if (same := _shared(text, keys)))
-    told = (_told(db, key, same, reader) for key, same in islice(alike, _MOST_FOUND))
+    told = (_told(db, key, same, keys, reader) for key, same in islice(alike, _MOST_FOUND))
     return list(islice(filter(None, told), _SHOWN))
 
 
@@ -144,7 +143,9 @@ def _shared(sent: str, keys: Mapping[Any, str]) -> dict[str, Any]:
     return {path: theirs[key] for key, path in keys.items() if key in theirs}
 
 
-def _told(db: Db, key: str, same: dict[str, Any], reader: Person | None) -> EarlierCall | None:
+def _told(
+    db: Db, key: str, same: dict[str, Any], keys: Mapping[Any, str], reader: Person | None
+) -> EarlierCall | None:
     if not (call := calls.brief(db, key)):
         return None
     if reader and not may(db, reader, "read", db.one(RunRow, {RunRow.id: call.run})):
@@ -164,6 +165,7 @@ def _told(db: Db, key: str, same: dict[str, Any], reader: Person | None) -> Earl
         at=datetime.fromtimestamp(call.ended_at or 0, UTC),
         call=cut(call_text(call.tool, arguments), 300),
         same=list(same),
+        other=[path for path in keys.values() if path not in same],
         status=status,
         by=by or ([closed.by] if closed and closed.by else []),
         comment=cut(closed.comment, 300) if closed and closed.by and closed.comment else None,

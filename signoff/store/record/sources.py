@@ -239,7 +239,8 @@ class Conversation:
             answer = [Text(text), *_as_shown(row.message, row.shown)[1:]]
             yield from _through(list(self._read_by(call.key)), answer)
             return
-        users = _spelt(answers) if answers else None
+        chosen = {} if (run := self._runs[call.run]).trusted_values else run.given_values
+        users = _spelt([answers, chosen]) if answers or chosen else None
         place = self._overtaken(call, place) if call.parent else place
         source = Source(origin, Text(text), call.run, place, given=call.given, users=users)
         ends = (asked.closed for asked in self._asked.get(call.key, ()) if asked.closed)
