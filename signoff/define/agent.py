@@ -53,7 +53,7 @@ class Agent:
         output_repairs: Turns that the model gets to mend an answer that doesn't fit.
         labels: For each of the page's languages, `en` and `zh`, what it calls this agent, its
             description, and the tools and parameters of its runs: `{"zh": {"refund": "退款"}}`.
-            A key such as `"speed=fast"` labels one value.
+            A key such as `"speed=fast"` labels one value, and one with `{blanks}` a summary.
     """
 
     name: str

@@ -1,7 +1,5 @@
 """What the desk can do, and who must agree to it. No rule here depends on the prompt."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from datetime import datetime
 from decimal import Decimal
@@ -13,8 +11,6 @@ from sqlalchemy import func, select
 from signoff import REQUESTER, Approval, Blocked, ToolContext, ToolError, tool
 from signoff.desk import refunds, shop
 from signoff.desk.database import TICKETS, Database
-from signoff.desk.phrases import in_chinese
-from signoff.desk.reading import has
 from signoff.desk.search import KnowledgeBase, Passage
 from signoff.desk.shop import OrderId, TicketId
 
@@ -32,19 +28,6 @@ def deps(ctx: ToolContext) -> Deps:
     if not isinstance(ctx.deps, Deps):
         raise ToolError("The desk is not open. Give its worker --lifespan signoff.desk:lifespan.")
     return ctx.deps
-
-
-def is_chinese(words: str) -> bool:
-    return has("[\u4e00-\u9fff]", words)
-
-
-@contextmanager
-def in_the_language_of(words: str) -> Iterator[None]:
-    """An approver reads a guard's reason too, with no model to translate it."""
-    try:
-        yield
-    except Blocked as blocked:
-        raise Blocked(in_chinese(str(blocked))) if is_chinese(words) else blocked from None
 
 
 # Knowledge
@@ -75,8 +58,8 @@ def get_order(ctx: ToolContext, order_id: OrderId) -> dict[str, Any]:
         return {**asdict(order), "refunded": refunds.refunded(db, order)}
 
 
-def may_refund(ctx: ToolContext, order_id: str, amount: Decimal, reason: str) -> None:
-    with in_the_language_of(reason), deps(ctx).database.read() as db:
+def may_refund(ctx: ToolContext, order_id: str, amount: Decimal) -> None:
+    with deps(ctx).database.read() as db:
         refunds.check(db, shop.own_order(ctx.user, order_id), amount)
 
 
@@ -85,16 +68,11 @@ def over_allowance(ctx: ToolContext, order_id: str, amount: Decimal) -> bool:
         return not refunds.claim_allowance(db, ctx.key, order_id, amount)
 
 
-def refund_summary(ctx: ToolContext, order_id: str, amount: Decimal, reason: str) -> str:
+def refund_summary(ctx: ToolContext, order_id: str, amount: Decimal) -> str:
     order = shop.own_order(ctx.user, order_id)
     with deps(ctx).database.read() as db:
-        so_far = refunds.refunded(db, order)
+        history = f"paid ¥{order.paid:,.2f}, refunded so far ¥{refunds.refunded(db, order):,.2f}"
         earlier = refunds.repeated(db, ctx.key, order_id, amount)
-    if is_chinese(reason):
-        history = f"实付 ¥{order.paid:,.2f}，已退 ¥{so_far:,.2f}"
-        warning = f"。该订单在 {_when(earlier)} 已退过相同金额" if earlier else ""
-        return f"订单 {order_id} 退款 ¥{amount:,.2f}（{history}）{warning}"
-    history = f"paid ¥{order.paid:,.2f}, refunded so far ¥{so_far:,.2f}"
     warning = f". It repeats a refund of the same amount, paid {_when(earlier)}" if earlier else ""
     return f"Refund ¥{amount:,.2f} of order {order_id} ({history}){warning}"
 
@@ -125,7 +103,7 @@ def refund(ctx: ToolContext, order_id: OrderId, amount: Decimal, reason: Line) -
 
     Args:
         amount: In yuan.
-        reason: Why the user wants it, in a few words of their language.
+        reason: Why the user wants it, in a few words.
     """
     try:
         with deps(ctx).database.write() as db:
@@ -134,8 +112,7 @@ def refund(ctx: ToolContext, order_id: OrderId, amount: Decimal, reason: Line) -
             earlier = refunds.repeated(db, ctx.key, order_id, amount)
     except Blocked as broken_rule:  # Another run got in between the guard and this transaction.
         raise ToolError(str(broken_rule)) from None
-    arrives = "3 到 5 个工作日内" if is_chinese(reason) else "in 3 to 5 working days"
-    done = {"order_id": paid.order_id, "refunded": paid.amount, "arrives": arrives}
+    done = {"order_id": paid.order_id, "refunded": paid.amount, "arrives": "in 3 to 5 working days"}
     return done | ({"repeats_a_refund_paid_at": _when(earlier)} if earlier else {})
 
 
@@ -168,20 +145,15 @@ def get_ticket(ctx: ToolContext, ticket_id: TicketId) -> dict[str, str]:
     return own_ticket(ctx, ticket_id)
 
 
-def may_open_tickets(ctx: ToolContext, title: str) -> None:
-    with in_the_language_of(title):
-        if shop.customer(ctx.user) not in shop.MAY_OPEN_TICKETS:
-            raise Blocked("This account has no permission to open tickets.")
-
-
-def ticket_summary(title: str) -> str:
-    return f"创建工单：{title}" if is_chinese(title) else f"Open a ticket: {title}"
+def may_open_tickets(ctx: ToolContext) -> None:
+    if shop.customer(ctx.user) not in shop.MAY_OPEN_TICKETS:
+        raise Blocked("This account has no permission to open tickets.")
 
 
 @tool(
     idempotent=True,
     guard=may_open_tickets,
-    approval=Approval(approvers=REQUESTER, summary=ticket_summary),
+    approval=Approval(approvers=REQUESTER, summary="Open a ticket: {title}"),
 )
 def create_ticket(
     ctx: ToolContext,

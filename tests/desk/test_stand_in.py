@@ -169,7 +169,7 @@ async def test_it_reads_articles_and_tickets_in_either_language(start):
 
 async def test_it_opens_a_ticket_that_its_requester_confirms(kit, start):
     run = await start("帮我创建一个紧急工单，打印机坏了")
-    assert (await kit.approve(run, by=SAMPLE_USER)).summary == "创建工单：打印机坏了"
+    assert (await kit.approve(run, by=SAMPLE_USER)).summary == "Open a ticket: 打印机坏了"
     assert await run.result() == "已创建工单 T-1004：打印机坏了（处理中，优先级：紧急）"
 
     run = await start("Open a ticket about my VPN", user="wangwu")

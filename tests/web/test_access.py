@@ -236,7 +236,7 @@ async def test_each_kind_of_person_gets_what_the_table_says(kit, web, parked):
     for route, rule in ROUTES.items():
         for kind in rule.allowed.split() if isinstance(rule, Guarded) else ():
             status = (await send(callers[kind], route)).status_code
-            assert status in (200, 409), (route, kind)
+            assert status in (200, 422 if "passages" in route else 409), (route, kind)
 
 
 async def test_a_name_a_session_and_an_idempotency_key_are_each_tenants_own(kit, web, parked):

@@ -1,6 +1,7 @@
 // The page's words in Simplified Chinese, by their English.
 
 export const CHINESE = {
+  ": ": "：",
   " (edited from ": "（修改前为 ",
   " (no line break)": "（末尾无换行）",
   " and ": " 且 ",
@@ -21,7 +22,6 @@ export const CHINESE = {
   "4 to 24 hours": "4 至 24 小时",
   "7 days": "7 天",
   "8 hours": "8 小时",
-  ": ": "：",
   "; {who} may stand in": "；{who} 可以代签",
   "A date cannot be read, or the first is after the last. Write it as 2026-10-31, today or 7d.":
     "日期无法识别，或开始日期晚于结束日期。请写成 2026-10-31、10月31日、今天或 7天。",
@@ -483,12 +483,14 @@ export const CHINESE = {
   cancelled: "已取消",
   "cancelled partway": "执行中途被取消",
   "cancelled, and changed nothing": "已取消，未做更改",
+  "check the origin": "请核对来源",
   completed: "已完成",
   "decided by {who}": "由 {who} 处理",
   "declined, so it did not run": "未获同意，未执行",
   denial: "拒绝",
   denied: "已拒绝",
   "denied, so it did not run": "已拒绝，未执行",
+  "different {names}": "{names} 不同",
   done: "已完成",
   "done, and an undo is asked for": "已完成，正在申请撤销",
   "done, and later undone": "已完成，后被撤销",

@@ -5,7 +5,7 @@ import { h } from "./dom.js";
 import { exact, names, visible } from "./format.js";
 import { icon } from "./icons.js";
 import { called } from "./labels.js";
-import { badge, isStaff, notice, relative, route } from "./parts.js";
+import { badge, isStaff, notice, pill, relative, route } from "./parts.js";
 import { refusal } from "./refusals.js";
 import { originOf, quoted, windowOf } from "./sentences.js";
 import { kept } from "./state.js";
@@ -46,7 +46,7 @@ export const originNote =
     if (!origins || isEdited) return null;
     const note = own(request.origin_notes, at);
     const isFetched = !note && origins.every((origin) => origin.startsWith("tool:"));
-    const tone = standsOut(note) ? ".badge.warn" : isFetched ? ".badge.busy" : "";
+    const tone = standsOut(note) ? ".badge.warn" : isFetched ? ".badge.plain" : "";
     const words = [standsOut(note) && icon("alert"), visible(said(request, at))];
     const isTyped = origins.every((origin) => ["caller", "approver"].includes(origin));
     if (isTyped || !(opens && isStaff())) return h(`span.origin${tone}`, words);
@@ -63,6 +63,10 @@ export const originNote =
       words,
     );
   };
+
+/** For a line of the inbox. */
+export const originBadge = ({ origin_notes }) =>
+  Object.values(origin_notes).some(standsOut) && pill("warn", icon("alert"), t("check the origin"));
 
 /** What goes under the arguments: the values that a long list could bury, and the open passage. */
 export function origins(request, opens = false) {
@@ -129,15 +133,17 @@ function room({ limit, window, max, left, takes }) {
     "p.why",
     t("{limit} has {left} left of {max} {window}. This call takes {takes}.", {
       ...said,
-      left: exact(String(left).startsWith("-") ? "0" : left),
+      left: exact(left.startsWith("-") ? "0" : left),
       takes: exact(takes),
     }),
   );
 }
 
+const listed = (agent, paths) => ({ names: names(paths.map((at) => called(agent, at))) });
+
 const earlier =
   (agent) =>
-  ({ key, run, at, call, same, status, by, comment }) =>
+  ({ key, run, at, call, same, other, status, by, comment }) =>
     h(
       "li",
       { key },
@@ -146,10 +152,8 @@ const earlier =
         badge(status),
         h("a", { href: route("runs", run) }, relative(at)),
         by.length > 0 && h("span", visible(t("decided by {who}", { who: names(by) }))),
-        h(
-          "span.soft",
-          visible(t("same {names}", { names: names(same.map((name) => called(agent, name))) })),
-        ),
+        h("span.soft", visible(t("same {names}", listed(agent, same)))),
+        other.length > 0 && h("b", visible(t("different {names}", listed(agent, other)))),
       ),
       h("code", visible(call)),
       comment && h("blockquote", visible(comment)),

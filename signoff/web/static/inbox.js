@@ -6,7 +6,7 @@ import { deadline, summary as summaryOf } from "./card.js";
 import { cautions } from "./cautions.js";
 import { confirmed } from "./dialog.js";
 import { h } from "./dom.js";
-import { originNote } from "./evidence.js";
+import { originBadge, originNote } from "./evidence.js";
 import { count, visible } from "./format.js";
 import { called, titleOf } from "./labels.js";
 import {
@@ -130,6 +130,7 @@ function line(asked) {
   const marks = [
     deadline(asked),
     pausedBadge(asked),
+    originBadge(asked),
     app.me.auditor && asked.may_decide && pill("warn", t("Waiting for you")),
     asked.queued.length > 0 && pill("busy", t("Decision queued")),
     asked.written_since > 0 && pill("busy", t("has written since")),

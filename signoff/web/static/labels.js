@@ -5,12 +5,11 @@ import { h } from "./dom.js";
 import { asText, names, visible } from "./format.js";
 import { isStaff } from "./parts.js";
 import { redraw } from "./state.js";
-import { language, t } from "./words.js";
+import { byAgent, language, reworded, t } from "./words.js";
 
 const RETRY = 5000;
 const MOST_CHARACTERS = 200;
 const OURS = language === "en" ? {} : { ask_user: t("Question"), withdraw: t("Withdraw") };
-const byAgent = new Map();
 
 /** Nothing if it has no label, or until the agent's have been fetched. */
 export function labelOf(agent, name) {
@@ -48,7 +47,7 @@ export function titleOf({ kind, headline, summary, undoes, user, tool, path, arg
       ? t("{tool} may or may not have happened.", said)
       : t("We aren't sure that this went through.");
   if (undoes) return t("Undo {tool}, as {user} asks", said);
-  if (headline) return headline;
+  if (headline) return reworded(headline, byAgent.get(agent) ?? {});
   const pairs = Object.entries(all);
   const isAsInCode = language === "en" && said.tool === tool;
   const text = [

@@ -3,7 +3,7 @@
 import { h } from "./dom.js";
 import { names, visible } from "./format.js";
 import { app } from "./state.js";
-import { language, t } from "./words.js";
+import { language, reworded, t } from "./words.js";
 
 const GONE = t("It doesn't exist, or it isn't yours to see.");
 const TOO_LONG = t("That is too long. Shorten it, and send it again.");
@@ -90,8 +90,9 @@ const among = (sentences, name) => Object.hasOwn(sentences, name) && sentences[n
 const isChinese = (text) => /\p{Script=Han}/u.test(text) && !/[a-z]+ [a-z]+ [a-z]+/i.test(text);
 
 /** A reason from the server. One in another language than the page's is folded away. */
-export function original(text) {
-  if (!text) return null;
+export function original(written) {
+  if (!written) return null;
+  const text = reworded(written);
   if (language === "en" || isChinese(text)) return h("p.detail", visible(text));
   return h(
     "details.original",
@@ -115,6 +116,6 @@ export function refusal({ code = "", message }, about = {}, called = (name) => n
     among(causes(about), about.cause) ||
     among(REFUSALS, code) ||
     t("Sorry, something went wrong on our side.");
-  const reason = about.reason || message;
+  const reason = reworded(about.reason || message);
   return [sentence, (approver || auditor || admin || isChinese(reason)) && original(reason)];
 }

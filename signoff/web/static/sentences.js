@@ -37,7 +37,7 @@ const named = (name) => OF_THE_RUN.get(name) ?? name;
 const UNITS = { s: "second", m: "minute", h: "hour", d: "day", w: "week" };
 
 export function windowOf(given) {
-  const [, number, letter] = (language !== "en" && given.match(/^(\d+)([smhdw])$/)) || [];
+  const [, number, letter] = given.match(/^(\d+)([smhdw])$/) ?? [];
   const window = number
     ? Number(number).toLocaleString(language, { style: "unit", unit: UNITS[letter] })
     : given;

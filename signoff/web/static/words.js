@@ -56,3 +56,20 @@ const OF_AN_OUTCOME = {
 /** A decision on an outcome is stored under the same names as any other, and means another thing. */
 export const statusOf = (status, kind = "") =>
   (kind === "outcome" && OF_AN_OUTCOME[status]) || STATUSES[status];
+
+/** Each agent's `labels` in this language, once `labels.js` has fetched them. */
+export const byAgent = new Map();
+
+/** A summary or a reason as its application words it here. A label's key may have `{blanks}`. */
+export function reworded(text, labels = Object.assign({}, ...byAgent.values())) {
+  const longestFirst = Object.keys(labels ?? {}).sort((a, b) => b.length - a.length);
+  for (const key of text.length <= 300 ? longestFirst.filter((key) => key.includes(" ")) : []) {
+    const literal = key.replace(/[.*+?^$()|[\]\\]|\{(?!\w+\})|(?<!\{\w+)\}/g, "\\$&");
+    const blanks = [...key.matchAll(/\{\w+\}/g)].map(([blank]) => blank);
+    const found = text.match(new RegExp(`^${literal.replace(/\{\w+\}/g, "(.+?)")}$`));
+    // A label that dropped a blank would hide a part of what is signed.
+    if (found && blanks.every((blank) => labels[key].includes(blank)))
+      return labels[key].replace(/\{\w+\}/g, (blank) => found[blanks.indexOf(blank) + 1]);
+  }
+  return text;
+}
