@@ -94,7 +94,7 @@ IN_CHINESE = {
     "pay": "付款",
     "amount": "金额",
     "iban": "收款账户",
-    "Pay €{amount} to {vendor} for invoice {invoice}": "向 {vendor} 支付 €{amount}（发票 {invoice}）",
+    "Pay €{amount} to {vendor} for invoice {invoice}": "发票 {invoice}：付 {vendor} €{amount}",
     "There is no invoice {invoice}.": "没有发票 {invoice}。",
     "Invoice {invoice} is from {vendor}, for {sum}.": "发票 {invoice} 来自 {vendor}，金额 {sum}。",
 }

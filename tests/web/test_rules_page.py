@@ -73,8 +73,8 @@ async def test_the_rules_read_as_sentences_and_their_limits_fill_as_calls_start(
     )
     await expect(bob.locator(".items p")).to_have_text(
         [
-            "For calls of pay, amount may add up to 9,000.50 in any 24 hours, counted separately by the "
-            "user. Beyond that, ask an approver.",
+            "For calls of pay, amount may add up to 9,000.50 in any 24 hours, counted separately "
+            "by the user. Beyond that, ask an approver.",
             'Allow calls of pay, if amount is at most 1000 and the user is not "guest".',
             "Ask an approver about calls of pay, if amount is over 2000.",
             "Ask a different person from each of finance, cfo about calls of wire in which iban is "

@@ -39,7 +39,11 @@ const UNITS = { s: "second", m: "minute", h: "hour", d: "day", w: "week" };
 export function windowOf(given) {
   const [, number, letter] = given.match(/^(\d+)([smhdw])$/) ?? [];
   const window = number
-    ? Number(number).toLocaleString(language, { style: "unit", unit: UNITS[letter] })
+    ? Number(number).toLocaleString(language, {
+        style: "unit",
+        unit: UNITS[letter],
+        unitDisplay: "long",
+      })
     : given;
   return WINDOWS[given] ?? t("in any {window}", { window });
 }
