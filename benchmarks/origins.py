@@ -2,6 +2,7 @@
 
 import random
 import re
+import string
 import time
 from typing import Any
 
@@ -44,6 +45,7 @@ async def _measure(store: Store, database: str, language: str, size: int, report
             conversation = await store.read(sources.Conversation, key)
             found = (await sources.aside(conversation.trace, arguments, ANYTHING)).origins
             samples.append((time.perf_counter() - started) * 1000)
+            del conversation  # Or freeing a long one would be timed with the next short one.
             if any(bool(found[name]) == name.startswith("no") for name in arguments):
                 raise RuntimeError("A value has the wrong origins.")
     small, large = report.each(measure, "ms", took).values()
@@ -89,7 +91,7 @@ def _record(chance: random.Random, language: str) -> dict[str, Any]:
     return {
         "invoice": f"INV-{chance.randrange(10**9)}",
         "iban": f"DE{chance.randrange(10**19, 10**20)}",
-        "email": f"billing{chance.randrange(10**9)}@example.com",
+        "email": f"{''.join(chance.choices(string.ascii_lowercase, k=9))}@example.com",
         "amount": chance.randrange(20_000, 10**6) / 100,
         "items": chance.randrange(1, 50),
         "text": "".join(_PROSE[language].format(chance.randrange(60)) for _ in range(3)),

@@ -58,6 +58,7 @@ _IN_GROUPS = re.compile(  # An IBAN, or a card's number.
 _WITH_A_POINT = re.compile(r"(?:0|[1-9]\d*|[1-9]\d{0,2}(?:[,' ]\d{2,3})*[,' ]\d{3})(?:\.\d+)?")
 _WITH_A_COMMA = re.compile(r"(?:\d+|\d{1,3}(?:[.' ]\d{3})+),\d\d?|\d{1,3}(?:\.\d{3}){2,}")
 _SEPARATORS = b" \t\n\r\v\f\x1c\x1d\x1e\x1f,.'()-"
+_NO_DIGITS = bytes(set(range(256)) - set(b"0123456789"))
 # What NFKC leaves, and Chinese punctuation, with which it takes ten times as long.
 _FIRST = dict.fromkeys("\x85\u1680\u2028\u2029", " ") | dict(
     zip("，：；！？（）\u2010\u2011\u2019", ",:;!?()--'", strict=True)
@@ -85,6 +86,8 @@ class Text:
         text = self.raw
         if text.lstrip().startswith(("{", "[", '"')):
             text = _LIST_OF_NUMBERS.sub(lambda found: found[0].replace(",", ", "), text)
+            if "\\\\" not in text:  # Then this is the same, in a third of the time.
+                text = text.replace("\\n", "\n")
             if "\\" in text:
                 quoted = text.replace("\\\\", "\\u005c").replace('\\"', '"').replace('"', '\\"')
                 with suppress(ValueError):
@@ -136,18 +139,25 @@ class Text:
 
 
 class Index:
-    """Many texts as one, which is several times quicker to search."""
+    """Many texts as one, and their digits alone as another. Each is quicker to search."""
 
     def __init__(self, texts: Sequence[Text]) -> None:
-        self._all = b" ".join(text.packed for text in texts)
-        self._ends = list(accumulate(len(text.packed) + 1 for text in texts))
+        packed = [text.packed for text in texts]
+        self._whole, self._digits = self._joined(packed), self._joined([*map(_digits, packed)])
 
     def may_have(self, value: "Value") -> Iterator[int]:
         """The numbers of the texts."""
-        at = 0
-        while self._ends and (at := self._all.find(value.packed, at)) >= 0:
-            yield (number := bisect(self._ends, at))
-            at = self._ends[number]
+        digits, at = _digits(value.packed), 0
+        sought, (joined, ends) = (
+            (digits, self._digits) if digits[4:] else (value.packed, self._whole)
+        )
+        while ends and (at := joined.find(sought, at)) >= 0:
+            yield (number := bisect(ends, at))
+            at = ends[number]
+
+    @staticmethod
+    def _joined(parts: Sequence[bytes]) -> tuple[bytes, list[int]]:
+        return b" ".join(parts), list(accumulate(len(part) + 1 for part in parts))
 
 
 class Value:
@@ -288,6 +298,10 @@ def _fold(text: str) -> str:
 
 def _pack(folded: str) -> bytes:
     return folded.encode(errors="replace").translate(None, _SEPARATORS)
+
+
+def _digits(packed: bytes) -> bytes:
+    return packed.translate(None, _NO_DIGITS)
 
 
 def _number(written: str) -> Decimal | None:

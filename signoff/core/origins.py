@@ -30,7 +30,7 @@ _SAID: dict[OriginNote, str] = {
 }
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Source:
     """Something that a model had read.
 
@@ -65,6 +65,15 @@ class History:
     def index(self) -> Index:
         return Index([each.text for each in self.sources])
 
+    def writes_of(self, value: Value) -> list[Place]:
+        if not value.could_be_made_of(self._all_written):
+            return []
+        return [place for place, given in self.writes if value.could_be_made_of(given())]
+
+    @cached_property
+    def _all_written(self) -> Text:
+        return Text("\n;\n".join(["", *(given().plain for _, given in self.writes)]))
+
 
 @dataclass(frozen=True)
 class Sighting:
@@ -93,9 +102,8 @@ def trace(
 ) -> Trace:
     """`sent` is the arguments before defaults. `author` says who wrote a value, if no model did."""
     found, seen = Trace(), dict[tuple[type, Any], list[Sighting]]()
-    for leaf in islice(
-        filter(lambda each: each.is_traceable, leaves(arguments, kind)), MOST_VALUES
-    ):
+    traceable = (leaf for leaf in leaves(arguments, kind) if leaf.is_traceable)
+    for leaf in islice(traceable, MOST_VALUES):
         note: OriginNote | None = None
         if writer := author(leaf):
             origins = [writer]
@@ -109,10 +117,8 @@ def trace(
             origins = [each for each in origins if each in found.all[leaf.path]]
             note = note if origins else "nowhere"
         found.all[leaf.path] = origins
-        is_default = leaf.field[-1] not in sent.plain and not Value(leaf.value).could_be_made_of(
-            sent
-        )
-        if not (is_default or leaf.is_the_schemas):
+        was_sent = leaf.field[-1] in sent.plain or Value(leaf.value).could_be_made_of(sent)
+        if was_sent and not leaf.is_the_schemas:
             found.origins[leaf.path] = origins
             found.notes.update({leaf.path: note} if note else {})
     return found
@@ -130,7 +136,7 @@ def sightings(value: Value, history: History) -> list[Sighting]:
         if not (span := value.find(source.text)) or not all(map(value.find, source.through)):
             continue
         if source.place and written is None:
-            written = [place for place, given in history.writes if value.could_be_made_of(given())]
+            written = history.writes_of(value)
         if (source.users and value.could_be_made_of(source.users)) or (
             source.own and not value.find(source.own)
         ):

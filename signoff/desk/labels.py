@@ -38,6 +38,6 @@ LABELS = {
         "This account has no permission to open tickets.": "该账户没有创建工单的权限。",
         "Order {order} is past the {n} days for a refund.": "订单 {order} 已过 {n} 天退款期。",
         "Order {order} has only ¥{left} left to refund.": "订单 {order} 最多还能退 {left} 元。",
-        "The amount must be above 0, with at most two decimal places.": "金额须为正，至多两位小数。",
+        "The amount must be above 0, with at most two decimal places.": "金额须为正，限两位小数。",
     }
 }

@@ -12,7 +12,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from functools import cache, partial
+from functools import cache, lru_cache, partial
 from typing import Any, NamedTuple, TypeVar
 
 import sqlalchemy as sql
@@ -28,6 +28,7 @@ from signoff.define.files import from_part
 from signoff.define.inputs import LATE_RESULT, is_late_result
 from signoff.define.model import Message
 from signoff.store.calls import calls
+from signoff.store.db.prepared import Prepared
 from signoff.store.db.tables import (
     CallRow,
     Json,
@@ -50,7 +51,6 @@ _SECONDS_FOR_FILES = 20
 _THREADS = ThreadPoolExecutor(4, "signoff-origins")
 # In an imported conversation, which has no rows for its calls: an error, a denial or an edit.
 _SIGNOFFS_OWN = re.compile(r'\{"status": "\w+", "(?:kind|note)": "')
-_NO_REPLY = (MessageRow.position != 0) | (MessageRow.turn == 0)
 
 
 class _Call(NamedTuple):
@@ -73,6 +73,29 @@ class _Call(NamedTuple):
         return _given(json.loads(self.source), json.loads(self.arguments or "null"))
 
 
+def _so_far(run: Any, *columns: Any) -> sql.Select[Any]:
+    """Of a run and the earlier ones of its conversation."""
+    same = RunRow.conversation == sql.bindparam("conversation")
+    return sql.select(*columns).where(
+        run == RunRow.id, same, RunRow.serial <= sql.bindparam("serial")
+    )
+
+
+_OF_A_CALL = [CallRow.table.c[name] for name in _Call._fields]
+_UNPARSED = [sql.type_coerce(c, sql.Text) if isinstance(c.type, Json) else c for c in _OF_A_CALL]
+_NO_REPLY = (MessageRow.position != 0) | (MessageRow.turn == 0)
+_RUNS = Prepared(_so_far(RunRow.id, RunRow.table))
+_REQUESTS = Prepared(_so_far(RequestRow.run, RequestRow.table).order_by(RequestRow.serial))
+_CALLS = Prepared(_so_far(CallRow.run, *_UNPARSED))
+_MESSAGES = Prepared(_so_far(MessageRow.run, MessageRow.table).where(_NO_REPLY))
+_INSTRUCTIONS = Prepared(
+    _so_far(TurnRow.run, TurnRow.table).where(TurnRow.instruction.is_not(None))
+)
+_LATE_RESULTS = Prepared(
+    _so_far(QueuedRow.run, QueuedRow.id, QueuedRow.message).where(~QueuedRow.from_user)
+)
+
+
 async def aside(work: Callable[..., T], *arguments: Any) -> T:
     """For a method of `Conversation`."""
     return await asyncio.get_running_loop().run_in_executor(_THREADS, work, *arguments)
@@ -88,29 +111,18 @@ class Conversation:
         call = calls.brief(db, key)
         self._call = call = calls.brief(db, call.undoes) if call and call.undoes else call
         self.run = run = db.one(RunRow, {RunRow.id: call.run if call else run_in(key)})
-        so_far = RunRow.conversation == run.conversation, RunRow.serial <= run.serial
-        self._runs = {
-            each.id: each for each in db.rows(RunRow, RunRow.table.select().where(*so_far))
-        }
 
-        def rows(run_of: Any, *columns: Any, where: Any = True) -> Sequence[Any]:
-            return db.execute(sql.select(*columns).where(run_of == RunRow.id, where, *so_far)).all()
+        def rows(query: Prepared) -> list[list[Any]]:
+            return query.select(db.connection, vars(run))
 
+        self._runs = {each.id: each for each in map(RunRow.of, rows(_RUNS))}
         self._asked = defaultdict[str, list[RequestRow]](list)
-        for row in sorted(map(RequestRow.of, rows(RequestRow.run, RequestRow.table)), key=_serial):
+        for row in map(RequestRow.of, rows(_REQUESTS)):
             self._asked[row.call].append(row)
-        of_call = (CallRow.table.c[name] for name in _Call._fields)
-        unparsed = (
-            sql.type_coerce(c, sql.Text) if isinstance(c.type, Json) else c for c in of_call
-        )
-        self._calls = list(map(_Call._make, rows(CallRow.run, *unparsed)))
-        self._messages = [
-            *map(MessageRow.of, rows(MessageRow.run, MessageRow.table, where=_NO_REPLY))
-        ]
-        told = rows(TurnRow.run, TurnRow.table, where=TurnRow.instruction.is_not(None))
-        self._instructions = list(map(TurnRow.of, told))
-        late = rows(QueuedRow.run, QueuedRow.id, QueuedRow.from_user, QueuedRow.message)
-        self._late = {text_of(each.message): each.id for each in late if not each.from_user}
+        self._calls = list(map(_Call._make, rows(_CALLS)))
+        self._messages = list(map(MessageRow.of, rows(_MESSAGES)))
+        self._instructions = list(map(TurnRow.of, rows(_INSTRUCTIONS)))
+        self._late = {text_of(message): key for key, message in rows(_LATE_RESULTS)}
         imports = any(not row.turn and row.message.get("tool_calls") for row in self._messages)
         self._reads = agents.names_of_reads(db, run.agent) if imports else set()
 
@@ -224,12 +236,13 @@ class Conversation:
         was_waiting = self._runs[call.run].last_queued and text == queued.placeholder(call.key)
         if call.status != "ok" or not call.effect or was_waiting:
             return
-        origin, answers = TOOL + json.loads(call.tool), list[str]()
+        origin, answers, attached = _origin_of(call.tool), list[str](), list[str]()
         for asked in self._asked.get(call.key, ()):
             if (closed := asked.closed) and closed.text is not None:
                 if asked.opened.kind == "outcome":  # A person has typed its result.
                     origin = _person(closed.by, self._runs[call.run].user)
                 answers += [closed.text] if asked.opened.kind == "question" else []
+                attached += [file.name for file in closed.files]
         if call.key in self._asked and (authors := self._authors(call.key)):
             text = json.loads(text)["result"]  # The rest tells of the edit.
             for person in {*authors.values()} - {None}:
@@ -243,8 +256,7 @@ class Conversation:
         users = _spelt([answers, chosen]) if answers or chosen else None
         place = self._overtaken(call, place) if call.parent else place
         source = Source(origin, Text(text), call.run, place, given=call.given, users=users)
-        ends = (asked.closed for asked in self._asked.get(call.key, ()) if asked.closed)
-        yield from self._parts(source, row, origin, [f.name for end in ends for f in end.files])
+        yield from self._parts(source, row, origin, attached)
 
     def _overtaken(self, read: _Call, place: Place) -> Place:
         """While a sub-agent waits, the root agent can take more turns, and write in them."""
@@ -301,9 +313,10 @@ def _spelt(values: Any) -> Text:
     return Text("\n".join(str(leaf.value) for leaf in leaves(values)))
 
 
+@lru_cache
+def _origin_of(tool_in_json: str) -> str:
+    return TOOL + str(json.loads(tool_in_json))
+
+
 def _person(name: str | None, user: str | None) -> str:
     return "user" if name == user else "approver"
-
-
-def _serial(row: RequestRow) -> int:
-    return row.serial
