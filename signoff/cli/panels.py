@@ -135,7 +135,7 @@ def _value(value: Any) -> RenderableType:
     if not isinstance(value, list) or not any(isinstance(each, dict) for each in value):
         return _quoting(literal(value), value)
     rows: list[RenderableType] = []
-    for number, item in enumerate(value, 1):
+    for number, item in enumerate(value):
         if isinstance(item, dict) and any(map(_OLD.search, item)):
             rows += [text((f"{number}.", "dim")), _grid(item)]
         else:

@@ -118,7 +118,8 @@ def trace(
             note = note if origins else "nowhere"
         found.all[leaf.path] = origins
         was_sent = leaf.field[-1] in sent.plain or Value(leaf.value).could_be_made_of(sent)
-        if was_sent and not leaf.is_the_schemas:
+        is_the_schemas = leaf.value in leaf.kind.choices or (leaf.is_the_schemas and not origins)
+        if was_sent and not is_the_schemas:
             found.origins[leaf.path] = origins
             found.notes.update({leaf.path: note} if note else {})
     return found

@@ -172,7 +172,7 @@ function table(rows, columns, path, note) {
   const row = (record, index) =>
     h(
       "tr",
-      h("th", { scope: "row" }, String(index + 1)),
+      h("th", { scope: "row" }, String(index)),
       columns.map((name) =>
         h(
           "td",

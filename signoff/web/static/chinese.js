@@ -419,7 +419,7 @@ export const CHINESE = {
   "Waits for {missing} signatures from {who}": "需要 {who} 的 {missing} 个签字",
   "We aren't sure that this went through.": "我们暂时无法确认此操作是否成功。",
   "What came of it": "执行结果",
-  "What did you check? (optional)": "你核实了什么？（可选）",
+  "What did you check? (optional)": "您核实了什么？（可选）",
   "What is still waiting will not be done. What is already done stays done.":
     "仍在等待的操作将不再执行，已完成的操作不受影响。",
   "What is your refund policy?": "退款政策是什么？",
@@ -444,7 +444,7 @@ export const CHINESE = {
     "您无权批准修改后的调用。请重新修改，或按原样批准或拒绝。",
   "You have signed it already. It waits for someone else.": "您已签署过，正在等待其他人。",
   "You have signed. You can still deny it while it waits.":
-    "你已签字。在它等待期间，你仍然可以拒绝。",
+    "您已签字。在它等待期间，您仍然可以拒绝。",
   "You may not do this. Ask someone whose role allows it.":
     "您无权执行此操作。请交由有权限的人处理。",
   "You sign this call. For {span}, you also sign every {tool} by {agent} for {user}":
@@ -453,7 +453,7 @@ export const CHINESE = {
   "Your inbox": "您的待办",
   "Your own decisions, and those about your runs.":
     "这里是您做出的决定，以及与您的运行有关的决定。",
-  "Your signature is not needed. You can still deny it.": "不需要你签字，但你仍然可以拒绝。",
+  "Your signature is not needed. You can still deny it.": "不需要您签字，但您仍然可以拒绝。",
   "Your {what} didn't count. ": "您的{what}未生效。",
   "a day": "每天",
   "a different person from each of {groups}": " {groups} 各组中不同的一人",

@@ -13,6 +13,7 @@ import { settled, view } from "./views.js";
 import { t } from "./words.js";
 
 const MOST_LISTED = 5;
+const MOST_STOPS = 30;
 const UNSOURCED = {
   nowhere: t("nowhere in the conversation"),
   worked_out: t("worked out by the model"),
@@ -57,11 +58,10 @@ export const originNote =
       const shown = currentTarget.closest("section").querySelector(".passages");
       shown?.scrollIntoView({ block: "nearest" });
     };
-    return h(
-      `button.origin${tone}`,
-      { type: "button", onclick, "aria-expanded": `${isOpen}` },
-      words,
-    );
+    // Or the buttons that decide it would be hundreds of presses of Tab away.
+    const tabindex = !standsOut(note) && Object.keys(request.origins).length > MOST_STOPS && -1;
+    const state = { type: "button", onclick, tabindex, "aria-expanded": `${isOpen}` };
+    return h(`button.origin${tone}`, state, words);
   };
 
 /** For a line of the inbox. */
