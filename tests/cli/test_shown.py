@@ -45,13 +45,13 @@ async def test_a_panel_has_a_diff_and_a_line_for_each_item(site, id, clerk):
         show_request(request.model_copy(update={"arguments": arguments}))
 
     lines = [" ".join(line.strip("│").split()) for line in printed.get().splitlines()]
-    start = lines.index("edits 1.")
+    start = lines.index("edits 0.")
     assert lines[start + 1 : start + 6] == [
         r'oldText → newText "a\n"',
         r'- "b\n"',
         r'+ "b\r\n"',
-        'legs 1. {"to": "\u2068علي\u2069", "n": [1, 2.0]}',
-        '2. {"to": "x"}',
+        'legs 0. {"to": "\u2068علي\u2069", "n": [1, 2.0]}',
+        '1. {"to": "x"}',
     ]
 
 
