@@ -73,7 +73,7 @@ class _Call(NamedTuple):
         return _given(json.loads(self.source), json.loads(self.arguments or "null"))
 
 
-def _so_far(run: Any, *columns: Any) -> sql.Select[Any]:
+def _so_far(run: Any, *columns: Any) -> sql.Select[*tuple[Any, ...]]:
     """Of a run and the earlier ones of its conversation."""
     same = RunRow.conversation == sql.bindparam("conversation")
     return sql.select(*columns).where(
