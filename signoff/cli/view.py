@@ -28,6 +28,7 @@ from signoff.cli.terminal import (
     speaker,
     text,
 )
+from signoff.core import results
 from signoff.text import call_text, preview, text_of
 
 _MARKS = {
@@ -254,13 +255,13 @@ class View:
         self.clear()
         mark, result = _MARKS[event.status], event.result
         if event.key in self._edited:
-            result = _part(result, "result")
+            result = results.part(result, "result")
         if event.status == "ok":
             by = f"(from {event.by}) " if event.by else ""
             glimpse(mark, f" {event.tool} {by}", (preview(result), "dim"))
         else:
-            reason = preview(_part(result, "message"), 400)
-            kind = _part(result, "kind")
+            reason = preview(results.part(result, "message"), 400)
+            kind = results.part(result, "kind")
             status = kind if kind in ("expired", "cancelled") else event.status
             reason += f" (rules version {event.rules_version})" if event.reasons else ""
             say(_MARKS[status], f" {event.tool} {status}: ", (reason, "dim"))
@@ -311,11 +312,3 @@ def _closing(event: events.RequestClosed, in_doubt: bool) -> list[Part]:
     if words := event.text or event.comment:
         parts.append(f": {words}")
     return parts
-
-
-def _part(result: str, name: str) -> str:
-    """A failure, or an edited call's result, is wrapped in advice that only the model needs."""
-    try:
-        return str(json.loads(result)[name])
-    except (ValueError, LookupError, TypeError):
-        return result

@@ -3,12 +3,12 @@
 import re
 import unicodedata
 from datetime import UTC, date, datetime, time, timedelta, tzinfo
-from functools import cache
-from zoneinfo import ZoneInfo, available_timezones
+from zoneinfo import ZoneInfo
 
 from dateutil.relativedelta import relativedelta
 
 from signoff.client.chinese_dates import in_english
+from signoff.core.rules.file import zones
 from signoff.errors import SignoffError
 from signoff.text import preview, span_of
 
@@ -23,15 +23,10 @@ _TICK = timedelta(microseconds=1)
 
 
 def zone_named(name: str) -> tzinfo:
-    if (known := _zones().get(name.strip().lower())) is None:
+    if (known := zones().get(name.strip().lower())) is None:
         message = f"timezone: {preview(name, 60)!r} is not known. Give one such as Asia/Shanghai."
         raise SignoffError("invalid_date", message)
     return ZoneInfo(known)
-
-
-@cache
-def _zones() -> dict[str, str]:
-    return {each.lower(): each for each in available_timezones() - {"localtime"}}
 
 
 def period(

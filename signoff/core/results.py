@@ -1,5 +1,6 @@
 """A call's result, and the words in which the model is told of it."""
 
+import json
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal
@@ -49,6 +50,14 @@ def problem(
     fields = {"status": status, "kind": kind, "message": message, "retry": retry, "next": next}
     fields |= more
     return Result(status, to_json(fields), output=fields)
+
+
+def part(text: str, name: str, otherwise: str | None = None) -> str:
+    """One field of what the model was told, or all of it if it was rewritten or cut short."""
+    try:
+        return str(json.loads(text)[name])
+    except (ValueError, LookupError, TypeError):
+        return otherwise or text
 
 
 def edited(result: Result, edit: RequestClosed) -> Result:

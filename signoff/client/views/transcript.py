@@ -1,6 +1,5 @@
 """A run's events, folded into the conversation that a person reads."""
 
-import json
 from collections.abc import Sequence
 from datetime import datetime
 from typing import Any, Literal
@@ -19,7 +18,7 @@ from signoff.client.views.shapes import (
     Step,
     Transcript,
 )
-from signoff.core import cautions, edits, notes, policy, standing
+from signoff.core import cautions, edits, notes, policy, results, standing
 from signoff.core.request_view import RequestView, default_summary, outcome_opening
 from signoff.define.inputs import as_messages
 from signoff.define.person import Person
@@ -190,9 +189,9 @@ class CallLog:
         status: str = event.status
         result, kind = event.result, None
         if any(card.closed and card.closed.arguments is not None for card in call.cards):
-            result = _field(result, "result")  # It is wrapped in a note about the edit.
+            result = results.part(result, "result")  # It is wrapped in a note about the edit.
         if not ok:
-            kind, result = _field(result, "kind", status), _field(result, "message")
+            kind, result = results.part(result, "kind", status), results.part(result, "message")
             status = kind if kind in ("expired", "cancelled") else status
         ruled = self._reader.ruled("block", event) if event.status == "blocked" else None
         if ruled or not any(step.end is None or step.kind == "person" for step in call.steps):
@@ -400,11 +399,3 @@ def _without_our_comment(closed: events.RequestClosed | None) -> events.RequestC
     """Nobody decided a cancelled request, and its call's own line says what became of it."""
     is_ours = closed is not None and closed.decision == "cancelled"
     return closed.model_copy(update={"comment": None}) if closed and is_ours else closed
-
-
-def _field(result: str, name: str, otherwise: str | None = None) -> str:
-    """One part of what the model was told, or all of it if it was rewritten or cut short."""
-    try:
-        return str(json.loads(result)[name])
-    except (ValueError, KeyError, TypeError):
-        return otherwise or result

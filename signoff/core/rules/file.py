@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import UTC, timedelta, tzinfo
 from decimal import Decimal
+from functools import cache
 from typing import TYPE_CHECKING, Any, NoReturn
 from zoneinfo import ZoneInfo, available_timezones
 
@@ -368,11 +369,16 @@ def _title(kind: str, name: object, place: int) -> str:
     return f"{kind.capitalize()} {repr(preview(named, 100)) if named else place}"
 
 
+@cache
+def zones() -> dict[str, str]:
+    """By their names in lower case. Not "localtime", which would differ from worker to worker."""
+    return {each.lower(): each for each in available_timezones() - {"localtime"}}
+
+
 def _zone(name: object) -> tzinfo:
     if name == "UTC":
         return UTC
-    # Not all that ZoneInfo takes: "localtime" would differ from worker to worker.
-    known = {each.lower(): each for each in available_timezones() - {"localtime"}}
+    known = zones()
     typed = str(name).strip().replace(" ", "_").lower()
     shown = f"The timezone {preview(str(name), 60)!r}"
     if typed not in known:

@@ -89,7 +89,8 @@ def original(db: Db, reversal: CallRow) -> Original | None:
     """None if it has been erased since."""
     if (call := calls.find(db, reversal.undoes or "")) is None:
         return None
-    last, places = _last_approval(db, call.key), []
+    asked = _approvals(db, call.key)
+    last, places = asked[-1] if asked else None, []
     own = last is not None and last.opened.own_approvers
     if last and own and last.closed and last.closed.arguments is None:
         places = [place for place in policy.declared(last.opened) if place]
@@ -100,10 +101,7 @@ def original(db: Db, reversal: CallRow) -> Original | None:
     started = log.find_event(db, reversal.run, 1)
     at = call.ended_at or call.started_at  # The first releases stored neither.
     # What the model was told of an edited call begins with a note about the edit.
-    was_edited = any(
-        row.closed and row.closed.arguments is not None
-        for row in db.all(RequestRow, {RequestRow.call: call.key})
-    )
+    was_edited = any(row.closed and row.closed.arguments is not None for row in asked)
     shown = Reversed(
         key=call.key,
         tool=call.tool,
@@ -128,16 +126,16 @@ def obstacle(db: Db, undo: RunRow, of: str | None = None) -> policy.Obstacle | N
     asked: list[RequestOpened] = []
     for call in calls.briefs(db, CallRow.run == undo.id) if undo.kind == "undo" else ():
         if of in (None, call.undoes) and not call.effect and call.status in (None, "blocked"):
-            own = _last_approval(db, call.key)
-            if (row := own or _last_approval(db, call.undoes or "")) and (row.is_open or not own):
+            own = _approvals(db, call.key)
+            if (rows := own or _approvals(db, call.undoes or "")) and (rows[-1].is_open or not own):
                 unedited = {"undo_by": undo.undo_by, "edited_by": None, "near_name": False}
-                asked.append(row.opened.model_copy(update=unedited))
+                asked.append(rows[-1].opened.model_copy(update=unedited))
     return next(filter(None, people.obstacles(db, asked)), None)
 
 
-def _last_approval(db: Db, key: str) -> RequestRow | None:
+def _approvals(db: Db, key: str) -> list[RequestRow]:
     asked = db.all(RequestRow, {RequestRow.call: key})
-    return next((row for row in reversed(asked) if row.opened.kind == "approval"), None)
+    return [row for row in asked if row.opened.kind == "approval"]
 
 
 def output(db: Db, run: str) -> dict[str | None, Any]:

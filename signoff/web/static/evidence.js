@@ -38,9 +38,9 @@ function opened({ request, closed, origin_notes }) {
 }
 
 /** For `argumentList`. Only with `opens` is a note a way to its passage. */
-export const originNote =
-  (request, opens = false) =>
-  (at) => {
+export function originNote(request, opens = false) {
+  const areMany = Object.keys(request.origins).length > MOST_STOPS;
+  return (at) => {
     const [origins, edit] = [own(request.origins, at), request.closed?.arguments];
     const spelt = (values) => JSON.stringify(valueAt(values, at));
     const isEdited = edit && spelt(edit) !== spelt(request.arguments);
@@ -59,10 +59,11 @@ export const originNote =
       shown?.scrollIntoView({ block: "nearest" });
     };
     // Or the buttons that decide it would be hundreds of presses of Tab away.
-    const tabindex = !standsOut(note) && Object.keys(request.origins).length > MOST_STOPS && -1;
+    const tabindex = !standsOut(note) && areMany && -1;
     const state = { type: "button", onclick, tabindex, "aria-expanded": `${isOpen}` };
     return h(`button.origin${tone}`, state, words);
   };
+}
 
 /** For a line of the inbox. */
 export const originBadge = ({ origin_notes }) =>
