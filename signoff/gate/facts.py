@@ -216,7 +216,9 @@ class Inquiry:
 
     async def _new_summary(self) -> list[Caution]:
         """How a fresh summary differs from what its signers read."""
-        for read in reversed(self._read) if self.tool.policy.fresh else ():
+        # A reversal's tells only of its original, so it differs only if a release has reworded it.
+        is_fresh = self.tool.policy.fresh and not self._record.call.undoes
+        for read in reversed(self._read) if is_fresh else ():
             arguments, (before, _) = self.arguments, cautions.apart(read)
             if read.arguments != arguments.shown:  # Its editor read the summary of the original.
                 try:

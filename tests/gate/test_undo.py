@@ -24,6 +24,7 @@ from signoff import (
     connect,
     tool,
 )
+from signoff.store.calls import requests
 from signoff.testing import call
 from tests.support import events_of, gateways, on_both_stores, statuses
 from tests.support.terminals import objects, signoff
@@ -403,3 +404,23 @@ async def test_the_command_line_undoes_and_shows_it_in_the_audit(site, books, mo
     audit = (await signoff(site, "audit", run.id)).stdout
     assert "bob asked to reverse pay" in audit
     assert "undone" in audit
+
+
+async def test_an_undo_that_waits_is_not_asked_again_because_a_release_rewords_it(kit):
+    returned = []
+
+    @tool(approval=Approval(fresh=True), undo=lambda amount: returned.append(amount))
+    def pay(amount: int): ...
+
+    await kit.approve(run := await kit.call(Agent("a", "", tools=[pay]), "pay", {"amount": 7}))
+    await run.result()
+    request = await kit.request(undo := await kit.undo(run))
+    as_released = request.model_copy(update={"summary": request.summary.rpartition("\n")[0]})
+    await kit.client._store.write(
+        undo.id, lambda tx: requests.revise(tx, requests.get(tx, request.request), as_released)
+    )
+    await kit.client.approve(request.request, by="lisi")
+
+    async for event in undo.events(request.seq):
+        assert event.type != "request_opened"
+    assert returned == [7]
