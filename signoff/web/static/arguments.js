@@ -164,6 +164,7 @@ function contents(given, path, note) {
     return table(given, columns, path, note);
   return h(
     "ol",
+    { start: 0 },
     given.map((each, index) => h("li", value(each, `${path}.${index}`, note))),
   );
 }
