@@ -86,6 +86,7 @@ class Gate:
         if not (call.offered and (tool := await find_tool(self._host.store, self._tools, call))):
             return None
         self._inquiry, self._declared = Inquiry(self._record, tool, self._scope), declaration(tool)
+        call.writes = call.effect in state.WRITES or self._declared.writes
         return tool
 
     async def _check(self) -> Stop:

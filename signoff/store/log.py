@@ -1,20 +1,26 @@
 """A run's log: its events and its notes. `RunTx.save` is the only writer.
 
-The audit, the page's timeline and the stream of events read it. The table of decisions is an index
-of it, which is written with it and outlives the run's content.
+The audit, the page's timeline and the stream of events read it. The tables of decisions and writes
+are indexes of it, which are written with it and outlive the run's content. Whatever a transaction
+adds to the three becomes one link of the run's chain.
 """
 
+import json
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any, TypeVar
 
 import sqlalchemy as sql
 
+from signoff.core.chain import OUTLINED, Link, Sealed, new_salt, outline
 from signoff.core.notes import Entry, Note, Outline, UndoLink, as_json
 from signoff.errors import SignoffError
 from signoff.events import Event, RequestClosed, RequestOpened, RequestSigned
 from signoff.payloads import CANCELLED, Turn
+from signoff.store import chain
 from signoff.store.db.rows import Row
-from signoff.store.db.tables import CallRow, DecisionRow, LogRow, RequestRow, RunRow
+from signoff.store.db.tables import CallRow, DecisionRow, LogRow, RequestRow, RunRow, WriteRow
 from signoff.store.db.transaction import Db
 from signoff.text import clean_json
 
@@ -22,6 +28,9 @@ E = TypeVar("E", bound=Event)
 
 DELTAS = ("text_delta", "reasoning_delta")
 IS_EVENT = LogRow.note == ""
+
+_STATUS = {"request_opened": "waiting", "tool_paused": "paused", "tool_started": "running"}
+_DECIDE = DecisionRow.table.insert().returning(DecisionRow.serial)
 
 
 class RunTx(Db):
@@ -40,6 +49,9 @@ class RunTx(Db):
         self._stored = dict(vars(row))
         self.unsaved: list[LogRow] = []
         self._noted: set[str] = set()
+        self._writes: list[WriteRow] = []
+        self.link = Link()
+        self.sealed: list[Sealed] = []  # For the link, besides what `save` writes.
 
     def insert(self, *rows: Row) -> None:
         super().insert(*filter(self._takes, rows))
@@ -58,7 +70,18 @@ class RunTx(Db):
             require_running(self.run)
         self.run.last_seq += 1
         event = self.unheard(kind, about, **fields)
-        self.unsaved.append(LogRow(run=event.run, seq=event.seq, type=event.type, entry=event))
+        row = LogRow(run=event.run, seq=event.seq, type=event.type, entry=event)
+        self.unsaved.append(row)
+        if event.type not in DELTAS:
+            call = about if isinstance(about, CallRow) else None
+            said = event.model_dump(mode="json", include=OUTLINED)
+            row.outline = outline(said, event.run, self.run.user, not call or call.offered)
+            if (
+                call
+                and call.writes
+                and (write := write_of(vars(event), vars(self.run), vars(call)))
+            ):
+                self._writes.append(write)
         return event
 
     def unheard(self, kind: type[E], about: Turn | CallRow | None, /, **fields: Any) -> E:
@@ -76,18 +99,38 @@ class RunTx(Db):
             where = {"run": self.run.id, "after_seq": self.run.last_seq, "type": type}
             note = kind.model_validate({"at": datetime.now(UTC), **clean_json(fields), **where})
             type = "outline" if kind is Outline else type
-            self.unsaved.append(
-                LogRow(run=note.run, note=id, seq=note.after_seq, type=type, entry=note)
-            )
+            row = LogRow(run=note.run, note=id, seq=note.after_seq, type=type, entry=note)
+            row.outline = outline(as_json(note), note.run, self.run.user)
+            self.unsaved.append(row)
 
     def save(self) -> bool:
         """Write the buffered changes. Returns whether readers have something new."""
-        self.insert(*self.unsaved)
-        self.insert(*filter(None, (self._decision(row.entry) for row in self.unsaved)))
+        run, link = self.run, self.link
+        entries = [*self.sealed, *self._insert_entries()]
+        if run.status != self._stored["status"]:
+            link["ended"] = run.status
+        if entries or link:
+            tied = run.status != "running" or any(e.part in ("run", "decisions") for e in entries)
+            run.head = chain.append(self, run.tenant, run.id, run.head, entries, link, tied=tied)
         columns = RunRow.table.c
         if changes := {columns[k]: v for k, v in vars(self.run).items() if v != self._stored[k]}:
             self.update(RunRow, {RunRow.id: self.run.id}, changes)
         return bool(self.unsaved)
+
+    def _insert_entries(self) -> Iterator[Sealed]:
+        rows = [*filter(self._takes, self.unsaved)]
+        for decision in filter(None, (self._decision(row.entry) for row in rows)):
+            decision.salt, values = new_salt(), chain.to_store(decision)
+            given = {name: value for name, value in values.items() if name != "serial"}
+            decision.serial = self.execute(_DECIDE, given).scalar_one()
+            yield chain.of_decision(values)
+        for row in rows:
+            if row.outline:
+                row.salt = new_salt()
+                yield chain.of_log(chain.to_store(row))
+        yield from (chain.of_write(chain.to_store(row)) for row in self._writes)
+        super().insert(*rows)
+        super().insert(*self._writes)
 
     def _decision(self, entry: Entry) -> DecisionRow | None:
         if not isinstance(entry, RequestClosed | RequestSigned):
@@ -121,6 +164,36 @@ class RunTx(Db):
                 break
             opened = row.opened
         return opened
+
+
+def write_of(
+    event: Mapping[str, Any], run: Mapping[str, Any], call: Mapping[str, Any]
+) -> WriteRow | None:
+    """The row for an event about a write, if that gives it a new status."""
+    status = event["status"] if event["type"] == "tool_finished" else _STATUS.get(event["type"])
+    if not status:
+        return None
+    arguments = event.get("arguments")
+    if arguments is None and not (call["effect"] and (call["cleared"] or {}).get("writes")):
+        with suppress(ValueError, RecursionError):  # No event has had them as they are now.
+            arguments = call["arguments"] or json.loads(call["source"])
+    arguments = arguments if isinstance(arguments, dict) else None
+    signers = event.get("signers", ()) if status == "running" else ()
+    return WriteRow(
+        run=run["id"],
+        key=event["key"],
+        seq=event["seq"],
+        at=event["at"].timestamp(),
+        tenant=run["tenant"],
+        agent="/".join(event["path"]),
+        tool=event["tool"],
+        status=status,
+        signers=[None if name == run["user"] else name for name in signers] or None,
+        reasons=event.get("reasons") or None,
+        rules_version=event.get("rules_version"),
+        arguments=arguments,
+        salt=None if arguments is None else new_salt(),
+    )
 
 
 def entries(db: Db, run: str, *where: sql.ColumnElement[bool]) -> list[Entry]:

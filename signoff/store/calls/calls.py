@@ -168,7 +168,7 @@ def requests_of(db: Db, call: CallRow) -> list[RequestRow]:
 def change(tx: RunTx, call: CallRow, changes: Values) -> CallRow:
     """Change a call that is still as `call` has it, and return its next version."""
     log.require_running(tx.run)
-    changes = {**changes, CallRow.version: call.version + 1}
+    changes = {**changes, CallRow.version: call.version + 1, CallRow.writes: call.writes}
     if not tx.update(CallRow, {CallRow.key: call.key, CallRow.version: call.version}, changes):
         raise Superseded
     return CallRow(**vars(call) | {column.name: value for column, value in changes.items()})

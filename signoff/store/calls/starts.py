@@ -181,7 +181,7 @@ def _stop(tx: RunTx, call: CallRow, facts: CallFacts, found: _Clearing) -> Verdi
     verdict, changes = found.verdict, _first_clearing(call, facts, found)
     unchanged: Values = {CallRow.key: call.key, CallRow.version: call.version}
     if (held := isinstance(verdict, Hold) and verdict.paused) != call.held:
-        changes |= {CallRow.held: held, CallRow.under_way: False}
+        changes |= {CallRow.held: held, CallRow.under_way: False, CallRow.writes: call.writes}
     if changes and tx.update(CallRow, unchanged, changes) and held:
         tx.emit(ToolPaused, call, key=call.key, tool=call.tool)
     return verdict

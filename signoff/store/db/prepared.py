@@ -83,8 +83,8 @@ class Prepared:
         return self._compiled[dialect.name]
 
     def _conversions(self, dialect: sql.Dialect, found: Any) -> Iterator[tuple[int, _Convert]]:
-        assert isinstance(self._statement, sql.Select)
-        for index, column in enumerate(self._statement.selected_columns):
+        assert isinstance(self._statement, sql.Select | sql.Delete)
+        for index, column in enumerate(self._statement.exported_columns):
             if convert := column.type.dialect_impl(dialect).result_processor(
                 dialect, found[index][1]
             ):

@@ -30,6 +30,10 @@ _EVENT: TypeAdapter[Event] = TypeAdapter(Event)
 _NOTE: TypeAdapter[Note] = TypeAdapter(StoredNote, config={"defer_build": True})
 
 
+class Written(str):
+    """JSON that is stored as it is."""
+
+
 class Json(TypeDecorator[Any]):
     """JSON in a text column. Free text goes in these too: PostgreSQL's own types refuse NULs."""
 
@@ -37,7 +41,10 @@ class Json(TypeDecorator[Any]):
     cache_ok = True
 
     def process_bind_param(self, value: Any, dialect: Dialect) -> str | None:
-        return None if value is None else to_json(value)
+        return value if value is None or isinstance(value, Written) else to_json(value)
+
+    def written(self, value: Any) -> Written | None:
+        return None if value is None else Written(to_json(value))
 
     def process_result_value(self, value: str | None, dialect: Dialect) -> Any:
         return None if value is None else json.loads(value)
@@ -48,9 +55,11 @@ class EntryJson(TypeDecorator[Entry]):
     cache_ok = True
 
     def process_bind_param(self, value: Entry | None, dialect: Dialect) -> str | None:
-        if isinstance(value, Note):
-            return to_json(as_json(value))
-        return value.model_dump_json() if value else None
+        return value if value is None or isinstance(value, Written) else self.written(value)
+
+    def written(self, value: Entry) -> Written:
+        is_note = isinstance(value, Note)
+        return Written(to_json(as_json(value)) if is_note else value.model_dump_json())
 
     def process_result_value(self, value: str | None, dialect: Dialect) -> Entry | None:
         if value is None:
@@ -61,6 +70,7 @@ class EntryJson(TypeDecorator[Entry]):
 
 Serial = BigInteger().with_variant(Integer, "sqlite")
 
+WriteStatus = Literal["waiting", "paused", "running", CallStatus]
 RunState = Literal["running", "completed", "failed", "cancelled"]
 
 
@@ -102,6 +112,10 @@ class RunRow(Row, table="signoff_runs"):
     models: Col[dict[str, int]] = column(Json, nullable=True)
     # Tells whether a turn's instruction is the one that was stored last.
     instructed: Col[str | None] = column(Text, nullable=True, default=None)
+    head: Col[str | None] = column(Text, nullable=True, default=None)  # The hash of its last link.
+    # In every table, `salt` stays as long as the row's content. Then `digest` takes their place.
+    salt: Col[str | None] = column(Text, nullable=True, default=None)
+    digest: Col[str | None] = column(Text, nullable=True, default=None)
 
     @property
     def wrap(self) -> str | None:
@@ -207,6 +221,30 @@ class LogRow(Row, table="signoff_log"):
     type: Col[str] = column(Text)
     entry: Col[Entry] = column(EntryJson)
     earlier: Col[bytes | None] = column(LargeBinary, nullable=True, default=None)  # See deltas.py.
+    # What takes the place of `entry` when the run is erased. A delta has none, and is not hashed.
+    outline: Col[str | None] = column(Text, nullable=True, default=None)
+    salt: Col[str | None] = column(Text, nullable=True, default=None)
+    digest: Col[str | None] = column(Text, nullable=True, default=None)
+
+
+class LinkRow(Row, table="signoff_links"):
+    """`core/chain.py` explains these. They are never deleted."""
+
+    serial: Col[int] = column(Serial, primary_key=True, default=None)
+    chain: Col[str] = column(Text)  # For a run, its id.
+    tenant: Col[str | None] = column(Text, nullable=True)  # Only in a chain's first link.
+    link: Col[str] = column(Text)
+
+
+Index("signoff_links_by_chain", LinkRow.chain, LinkRow.serial)
+
+
+class TipRow(Row, table="signoff_tips"):
+    """A link that the next one to be tied in will name."""
+
+    tenant: Col[str] = column(Text, primary_key=True)
+    hash: Col[str] = column(Text, primary_key=True)
+    whose: Col[str | None] = column(Text, nullable=True)  # A run's id, or null for the rules.
 
 
 class Shown(TypedDict):
@@ -332,6 +370,8 @@ class CallRow(Row, table="signoff_calls"):
     # It started and cannot have acted, so it has given back its name and its shares.
     declined: Col[bool] = column(Boolean, default=False, server_default=false())
     held: Col[bool] = column(Boolean, default=False, server_default=false())  # By a pause.
+    # Its tool writes. It is stored with the first change after the gate has found the tool.
+    writes: Col[bool] = column(Boolean, default=False, server_default=false())
 
 
 Index("signoff_calls_by_run", CallRow.run, CallRow.status)
@@ -529,6 +569,8 @@ class DecisionRow(Row, table="signoff_decisions"):
     waited: Col[float | None] = column(Double, nullable=True, default=None)
     # That request's arguments, if they have been edited.
     proposed: Col[dict[str, Any] | None] = column(Json, nullable=True, default=None)
+    salt: Col[str | None] = column(Text, nullable=True, default=None)
+    digest: Col[str | None] = column(Text, nullable=True, default=None)
 
 
 Index("signoff_decisions_by_time", DecisionRow.at, DecisionRow.serial)
@@ -539,6 +581,36 @@ Index("signoff_decisions_by_tool", DecisionRow.tool, DecisionRow.at, DecisionRow
 Index("signoff_decisions_by_verdict", DecisionRow.decision, DecisionRow.at, DecisionRow.serial)
 Index("signoff_decisions_by_run", DecisionRow.run)
 Index("signoff_decisions_counted", DecisionRow.tenant, DecisionRow.decision)
+
+
+class WriteRow(Row, table="signoff_writes"):
+    """The index of the events that give a write a new status. It outlives the log.
+
+    A call's last row has its status. Each of its other values is in the last row that has one.
+    """
+
+    run: Col[str] = column(Text, primary_key=True)
+    key: Col[str] = column(Text, primary_key=True)
+    seq: Col[int] = column(Integer, primary_key=True, autoincrement=False)  # The event's.
+    at: Col[float] = column(Double)
+    tenant: Col[str] = column(Text)
+    agent: Col[str] = column(Text)  # Its path, with a slash before each sub-agent.
+    tool: Col[str] = column(Text)
+    status: Col[WriteStatus] = column(Text)
+    # Null stands for the run's user, whose name an erasure must be able to take away.
+    signers: Col[list[str | None] | None] = column(Json, nullable=True, default=None)
+    reasons: Col[list[str] | None] = column(Json, nullable=True, default=None)
+    rules_version: Col[int | None] = column(Integer, nullable=True, default=None)
+    # Erasing and pruning remove them.
+    arguments: Col[dict[str, Any] | None] = column(Json, nullable=True, default=None)
+    salt: Col[str | None] = column(Text, nullable=True, default=None)
+    digest: Col[str | None] = column(Text, nullable=True, default=None)
+
+
+Index("signoff_writes_by_time", WriteRow.at)
+Index("signoff_writes_by_tenant", WriteRow.tenant, WriteRow.at)
+Index("signoff_writes_by_tool", WriteRow.tool, WriteRow.at)
+Index("signoff_writes_by_status", WriteRow.status, WriteRow.at)
 
 
 class InboxRow(Row, table="signoff_inboxes"):

@@ -4,35 +4,37 @@ Steps and clients may still be at work on a run when it is erased. `RunTx` drops
 """
 
 import time
-from typing import Any
+from collections.abc import Collection
+from typing import Any, cast
 
 import sqlalchemy as sql
 
-from signoff.core.notes import Outline
+from signoff.core.chain import ERASED
+from signoff.core.notes import Entry
 from signoff.core.state import WRITES
 from signoff.events import RunError, RunFinished
-from signoff.store import log
+from signoff.store import chain, log
 from signoff.store.calls import calls
 from signoff.store.db import identity
 from signoff.store.db.tables import (
     CallRow,
     DecisionRow,
     JoinRow,
+    LogRow,
     MemoRow,
     RunRow,
+    RunValueRow,
     SessionRow,
     TokenRow,
     TurnRow,
+    WriteRow,
+    Written,
 )
 from signoff.store.db.transaction import Db, Values
 from signoff.store.log import RunTx
 from signoff.store.people import people
 from signoff.store.rules import shares
 from signoff.store.runs import runs
-
-ERASED = "(erased)"
-
-_OUTLINE = Outline.model_fields.keys() - {"tool", "by", "signers"}
 
 
 def runs_of(db: Db, tenant: str, user: str) -> list[str]:
@@ -90,24 +92,22 @@ def _forget_in_conversation(tx: RunTx, open_runs: list[str]) -> None:
 
 def _empty(tx: RunTx) -> None:
     run = tx.run
-    entries = log.audit(tx, run.id)
-    made = calls.briefs(tx, CallRow.run == run.id)
-    tools = {call.key: call.tool for call in made if call.offered}
+    outlines = _outlines(tx, run.id)
+    values = (row.pair for row in tx.all(RunValueRow, {RunValueRow.run: run.id}))
+    run.salt, run.digest = None, chain.of_run(vars(run), values).digested()
+    wrote = calls.briefs(tx, CallRow.run == run.id, CallRow.effect.in_(WRITES))
     unheard = tx.find(JoinRow, {JoinRow.run: run.id})
     shares.erase_labels(tx, run.tenant, run.id)
     runs.delete_content(tx, [run.id])
-    if unheard and (run.pruned or any(call.effect in WRITES for call in made)):
+    if unheard and (run.pruned or wrote):
         # Its MCP client will ask again. The plain digest would confirm a guess at the arguments.
         unheard.digest = identity.keyed(tx, unheard.digest)
         tx.insert_first(unheard)
-    # Who else decided what and when stays, and none of the words.
-    decided: Values = {DecisionRow.run: run.id}
-    words: Values = {DecisionRow.arguments: None, DecisionRow.comment: None, DecisionRow.text: None}
-    tx.update(DecisionRow, decided, {**words, DecisionRow.proposed: None, DecisionRow.user: ERASED})
-    tx.update(DecisionRow, {**decided, DecisionRow.by: run.user}, {DecisionRow.by: ERASED})
+    tx.insert(*outlines)
+    _blank_decisions(tx)
+    blank_writes(tx, [run.id])
+    tx.link["removed"] = "erased"
     run.last_seq = run.acknowledged = 0
-    for number, entry in enumerate(entries):
-        tx.note(Outline, entry["type"], f"erased:{number:09}", **_outline(entry, run.user, tools))
     run.user, run.session, run.conversation = ERASED, None, f"run {run.id}"
     run.instructed = None
     run.title, run.given_values, run.undo_by, run.erased = ERASED, {}, None, True
@@ -115,14 +115,37 @@ def _empty(tx: RunTx) -> None:
     tx.emit(RunFinished, None, status=run.status, error=RunError(code="erased", message=message))
 
 
-def _outline(entry: dict[str, Any], user: str | None, tools: dict[str, str]) -> dict[str, Any]:
-    kept = {name: value for name, value in entry.items() if name in _OUTLINE} | {"erased": True}
-    if entry["type"] == "signal_refused":
-        kept.pop("request", None)
-    if entry.get("key") in tools:
-        kept["tool"] = tools[entry["key"]]
-    if signers := entry.get("signers"):
-        kept["signers"] = [ERASED if name == user else name for name in signers]
-    if by := entry.get("by"):
-        kept["by"] = ERASED if by == user else by
-    return kept
+def _outlines(db: Db, run: str) -> list[LogRow]:
+    """The rows that take the place of a run's log. A note's id may tell of its content."""
+    query = chain.stored(*LogRow.table.c).where(LogRow.run == run, LogRow.outline.is_not(None))
+    found = db.execute(query.order_by(LogRow.seq, LogRow.note)).mappings()
+    return [
+        LogRow(
+            run=run,
+            note=f"erased:{number:09}",
+            seq=0,
+            type="outline",
+            entry=cast(Entry, Written(row["outline"])),
+            digest=chain.of_log(row).digested(),
+        )
+        for number, row in enumerate(found)
+    ]
+
+
+def _blank_decisions(tx: RunTx) -> None:
+    """Who else decided what and when stays, and none of the words."""
+    query = chain.stored(*DecisionRow.table.c).where(DecisionRow.run == tx.run.id)
+    for row in tx.execute(query).mappings().all():
+        blank: dict[Any, Any] = {DecisionRow.table.c[name]: None for name in (*chain.SAID, "salt")}
+        blank |= {DecisionRow.user: ERASED, DecisionRow.by: chain.decider(row)}
+        blank |= {DecisionRow.digest: chain.of_decision(row).digested()}
+        tx.update(DecisionRow, {DecisionRow.serial: row["serial"]}, blank)
+
+
+def blank_writes(db: Db, ids: Collection[str]) -> None:
+    """Remove the arguments from the list of these runs' calls."""
+    query = chain.stored(*WriteRow.table.c).where(WriteRow.run.in_(ids), WriteRow.salt.is_not(None))
+    for row in db.execute(query).mappings().all():
+        which: Values = {column: row[column.name] for column in WriteRow.table.primary_key}
+        blank: Values = {WriteRow.arguments: None, WriteRow.salt: None}
+        db.update(WriteRow, which, {**blank, WriteRow.digest: chain.of_write(row).digested()})

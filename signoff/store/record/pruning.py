@@ -1,4 +1,4 @@
-"""Removing old runs' content. Their rows, their decisions and their `once=` names stay."""
+"""Removing old runs' content. Their rows, decisions, writes and `once=` names stay."""
 
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 import sqlalchemy as sql
 
 from signoff.events import RunError, RunFinished, Usage
+from signoff.store import chain
 from signoff.store.db.tables import (
     CallRow,
     JoinRow,
@@ -18,6 +19,7 @@ from signoff.store.db.tables import (
 )
 from signoff.store.db.transaction import Db
 from signoff.store.log import RunTx
+from signoff.store.record.erasure import blank_writes
 from signoff.store.runs import runs
 
 # The first two hold only hashes. With one, decisions are still found by their run's values.
@@ -55,8 +57,13 @@ def prune(db: Db, serials: Sequence[int]) -> int:
     # Whichever run wrote a memo, it may be a summary of these.
     conversations = {run.conversation for run in going}
     db.execute(MemoRow.table.delete().where(MemoRow.conversation.in_(conversations)))
+    blank_writes(db, ids)
+    left = db.execute(chain.stored(*LogRow.table.c).where(LogRow.run.in_(ids))).mappings().all()
     for id in ids:
-        _say_so(RunTx(db.connection, id))
+        tx = RunTx(db.connection, id)
+        # The link drops all of the log, and so it adds again what is left.
+        tx.link["removed"], tx.sealed = "pruned", [chain.of_log(r) for r in left if r["run"] == id]
+        _say_so(tx)
     return len(erased) + len(going)
 
 

@@ -9,9 +9,11 @@ from functools import lru_cache
 import sqlalchemy as sql
 
 from signoff.core.rules import NONE, Key, Rules, file
+from signoff.store import chain
 from signoff.store.db.prepared import Prepared
 from signoff.store.db.tables import IdentityRow, PauseRow, RulesRow, RunRow
 from signoff.store.db.transaction import Db, advisory_lock, within
+from signoff.text import to_json
 
 STARTS = "starts"
 """Every start shares this lock. So none is half done once a pause or a new file has had it."""
@@ -103,6 +105,8 @@ def add(db: Db, tenant: str, version: int, text: str, by: str) -> RulesRow:
     digest = hashlib.sha256(text.encode()).hexdigest()
     row = RulesRow(tenant=tenant, version=version, at=now(db), by=by, text=text, digest=digest)
     db.insert(row)
+    entry = chain.of_rules(vars(row) | {"text": to_json(text)})
+    chain.append(db, tenant, None, chain.head(db, chain.rules_chain(tenant)), [entry], {})
     return row
 
 

@@ -10,12 +10,13 @@ from typing import Any, cast
 
 import sqlalchemy as sql
 
+from signoff.core.chain import new_salt
 from signoff.define.files import inside
 from signoff.define.inputs import RunInput, as_messages
 from signoff.errors import SignoffError
 from signoff.events import Event, RunError, RunFinished, RunStarted, Usage
 from signoff.payloads import Call, LoopEnd
-from signoff.store import log
+from signoff.store import chain, log
 from signoff.store.calls import call_ends, calls, claims, requests, undos
 from signoff.store.db import identity
 from signoff.store.db.rows import Row, metadata
@@ -23,11 +24,13 @@ from signoff.store.db.tables import (
     CallRow,
     DecisionRow,
     JoinRow,
+    LinkRow,
     LogRow,
     RunRow,
     RunValueRow,
     SessionRow,
     TurnRow,
+    WriteRow,
 )
 from signoff.store.db.transaction import Db, Values, within
 from signoff.store.log import RunTx, unknown_run
@@ -135,6 +138,7 @@ def create(
             started_at=time.time(),
             usage=asdict(Usage()),
             models={},
+            salt=new_salt(),
         )
         if db.insert_first(row):
             _open_log(RunTx(db.connection, id), new)
@@ -169,6 +173,9 @@ def take_back(tx: RunTx) -> bool:
         return False
     delete_content(tx, [run.id])
     tx.delete(RunRow, {RunRow.id: run.id})
+    # A checkpoint may have its links. They stay, and make way for another run with its id.
+    last = chain.append(tx, run.tenant, run.id, run.head, [], {"removed": "unstarted"})
+    tx.update(LinkRow, {LinkRow.chain: run.id}, {LinkRow.chain: f"{run.id}\n{last}"})
     if run.session:
         session: Values = {SessionRow.tenant: run.tenant, SessionRow.id: run.session}
         if earlier := tx.all(RunRow, {RunRow.conversation: run.conversation}):
@@ -180,7 +187,7 @@ def take_back(tx: RunTx) -> bool:
 
 def delete_content(db: Db, runs: Collection[str], keep: Collection[type[Row]] = ()) -> None:
     shares.settle(db, runs)
-    kept = {DecisionRow.table, *(kind.table for kind in keep)}
+    kept = {DecisionRow.table, WriteRow.table, *(kind.table for kind in keep)}
     for table in metadata.tables.values():
         if "run" in table.c and table not in kept:
             db.execute(table.delete().where(table.c.run.in_(runs)))
@@ -209,8 +216,9 @@ def _join_session(db: Db, row: SessionRow, id: str, continues: RunRow | None) ->
 def _open_log(tx: RunTx, new: RunInput) -> None:
     fields = {"user": new.user, "session": new.session, "continues": tx.run.continues}
     fields |= {"undo_by": tx.run.undo_by, "undo_comment": new.undo.comment if new.undo else None}
-    pairs = (value_pair(*item) for item in tx.run.given_values.items())
+    pairs = [value_pair(*item) for item in tx.run.given_values.items()]
     tx.insert(*(RunValueRow(run=tx.run.id, pair=pair) for pair in pairs))
+    tx.sealed.append(chain.of_run(vars(tx.run), pairs))
     kept = files.add(tx, [*inside(as_messages(new.input)), *new.files], attached=True)
     tx.emit(RunStarted, None, input=new.input, files=kept, tenant=new.tenant, **fields)
     # The run that it continues has put the input in the transcript, unless it was refused.
