@@ -76,12 +76,8 @@ class RunTx(Db):
             call = about if isinstance(about, CallRow) else None
             said = event.model_dump(mode="json", include=OUTLINED)
             row.outline = outline(said, event.run, self.run.user, not call or call.offered)
-            if (
-                call
-                and call.writes
-                and (write := write_of(vars(event), vars(self.run), vars(call)))
-            ):
-                self._writes.append(write)
+            if call and call.writes:
+                self._writes += filter(None, [write_of(vars(event), vars(self.run), vars(call))])
         return event
 
     def unheard(self, kind: type[E], about: Turn | CallRow | None, /, **fields: Any) -> E:
@@ -170,8 +166,8 @@ def write_of(
     event: Mapping[str, Any], run: Mapping[str, Any], call: Mapping[str, Any]
 ) -> WriteRow | None:
     """The row for an event about a write, if that gives it a new status."""
-    status = event["status"] if event["type"] == "tool_finished" else _STATUS.get(event["type"])
-    if not status:
+    status: Any = _STATUS.get(event["type"])
+    if not (status := event["status"] if event["type"] == "tool_finished" else status):
         return None
     arguments = event.get("arguments")
     if arguments is None and not (call["effect"] and (call["cleared"] or {}).get("writes")):

@@ -20,6 +20,7 @@ down_revision = "0018"
 
 _Row = dict[str, Any]
 
+_ERASED_CALL = {"effect": "write", "cleared": {"writes": True}}
 _OF_RUNS = {
     "log": "SELECT run, note, seq, type, entry FROM signoff_log WHERE run IN :runs"
     " AND type NOT IN ('text_delta', 'reasoning_delta') ORDER BY run, note, seq",
@@ -77,7 +78,7 @@ def _add_tables() -> sql.Table:
         *_texts("tenant"),
         sql.Index("signoff_links_by_chain", "chain", "serial"),
     )
-    op.create_table("signoff_tips", *_texts("tenant hash", primary_key=True), *_texts("of"))
+    op.create_table("signoff_tips", *_texts("tenant hash", primary_key=True), *_texts("whose"))
     return op.create_table(
         "signoff_writes",
         *_texts("run key", primary_key=True),
@@ -129,12 +130,7 @@ def _seal(
         changed["log"].append(row)
         yield chain.of_log(row)
     for event in _about_calls(entries, run["agent"]):
-        gone = {
-            "effect": "write",
-            "cleared": {"writes": True},
-            "writes": event["tool"] not in reads,
-        }
-        call = calls.get(event["key"], gone)
+        call = calls.get(event["key"], _ERASED_CALL | {"writes": event["tool"] not in reads})
         if call["writes"] and (write := write_of(event, run, call)):
             changed["writes"].append(chain.to_store(write))
             yield chain.of_write(vars(write))
