@@ -5,7 +5,6 @@ It needs only the store, so a pause works while Temporal is down.
 
 import asyncio
 import time
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from decimal import Decimal
@@ -15,13 +14,14 @@ from typing import Any
 
 from signoff.client import dates
 from signoff.client.dates import When
+from signoff.client.proof import Progress, Proof
 from signoff.core.rules import Rule, Rules, file
 from signoff.core.standing import Terms
 from signoff.core.trial import Difference, Trial
 from signoff.define.inputs import check_name, check_names, is_name
 from signoff.define.person import Person
 from signoff.errors import SignoffError
-from signoff.store import Db, Store
+from signoff.store import Db
 from signoff.store.db.tables import LimitTotalRow, PauseRow, RulesRow, StandingRow
 from signoff.store.people import people
 from signoff.store.people.access import may
@@ -34,8 +34,6 @@ from signoff.text import clean, cut, preview
 
 RulesFile = str | PathLike[str]
 """The TOML itself, or a `Path` to it."""
-Progress = Callable[[int, int], object]
-"""Is told how many stored calls have been read, and of how many."""
 
 _SECONDS_TO_END = 2
 _CLOCKS_DIFFER = 5
@@ -113,10 +111,7 @@ class Pause:
     under_way: tuple[str, ...] = ()
 
 
-class Controls:
-    def __init__(self, store: Store, tenant: str | None = None) -> None:
-        self._store, self._tenant = store, tenant
-
+class Controls(Proof):
     async def set_rules(
         self,
         rules: RulesFile,

@@ -91,7 +91,7 @@ def outline(entry: Mapping[str, Any], run: str, user: str | None, real_tool: boo
     if "usage" in kept:  # A provider's count may be wild.
         usage = kept["usage"].items()
         kept["usage"] = {name: n and max(-_LARGEST, min(_LARGEST, n)) for name, n in usage}
-    return canonical(kept | {"run": run, "after_seq": 0, "erased": True}).decode()
+    return canonical(kept | {"run": run}).decode()
 
 
 def _mac(key: str, message: bytes) -> str:

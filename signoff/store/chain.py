@@ -12,7 +12,7 @@ import sqlalchemy as sql
 from signoff.core.chain import ERASED, Link, Sealed, canonical, link_hash
 from signoff.store.db.prepared import Prepared
 from signoff.store.db.rows import Row
-from signoff.store.db.tables import EntryJson, Json, LinkRow, TipRow
+from signoff.store.db.tables import EntryJson, Json, LinkRow, TipRow, Written
 from signoff.store.db.transaction import Db
 
 Stored = Mapping[Any, Any]
@@ -21,6 +21,7 @@ DECIDED = ("serial", "at", "tenant", "decision", "request", "kind", "run", "tool
 SAID = ("arguments", "comment", "text", "proposed")
 WRITTEN = ("run", "key", "seq", "at", "tenant", "agent", "tool", "status", "rules_version")
 
+_AS_A_NOTE = '{"erased":true,"after_seq":0,'
 _FREE_TIPS = sql.select(TipRow.hash).where(TipRow.tenant == sql.bindparam("theirs"))
 _TAKE_TIPS = Prepared(
     TipRow.table.delete()
@@ -38,11 +39,17 @@ def of_run(row: Stored, values: Iterable[str]) -> Sealed:
 
 
 def of_log(row: Stored) -> Sealed:
-    if row["salt"] is None:  # Erased, so its outline has taken its place.
-        return Sealed("audit", row["entry"].encode(), digest=row["digest"])
+    if row["salt"] is None:
+        facts = row["entry"].removeprefix(_AS_A_NOTE) if row["entry"].startswith(_AS_A_NOTE) else ""
+        return Sealed("audit", f"{{{facts}".encode(), digest=row["digest"])
     # With its place, or rows could be swapped or retyped.
     salt = f"{row['salt']} {row['seq']} {row['type']} {row['note']}"
     return Sealed("audit", row["outline"].encode(), row["entry"], salt)
+
+
+def erased_entry(row: Stored) -> Any:
+    """The `Outline` that takes the place of this entry of the log."""
+    return Written(_AS_A_NOTE + row["outline"].removeprefix("{"))
 
 
 def of_decision(row: Stored) -> Sealed:

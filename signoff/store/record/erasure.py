@@ -5,12 +5,11 @@ Steps and clients may still be at work on a run when it is erased. `RunTx` drops
 
 import time
 from collections.abc import Collection
-from typing import Any, cast
+from typing import Any
 
 import sqlalchemy as sql
 
 from signoff.core.chain import ERASED
-from signoff.core.notes import Entry
 from signoff.core.state import WRITES
 from signoff.events import RunError, RunFinished
 from signoff.store import chain, log
@@ -28,7 +27,6 @@ from signoff.store.db.tables import (
     TokenRow,
     TurnRow,
     WriteRow,
-    Written,
 )
 from signoff.store.db.transaction import Db, Values
 from signoff.store.log import RunTx
@@ -125,7 +123,7 @@ def _outlines(db: Db, run: str) -> list[LogRow]:
             note=f"erased:{number:09}",
             seq=0,
             type="outline",
-            entry=cast(Entry, Written(row["outline"])),
+            entry=chain.erased_entry(row),
             digest=chain.of_log(row).digested(),
         )
         for number, row in enumerate(found)
