@@ -119,6 +119,7 @@ async def exercise(options, site, postgres, temporal_home):
             trouble = asyncio.create_task(faults.until(finished, lambda: people.counts["events"]))
             async with asyncio.TaskGroup() as managing:
                 acts = company.pause(people.held, faults.replace_worker), company.change_the_limit()
+                acts += (company.audit(),)
                 tasks = [*map(managing.create_task, acts)]
                 await asyncio.gather(*map(people.customer, range(options.runs)))
                 for task in tasks:
@@ -128,18 +129,21 @@ async def exercise(options, site, postgres, temporal_home):
             await asyncio.sleep(3)  # For a worker that has just woken to do its worst.
             await asyncio.gather(*map(asyncio.wrap_future, callbacks))
             [limit] = await client.limits()
+            await company.verify()
     with psycopg.connect(site.env["SIGNOFF_DATABASE_URL"]) as store:
         lengths = store.execute("SELECT run, max(seq) FROM signoff_log GROUP BY run").fetchall()
 
     offenders = judge(seed, options.runs, bank, people, dict(lengths))
     unsigned, over = judge_the_limit(seed, options.runs, bank, people, company, limit.used)
     offenders |= over | judge_the_pause(bank, people, company, faults.freezes)
+    offenders["Faults that `verify` found"] = sorted(company.record_faults)
     counts = figures(options.runs, faults.done, model, bank, people) | {
         "The limit before its change, and after": company.maxes,
         "Paid unsigned by the change, and by the end": unsigned,
         "Requests that named the limit, before and after": [
             people.over_the_limit[n] for n in (1, 2)
         ],
+        "Checkpoints taken meanwhile": (len(company.checkpoints),),
         "Calls that the pause held, and named as under way": (
             len(people.held),
             len(company.under_way),

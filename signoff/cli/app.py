@@ -32,7 +32,7 @@ with lazy_imports():
 
     from signoff.temporal.connect import silence_the_sdk
 
-COMMANDS: list[list[Callable[..., Any]]] = [
+COMMANDS: list[list[Any]] = [
     [worker, serve.serve, serve.mcp, demo.demo],
     [runs.run, runs.call, runs.undo, chat.chat, runs.watch, runs.send, runs.cancel, runs.continue_],
     [requests.pending, requests.approve, requests.deny, requests.answer],

@@ -117,7 +117,8 @@ class Proof:
         async for page in self._pages(tenant, last, lambda _: True, None, keep=True):
             for chain in page.chains:
                 links = [{"serial": n, "link": _parsed(text)} for n, text in page.links[chain.id]]
-                yield {"links": links, "entries": [*map(_exported, page.entries[chain.id])]}
+                entries = [*map(_exported, page.entries[chain.id])]
+                yield {"through": last, "links": links, "entries": entries}
 
     async def _pages(
         self,

@@ -153,10 +153,13 @@ class Ties:
 
     def __init__(self, tips: Iterable[Any], through: int) -> None:
         self._through, self._unnamed = through, set[str]()
-        self._awaited = {tip.hash: (through, tip.whose, tip.tenant) for tip in tips}
+        # Apart, since a link may have named a tip just after the tips were read.
+        self._tips = {tip.hash: (through, tip.whose, tip.tenant) for tip in tips}
+        self._awaited: dict[str, tuple[int, str | None, str]] = {}
 
     def add(self, chain: Chain) -> None:
         for serial, own, after in chain.ties:
+            self._tips.pop(own, None)
             if self._awaited.pop(own, None) is None:
                 self._unnamed.add(own)
             # A newer link may name one that was written after its chain had been read.
@@ -167,7 +170,7 @@ class Ties:
                     self._awaited[named] = serial, whose, chain.tenant
 
     def faults(self) -> Iterator[tuple[int, Fault]]:
-        for serial, whose, tenant in self._awaited.values():
+        for serial, whose, tenant in (self._tips | self._awaited).values():
             yield serial, fault(whose, tenant, "its record has been removed, cut or rewritten")
 
 

@@ -81,8 +81,9 @@ def page(
     theirs = LinkRow.tenant.is_not(None) if tenant is None else LinkRow.tenant == tenant
     first = sql.select(LinkRow.serial, LinkRow.chain, LinkRow.tenant).where(theirs)
     first = first.where(LinkRow.serial > after).order_by(LinkRow.serial).limit(size)
-    found = Page([Chain(*row) for row in db.execute(first)], defaultdict(list), defaultdict(list))
-    by_id = {each.id: each for each in found.chains}
+    chains = [Chain(serial, id, whose or "") for serial, id, whose in db.execute(first)]
+    found = Page(chains, defaultdict(list), defaultdict(list))
+    by_id = {each.id: each for each in chains}
     links = sql.select(LinkRow.chain, LinkRow.serial, LinkRow.link).where(LinkRow.chain.in_(by_id))
     for id, serial, text in db.execute(links.order_by(LinkRow.chain, LinkRow.serial)):
         by_id[id].link(serial, text)
