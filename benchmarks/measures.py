@@ -2,7 +2,7 @@
 
 from collections.abc import Awaitable, Callable
 
-from benchmarks import alone, beside, billing, capacity, compared, lists, origins, rules
+from benchmarks import alone, beside, billing, capacity, compared, lists, origins, record, rules
 from benchmarks.report import Report
 from benchmarks.sizes import Sizes
 from benchmarks.stage import Stage
@@ -20,5 +20,6 @@ MEASURES: dict[str, Callable[[Stage, Sizes, Report], Awaitable[None]]] = {
     "lists": lists.lists,
     "rules": rules.rules,
     "origins": origins.origins,
+    "record": record.record,
     "parked": alone.parked,
 }

@@ -114,6 +114,14 @@ def p95(samples: Sequence[float]) -> float:
     return sorted(samples)[math.ceil(0.95 * len(samples)) - 1]
 
 
+def percent_added(plain: Sequence[float], loaded: Sequence[float]) -> tuple[float, str]:
+    """Over pairs of samples, and the same in words with two standard errors."""
+    # Means, since a median would leave out what only some samples pay, such as a flush to disk.
+    added = [100 * (b - a) / statistics.mean(plain) for a, b in zip(plain, loaded, strict=True)]
+    mean, doubt = statistics.mean(added), 2 * statistics.pstdev(added) / math.sqrt(len(added))
+    return mean, f"{mean:.1f}% ± {doubt:.1f}"
+
+
 def number(value: float) -> str:
     return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
 

@@ -1,7 +1,6 @@
 """What rules cost: at each start, when they are tried, and when they are set."""
 
 import asyncio
-import math
 import multiprocessing
 import statistics
 import time
@@ -16,7 +15,7 @@ from benchmarks import payments
 from benchmarks.alone import step_times
 from benchmarks.compared import STEPS
 from benchmarks.payments import RULED, RULES, UNRULED
-from benchmarks.report import Report, number
+from benchmarks.report import Report, number, percent_added
 from benchmarks.sizes import Sizes
 from benchmarks.stage import Signoff, Stage
 from signoff.client.controls import Controls
@@ -58,12 +57,9 @@ async def _steps(stage: Stage, ours: Signoff, database: str, sizes: Sizes, repor
         raise RuntimeError("Not every call took a share of each limit.")
     measure = f"A tool step on {database}, with {sizes.stored_calls:,} stored calls"
     report.each(measure, "ms", took)
-    # Means, since a median would leave out what only some steps pay, such as a checkpoint.
-    plain, ruled = took.values()
-    added = [100 * (b - a) / statistics.mean(plain) for a, b in zip(plain, ruled, strict=True)]
-    mean, doubt = statistics.mean(added), 2 * statistics.pstdev(added) / math.sqrt(len(added))
+    mean, result = percent_added(*took.values())
     target = f"100 rules and 5 limits add at most {_MOST_PERCENT}%"
-    report.verdict(measure, target, f"{mean:.1f}% ± {doubt:.1f}", mean <= _MOST_PERCENT)
+    report.verdict(measure, target, result, mean <= _MOST_PERCENT)
 
 
 async def _lists(ours: Signoff, database: str, report: Report) -> None:

@@ -23,6 +23,8 @@ class Sizes:
     tried_calls: int = 100_000
     rules_rounds: int = 80
     traced_bytes: int = 1_000_000
+    record_rounds: int = 200
+    verified_entries: int = 1_000_000
     idle_seconds: int = 10
 
     def among(self, *rivals: str) -> list[str]:
@@ -48,5 +50,7 @@ QUICK = Sizes(
     tried_calls=2000,
     rules_rounds=4,
     traced_bytes=30_000,
+    record_rounds=4,
+    verified_entries=10_000,
     idle_seconds=2,
 )

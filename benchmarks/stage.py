@@ -116,6 +116,7 @@ class Stage:
     def __init__(self, folder: Path) -> None:
         self.server_version = ""
         self.folder = folder
+        self.agents = list(_AGENTS)
         self._stack = AsyncExitStack()
         self._port = _free_port()
         self._processes: dict[str, subprocess.Popen[bytes]] = {}
@@ -153,7 +154,7 @@ class Stage:
         return contender
 
     def worker(self, name: str, env: dict[str, str]) -> psutil.Process:
-        return self._spawn(name, [*SIGNOFF, "worker", *_AGENTS], env)
+        return self._spawn(name, [*SIGNOFF, "worker", *self.agents], env)
 
     def kill(self, name: str) -> None:
         self._processes.pop(name).kill()

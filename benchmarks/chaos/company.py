@@ -1,4 +1,4 @@
-"""The company, which sets a daily limit, and in mid-run pauses everything and changes the limit."""
+"""The company, which sets a daily limit, changes it, pauses everything, and audits all along."""
 
 import asyncio
 import math
@@ -12,6 +12,7 @@ from tests.support import until
 from tests.support.noon import zone_at_noon
 
 PAUSE_SECONDS = 20  # Long enough for a killed worker's calls to be taken over.
+AUDIT_SECONDS = 10
 
 RULES = """
 timezone = "{zone}"
@@ -45,6 +46,20 @@ class Company:
         self.maxes = small // 4, small * 3 // 4
         self.changed_at = self.paused_at = self.resumed_at = math.inf
         self.under_way = ()
+        self.checkpoints, self.record_faults = [], set()
+
+    async def audit(self):
+        while True:
+            await self.verify()
+            await asyncio.sleep(AUDIT_SECONDS)
+
+    async def verify(self):
+        """Against a new checkpoint, and all that were taken before."""
+        self.checkpoints.append(await patiently(self._client.checkpoint))
+        found = await patiently(
+            partial(self._client.verify, checkpoint="\n".join(self.checkpoints))
+        )
+        self.record_faults.update(fault.message for fault in found.faults)
 
     async def set_the_limit(self):
         await until(lambda: self._client._store.read(past_calls.hosted), 300)  # It needs the tools.

@@ -248,7 +248,10 @@ async def test_a_start_that_is_taken_back_breaks_no_checkpoint_and_frees_its_id(
         raise SignoffError("temporal_unavailable", "It is down.")
 
     for _ in range(2):
-        with patch.object(temporalio.client.Client, "start_workflow", fail), pytest.raises(SignoffError):
+        with (
+            patch.object(temporalio.client.Client, "start_workflow", fail),
+            pytest.raises(SignoffError),
+        ):
             await company.pay(1, id=kit.task_queue)
     await company.pay(1, id=kit.task_queue, tenant="acme")
     found = await kit.client.verify(checkpoint="\n".join(kept))
