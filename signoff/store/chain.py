@@ -5,6 +5,7 @@ A row is hashed as it is stored, so each function here takes its columns with JS
 
 import json
 from collections.abc import Iterable, Mapping
+from functools import cache
 from typing import Any
 
 import sqlalchemy as sql
@@ -87,10 +88,15 @@ def stored(*columns: sql.Column[Any]) -> sql.Select[Any]:
 
 def to_store(row: Row) -> dict[str, Any]:
     """Write out a new row's JSON now, so that what is hashed is what is inserted."""
-    for column in row.table.c:
-        if isinstance(column.type, Json | EntryJson):
-            vars(row)[column.name] = column.type.written(vars(row)[column.name])
-    return vars(row)
+    values = vars(row)
+    for name, type in _json_in(row.table):
+        values[name] = type.written(values[name])
+    return values
+
+
+@cache
+def _json_in(table: sql.Table) -> list[tuple[str, Json | EntryJson]]:
+    return [(c.name, c.type) for c in table.c if isinstance(c.type, Json | EntryJson)]
 
 
 def rules_chain(tenant: str) -> str:
@@ -113,12 +119,14 @@ def append(
     link: Link,
     *,
     tied: bool = True,
+    later: list[Row] | None = None,
 ) -> str:
     """Add a link to a run's chain, or with no run to that of the rules. Returns its hash.
 
     Args:
         tied: It names the tenant's tips, and becomes one. Tips that another writer is taking are
             left to that writer, so that nobody waits.
+        later: Takes the new rows, for the caller to insert.
     """
     link = link.copy()
     link.update(Link(previous=previous) if previous else Link(run=run, tenant=tenant))
@@ -127,7 +135,8 @@ def append(
     if tied:
         link["after"] = dict(map(tuple, _TAKE_TIPS.select(db.connection, {"theirs": tenant})))
     text, chain = canonical(link).decode(), run or rules_chain(tenant)
-    db.insert(LinkRow(chain=chain, tenant=None if previous else tenant, link=text))
-    if tied:
-        db.insert(TipRow(tenant=tenant, hash=link_hash(text), whose=run))
-    return link_hash(text)
+    hash = link_hash(text)
+    rows: list[Row] = [LinkRow(chain=chain, tenant=None if previous else tenant, link=text)]
+    rows += [TipRow(tenant=tenant, hash=hash, whose=run)] if tied else []
+    db.insert(*rows) if later is None else later.extend(rows)
+    return hash

@@ -74,8 +74,7 @@ class RunTx(Db):
         self.unsaved.append(row)
         if event.type not in DELTAS:
             call = about if isinstance(about, CallRow) else None
-            said = event.model_dump(mode="json", include=OUTLINED)
-            row.outline = outline(said, event.run, self.run.user, not call or call.offered)
+            row.outline = self._outline(event, call)
             if call and call.writes:
                 self._writes += filter(None, [write_of(vars(event), vars(self.run), vars(call))])
         return event
@@ -96,37 +95,43 @@ class RunTx(Db):
             note = kind.model_validate({"at": datetime.now(UTC), **clean_json(fields), **where})
             type = "outline" if kind is Outline else type
             row = LogRow(run=note.run, note=id, seq=note.after_seq, type=type, entry=note)
-            row.outline = outline(as_json(note), note.run, self.run.user)
+            row.outline = self._outline(note)
             self.unsaved.append(row)
+
+    def _outline(self, entry: Entry, call: CallRow | None = None) -> str:
+        said = entry.model_dump(mode="json", include=OUTLINED)
+        return outline(said, entry.run, self.run.user, not call or call.offered)
 
     def save(self) -> bool:
         """Write the buffered changes. Returns whether readers have something new."""
-        run, link = self.run, self.link
-        entries = [*self.sealed, *self._insert_entries()]
+        run, link, logged = self.run, self.link, [*filter(self._takes, self.unsaved)]
+        entries = [*self.sealed, *self._decide(logged), *self._seal(logged)]
+        rows: list[Row] = [*logged, *self._writes]
         if run.status != self._stored["status"]:
             link["ended"] = run.status
         if entries or link:
             tied = run.status != "running" or any(e.part in ("run", "decisions") for e in entries)
-            run.head = chain.append(self, run.tenant, run.id, run.head, entries, link, tied=tied)
+            whose = run.tenant, run.id, run.head
+            run.head = chain.append(self, *whose, entries, link, tied=tied, later=rows)
         columns = RunRow.table.c
-        if changes := {columns[k]: v for k, v in vars(self.run).items() if v != self._stored[k]}:
-            self.update(RunRow, {RunRow.id: self.run.id}, changes)
+        if changes := {columns[k]: v for k, v in vars(run).items() if v != self._stored[k]}:
+            self.update(RunRow, {RunRow.id: run.id}, changes, *rows)
         return bool(self.unsaved)
 
-    def _insert_entries(self) -> Iterator[Sealed]:
-        rows = [*filter(self._takes, self.unsaved)]
-        for decision in filter(None, (self._decision(row.entry) for row in rows)):
-            decision.salt, values = new_salt(), chain.to_store(decision)
-            given = {name: value for name, value in values.items() if name != "serial"}
-            decision.serial = self.execute(_DECIDE, given).scalar_one()
-            yield chain.of_decision(values)
-        for row in rows:
+    def _seal(self, logged: list[LogRow]) -> Iterator[Sealed]:
+        for row in logged:
             if row.outline:
                 row.salt = new_salt()
                 yield chain.of_log(chain.to_store(row))
         yield from (chain.of_write(chain.to_store(row)) for row in self._writes)
-        super().insert(*rows)
-        super().insert(*self._writes)
+
+    def _decide(self, logged: list[LogRow]) -> Iterator[Sealed]:
+        """These are inserted at once, since a decision's serial is hashed with it."""
+        for decision in filter(None, (self._decision(row.entry) for row in logged)):
+            decision.salt, values = new_salt(), chain.to_store(decision)
+            given = {name: value for name, value in values.items() if name != "serial"}
+            decision.serial = self.execute(_DECIDE, given).scalar_one()
+            yield chain.of_decision(values)
 
     def _decision(self, entry: Entry) -> DecisionRow | None:
         if not isinstance(entry, RequestClosed | RequestSigned):

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from functools import cache
 from importlib import import_module
+from itertools import groupby
 from typing import Any, TypeVar
 
 import sqlalchemy as sql
@@ -14,6 +15,8 @@ R = TypeVar("R", bound=Row)
 
 Values = Mapping[sql.Column[Any], Any]
 """Columns and their values: what to match, or what to set."""
+
+_MOST_ALONG = 4
 
 
 class Superseded(Exception):
@@ -42,9 +45,8 @@ class Db:
         return row
 
     def insert(self, *rows: Row) -> None:
-        """Insert rows of one table."""
-        if rows:
-            _insert(rows[0].table).change(self.connection, *map(vars, rows))
+        for table, some in groupby(rows, lambda row: row.table):
+            _insert(table).change(self.connection, *map(vars, some))
 
     def insert_first(self, row: Row) -> bool:
         """Insert unless the row's key is taken. Returns whether it did."""
@@ -52,12 +54,15 @@ class Db:
         values = {name: getattr(row, name) for name in _given(row.table)}
         return self.execute(statement, values).first() is not None
 
-    def update(self, kind: type[Row], where: Values, changes: Values) -> bool:
-        """Returns whether a row matched."""
+    def update(self, kind: type[Row], where: Values, changes: Values, *new: Row) -> bool:
+        """Returns whether a row matched. `new` rows are inserted, and a few in the same trip."""
+        if new and (len(new) > _MOST_ALONG or self.connection.dialect.name == "sqlite"):
+            Db.insert(self, *new)
+            new = ()
         bound = _bound(where) | {column.name: value for column, value in changes.items()}
-        return (
-            _update(kind.table, _names(where), _names(changes)).change(self.connection, bound) > 0
-        )
+        bound |= {f"new{n}_{k}": v for n, row in enumerate(new) for k, v in vars(row).items()}
+        statement = _update(kind.table, _names(where), _names(changes), *(r.table for r in new))
+        return statement.change(self.connection, bound) > 0
 
     def rewrite(self, *rows: Row) -> None:
         """Store rows of one table as they now are."""
@@ -123,8 +128,14 @@ def _insert_first(table: sql.Table, dialect: str) -> sql.Executable:
 
 
 @cache
-def _update(table: sql.Table, where: tuple[str, ...], sets: tuple[str, ...]) -> Prepared:
-    return Prepared(table.update().where(*_matching(table, where)), sets)
+def _update(
+    table: sql.Table, where: tuple[str, ...], sets: tuple[str, ...], *inserts: sql.Table
+) -> Prepared:
+    statement = table.update().where(*_matching(table, where))
+    for n, into in enumerate(inserts):
+        values = {c: sql.bindparam(f"new{n}_{c}", type_=into.c[c].type) for c in _given(into)}
+        statement = statement.add_cte(into.insert().inline().values(values).cte(f"new{n}"))
+    return Prepared(statement, sets)
 
 
 def _matching(table: sql.Table, names: tuple[str, ...]) -> list[sql.ColumnElement[bool]]:
