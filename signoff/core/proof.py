@@ -89,7 +89,7 @@ class Chain:
             is_allowed &= late or not self.hashes  # A migration seals what had been removed.
             for key in list(due):
                 if key[0] in _EMPTIED[removal]:
-                    due[key] = _Due(emptied=True)
+                    due[key] = due[key]._replace(emptied=True)
                 elif key[0] == "audit":
                     del due[key]
         self.removed.update(filter(None, [removal]))
@@ -114,7 +114,7 @@ class Chain:
         is_whole = entry.salt is not None
         if due is None or ((is_whole or entry.digest) and is_whole == due.emptied):
             self._fail(f"{_NAMES[entry.part]} has been changed or added")
-        elif due.late and entry.content and not _may_come_late(entry.content, due.removal):
+        elif due.late and not _may_come_late(entry.content or entry.facts, due.removal):
             self._fail("an event has been added after its end")
 
     def _break(self) -> None:
@@ -131,14 +131,14 @@ class Chain:
         return fault(self.run, self.tenant, how) if how else None
 
 
-def _may_come_late(content: str, removal: str | None) -> bool:
+def _may_come_late(content: str | bytes, removal: str | None) -> bool:
     """Only notes do, and the event that says that the content has gone."""
     try:
         entry = json.loads(content)
-        return "seq" not in entry or (entry["type"], entry["error"]["code"]) == (
-            "run_finished",
-            removal,
-        )
+        if "seq" not in entry:
+            return True
+        said = entry["type"], entry["error"]["code"]
+        return removal is not None and said == ("run_finished", removal)
     except UNREADABLE:
         return False
 
