@@ -125,7 +125,7 @@ class Lifecycle:
 
 def _is_other(db: Db, run: RunRow, new: inputs.RunInput) -> bool:
     """Whether a workflow that has an ended run's id was given other input."""
-    if runs.began_with(db, run, new):
+    if IN_THE_STORE in new.values or runs.began_with(db, run, new):
         return False
     # A reset brings the run's own input again, of which a client may have given only the title.
     first = runs.first_event(db, run.id)

@@ -33,6 +33,7 @@ from signoff.payloads import Announcement, Call, Nudge, Signal, Verdict
 from signoff.schemas.near_misses import paths_in
 from signoff.step.activity import Refusal, current_run, log, step
 from signoff.step.host import Host, Requirement, Scope, require
+from signoff.step.masking import mask
 from signoff.step.timing import now
 from signoff.store import RunTx
 from signoff.store.calls import calls, requests, signatures, starts
@@ -72,6 +73,8 @@ class ToolCalls:
             if row is None or row.run != run:
                 row = None
                 raise decisions.unknown_request(sent.body.request)
+            if sent.body.in_store:
+                sent = await store.read(signatures.with_content, run, sent)
             if not signatures.heard(row, id):
                 row = await self._apply(signal, sent, id, row)
         except RequestRefused as refusal:
@@ -80,7 +83,8 @@ class ToolCalls:
             # The run may have ended, or a late result have come, since it was read.
             row = row and await store.read(requests.find, row.id)
             settled = row.id if row and not row.is_open else None
-            raise Refusal(Verdict(f"refused: {refusal}", settled)) from None
+            why = f"{refusal.code}. `signoff audit` has the details." if mask() else refusal
+            raise Refusal(Verdict(f"refused: {why}", settled)) from None
         await self._announce_signature(row, id)
         if row.is_open:
             log.info("%s signed by %s", row.id, sent.body.by)

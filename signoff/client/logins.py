@@ -2,14 +2,18 @@
 
 import logging
 
+from signoff import settings
 from signoff.client import access
 from signoff.core import policy
+from signoff.core.mask import Mask
+from signoff.core.request_view import RequestView
 from signoff.define.person import Person
 from signoff.errors import SignoffError
 from signoff.notify import words
 from signoff.store.calls import requests
 from signoff.store.people import people, tokens
 from signoff.store.people.access import in_their_role
+from signoff.store.record import masks
 from signoff.temporal.services import Services
 from signoff.text import inert, preview
 
@@ -48,6 +52,16 @@ async def by_slack(services: Services, member: str, request: str) -> Person:
         remedy = words.how_to_add_an_approver(row.tenant, ["slack"])
         raise SignoffError("not_allowed", f"This request is for an approver to decide. {remedy}")
     return person
+
+
+async def mask_for_slack(services: Services, request: str, verb: str) -> Mask:
+    """Refuses to approve what Slack does not show. A button may be older than `sensitive=`."""
+    if (row := await services.store.read(requests.find, request)) is None:
+        return Mask()
+    mask = await services.store.read(masks.of_run, row.run)
+    if verb == "approve" and row.is_open and mask.view(RequestView(row.opened)).is_masked:
+        raise SignoffError("not_allowed", words.not_in_slack(request, settings.public_url()))
+    return mask
 
 
 async def record_groups(services: Services, person: Person, issued_at: float | None) -> None:

@@ -26,6 +26,8 @@ VERBS: dict[RequestKind, tuple[Verb, ...]] = {
     "outcome": ("approve", "deny", "answer"),
 }
 
+CONTENT = ("comment", "arguments", "text")
+
 
 class SignalBody(standing.Terms):
     """What the three signals take. `id` lets a sender find the verdict on its own signal."""
@@ -40,6 +42,7 @@ class SignalBody(standing.Terms):
     text: str | None = None
     files: list[str] | None = None  # The ids of those that its sender has stored with the run.
     id: str | None = None
+    in_store: bool = False  # Its `CONTENT` is, under `id`, since that may have a sensitive value.
 
     @property
     def terms(self) -> standing.Terms | None:
@@ -80,7 +83,7 @@ def parse(name: str, payloads: str) -> Sent:
         raise _malformed("`request`, `by` and `id` must each be one short line of printable text.")
     if body.by.strip() in (NAME_PLACEHOLDER, "NAME"):  # As in the commands that we offer.
         raise _malformed(f"{body.by.strip()} is a placeholder. Put your own name in its place.")
-    if name == "answer" and not (body.text or "").strip():
+    if name == "answer" and not (body.in_store or (body.text or "").strip()):
         raise _malformed("The answer is empty. Give it as `text`.")
     return Sent(verb, body.model_copy(update={"by": body.by.strip()}))
 

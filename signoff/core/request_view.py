@@ -9,9 +9,9 @@ from dataclasses import dataclass, field
 from datetime import UTC
 from typing import Any, Literal
 
-from signoff.core import cautions, decisions, policy, standing
+from signoff.core import cautions, decisions, edits, policy, standing
 from signoff.core.origins import in_words
-from signoff.events import RequestClosed, RequestOpened, SentDecision
+from signoff.events import Change, RequestClosed, RequestOpened, SentDecision
 from signoff.text import call_text, clean, cut
 
 Kind = Literal["approval", "confirmation", "question", "outcome"]
@@ -52,6 +52,8 @@ class RequestView:
         expired: Its time is up, though no worker has closed it yet.
         signers: With their groups as they are now.
         since: What its user has written since it opened, while it is open.
+        is_masked: It has `sensitive=` values, which are left out.
+        masked_edit: Its `edit`, which the masked arguments no longer show.
     """
 
     opened: RequestOpened
@@ -63,6 +65,8 @@ class RequestView:
     expired: bool = False
     signers: policy.Groups = field(default_factory=dict)
     since: Sequence[str] = ()
+    is_masked: bool = False
+    masked_edit: Sequence[Change] = ()
 
     @property
     def kind(self) -> Kind:
@@ -121,6 +125,12 @@ class RequestView:
     def arguments(self) -> dict[str, Any] | None:
         """Those that a decision is about. A question has none."""
         return None if self.kind == "question" else self.opened.arguments
+
+    @property
+    def edit(self) -> Sequence[Change]:
+        """What the approver who closed it has changed."""
+        edited = self.closed.arguments if self.closed else None
+        return self.masked_edit or edits.changes(self.arguments, edited)
 
     def arguments_as_json(self, indent: int) -> str:
         return json.dumps(self.opened.arguments, ensure_ascii=False, indent=indent)

@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from types import SimpleNamespace
-from typing import Annotated, Any, Protocol
+from typing import Annotated, Any, Protocol, cast
 
 from pydantic import (
     AliasChoices,
@@ -23,7 +23,7 @@ from pydantic.fields import FieldInfo
 from signoff.define import docstrings
 from signoff.define.callables import bound_keywords
 from signoff.define.context import ToolContext
-from signoff.schemas.describe import for_models, joined, notes_in, own_docstring
+from signoff.schemas.describe import for_models, for_reading, joined, notes_in, own_docstring
 from signoff.schemas.near_misses import Misfit, located
 from signoff.schemas.validate import complaint, raised_in_validation, shown, validated
 from signoff.text import cut
@@ -104,6 +104,10 @@ class Signature:
                 f"pydantic model, and pass other objects in ctx.deps. ({error.message})"
             ) from None
         del self.schema["title"]
+
+    @property
+    def schema_with_aliases(self) -> dict[str, Any]:
+        return for_reading(cast(Any, self._model))
 
     def validate(self, text: str) -> Arguments:
         valid = validated(self._model, text)

@@ -49,6 +49,10 @@ def fill_name(template: str, arguments: Mapping[str, Any]) -> str:
     return _PLACEHOLDER.sub(part, template)
 
 
+def named_in(template: str) -> set[str]:
+    return {path.split(".")[0] for path in _PLACEHOLDER.findall(template)}
+
+
 def fields_in(template: str, arguments: Mapping[str, Any]) -> dict[str, Any]:
     """The value of each `{parameter.field}` in a template, as people are shown arguments."""
     paths = [path for path in _FIELD.findall(template) if path.split(".")[0] in arguments]

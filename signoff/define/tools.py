@@ -2,18 +2,18 @@
 
 import re
 from abc import abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
 from datetime import timedelta
 from functools import cached_property
-from typing import Any, TypedDict, Unpack, overload
+from typing import Any, TypedDict, Unpack, cast, overload
 
 from pydantic import PydanticUserError, TypeAdapter
 
 from signoff.define import templates
 from signoff.define.approval import Approval, check_seconds, lowerable_under
-from signoff.define.callables import check_parameters
+from signoff.define.callables import check_parameters, named_by
 from signoff.define.context import ToolContext
 from signoff.define.parameters import (
     Parameters,
@@ -22,7 +22,8 @@ from signoff.define.parameters import (
     defining_function,
     name_of,
 )
-from signoff.text import unfilled
+from signoff.define.sensitive import Sensitive, places_of
+from signoff.text import did_you_mean, unfilled
 
 ApprovalSetting = bool | Callable[..., Any] | Approval | None
 
@@ -58,6 +59,7 @@ class Tool:
     once: str | Callable[..., Any] | None = None
     undo: "Callable[..., Any] | Tool | None" = None
     reconcile: Callable[..., Any] | None = None
+    sensitive: str | Collection[str] = ()
     return_directly: bool = False
     timeout: float = 300
     retries: int = 3
@@ -94,6 +96,7 @@ class Tool:
         }.items():
             if callable(function):
                 check_parameters(function, self.parameters.names, f"{self.name}: the {role}")
+        _ = self.masked  # Or a misspelt name would fail only when a worker starts.
 
     def _check_effects(self, summary: str) -> None:
         types = dict.fromkeys(self.parameters.names, Any) | self.parameters.types
@@ -118,6 +121,11 @@ class Tool:
                     f"{self.name}: its undo cannot have approval=, once=, undo= or read_only=. "
                     "A reversal is a write that happens once, with the original's approvals."
                 )
+            for path in set(undo.sensitive_paths) - set(self.sensitive_paths):
+                raise TypeError(
+                    f"{self.name}: its undo has {path!r} as sensitive. A reversal is masked as its "
+                    f"original is, so list that in the sensitive= of {self.name}."
+                )
             names.append(undo.context_name or "ctx")
             undo = undo.function
         if not callable(undo):
@@ -136,6 +144,31 @@ class Tool:
         if isinstance(self.approval, Approval):
             return self.approval
         return Approval(False if self.approval is None else self.approval)
+
+    @property
+    def sensitive_paths(self) -> Collection[str]:
+        given = [self.sensitive] if isinstance(self.sensitive, str) else self.sensitive
+        if not (isinstance(given, Collection) and all(isinstance(each, str) for each in given)):
+            raise TypeError(f'{self.name}: sensitive= takes parameters\' names, such as ["iban"].')
+        return given
+
+    @cached_property
+    def masked(self) -> Sensitive | None:
+        if not (paths := [path.split(".") for path in self.sensitive_paths]):
+            return None
+        parameters, summary = self.parameters, self.policy.summary
+        known = [*parameters.names, *parameters.aliases]
+        for name in (path[0] for path in paths if path[0] not in known):
+            hint = did_you_mean(name, parameters.names)
+            raise TypeError(f"{self.name}: sensitive= has {name!r}, which is no parameter. {hint}")
+        schema = getattr(parameters, "schema_with_aliases", parameters.schema)
+        try:
+            places = cast(dict[str, Any], places_of(paths, schema, schema))
+        except LookupError as error:
+            raise TypeError(f"{self.name}: in a path of sensitive=, {error}") from None
+        template = summary if isinstance(summary, str) else ""
+        given = named_by(summary, places) if callable(summary) else templates.named_in(template)
+        return Sensitive(places, template, sorted(name for name in given if places.get(name)))
 
     @property
     def repeatable(self) -> bool:
@@ -170,6 +203,7 @@ class _Options(TypedDict, total=False):
     once: str | Callable[..., Any] | None
     undo: Callable[..., Any] | Tool | None
     reconcile: Callable[..., Any] | None
+    sensitive: str | Collection[str]
     return_directly: bool
     timeout: float
     retries: int
@@ -197,6 +231,8 @@ def tool(
         reconcile: Asks the other system about a write that is in doubt, before a person is asked.
             It returns the result, or raises `ToolError` if nothing happened. A false value, such
             as `None` or `[]`, is no answer.
+        sensitive: Parameters, or fields such as `"payee.iban"`, whose values are masked in Slack,
+            email, webhooks, logs, traces and Temporal.
         return_directly: Its result ends the run, as the output.
         timeout: Seconds for one attempt. The default is 300.
         retries: Further attempts for a read-only or idempotent tool, or for a write that

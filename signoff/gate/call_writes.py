@@ -18,6 +18,7 @@ from signoff.events import Need, RequestOpened
 from signoff.gate.body import is_under_way
 from signoff.payloads import Announcement, AwaitingResult, CallEnd, Delegated, Paused
 from signoff.step.activity import TryAgain, log
+from signoff.step.masking import mask
 from signoff.step.still_wanted import require_still_wanted
 from signoff.step.timing import attempt, handed_out_at, now
 from signoff.store import RunTx
@@ -191,7 +192,7 @@ class CallRecord:
     async def paused(self, opened: RequestOpened, announced: bool) -> Paused:
         if announced:
             await self._services.announce(Announcement(opened.request, "request_opened"))
-        return requests.paused(opened)
+        return requests.paused(mask().opened(opened))
 
     async def _record_late(self, late: asyncio.Task[Outcome] | None) -> None:
         [outcome] = await asyncio.gather(late, return_exceptions=True) if late else [None]

@@ -41,6 +41,7 @@ def reversal(forward: Tool, original: Original) -> Tool:
         own,
         name=plain.name,
         former_name=own.name,
+        sensitive=(),  # The original's apply.
         parameters=plain.parameters,
         function=_by_name(own.function),
         once=lambda: f"undo:{call.key}",

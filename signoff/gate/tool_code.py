@@ -23,7 +23,7 @@ from signoff.define.tools import Pending, Tool
 from signoff.errors import Blocked, ToolError
 from signoff.events import Escalation, Reminder, RuleNeed
 from signoff.gate.result_json import Reading, result_of
-from signoff.step import crashes
+from signoff.step import crashes, masking
 from signoff.step.crashes import KeepsCrashing
 from signoff.step.timing import deadline, now
 from signoff.store.calls.requests import NewRequest
@@ -49,7 +49,13 @@ async def _validating(tool: Tool, text: str) -> AsyncIterator[None]:
 
 async def validated(tool: Tool, text: str) -> Arguments:
     async with _validating(tool, text):
-        return tool.parameters.validate(text)
+        return _validate(tool, text)
+
+
+def _validate(tool: Tool, text: str) -> Arguments:
+    masking.learn(tool, text)
+    masking.learn(tool, (arguments := tool.parameters.validate(text)).shown)
+    return arguments
 
 
 async def rebind(tool: Tool, source: str, bound: dict[str, Any]) -> tuple[Arguments, bool]:
@@ -66,7 +72,7 @@ def rebound(tool: Tool, source: str, bound: dict[str, Any]) -> tuple[Arguments, 
     found = []
     for text in (source, to_json(bound)):
         with suppress(InvalidArguments):
-            found.append(tool.parameters.validate(text))
+            found.append(_validate(tool, text))
             if found[-1].shown == bound:
                 return found[-1], True
     return (found[0] if found else tool.parameters.validate(source)), False

@@ -39,6 +39,7 @@ from signoff.payloads import Call, Replied, Turn
 from signoff.private_apis import sdk_tracer
 from signoff.step.activity import current_run, log
 from signoff.step.host import Host
+from signoff.step.masking import mask
 from signoff.store import Db
 from signoff.store.calls import calls
 from signoff.store.db.tables import RunRow
@@ -62,6 +63,11 @@ class Tracing(Middleware):
     def __init__(self, choice: Choice, host: Host) -> None:
         self.host = host
         self._provider, self._content = choice
+
+    @property
+    def _all_content(self) -> bool:
+        """Any of it may have a value that only a later call makes sensitive."""
+        return self._content and not mask()
 
     @asynccontextmanager
     async def open(self) -> AsyncIterator[None]:
@@ -97,7 +103,7 @@ class Tracing(Middleware):
         proceed: Callable[[ModelRequest], Awaitable[Reply]],
     ) -> Reply:
         with self._during(self._chat(ctx)) as span:
-            if self._content:
+            if self._all_content:
                 sent = [_message(each) for each in request.messages]
                 span.set_attribute("gen_ai.input.messages", to_json(sent))
             outside = _in_chat.set(True)
@@ -107,7 +113,7 @@ class Tracing(Middleware):
                 _in_chat.reset(outside)
             span.set_attributes(_usage(reply.usage))
             span.set_attribute("gen_ai.response.finish_reasons", [reply.finish_reason or "stop"])
-            if self._content:
+            if self._all_content:
                 said = _message(to_stored(reply, ctx.model))
                 said["finish_reason"] = reply.finish_reason or "stop"
                 span.set_attribute("gen_ai.output.messages", to_json([said]))
@@ -118,12 +124,13 @@ class Tracing(Middleware):
     ) -> Any:
         attributes = _operation("execute_tool", ctx.path[-1], ctx.session)
         attributes |= {"gen_ai.tool.name": tool, "gen_ai.tool.call.id": ctx.key}
-        if self._content:
-            attributes["gen_ai.tool.call.arguments"] = cut(to_json(arguments), _LONGEST_TEXT)
+        if self._all_content or (self._content and tool in mask().tools):
+            shown = mask().arguments(tool, arguments)
+            attributes["gen_ai.tool.call.arguments"] = cut(to_json(shown), _LONGEST_TEXT)
         span = self.tracer.start_span(f"execute_tool {tool}", attributes=attributes)
         with self._during(span):
             value = await proceed()
-            if self._content:
+            if self._all_content:
                 result = cut(result_of(value).text, _LONGEST_TEXT)
                 span.set_attribute("gen_ai.tool.call.result", result)
             return value
@@ -140,7 +147,7 @@ class Tracing(Middleware):
 
     def fail(self, span: Span, kind: str, text: str) -> None:
         span.set_attribute("error.type", kind)
-        span.set_status(trace.StatusCode.ERROR, text if self._content else None)
+        span.set_status(trace.StatusCode.ERROR, mask().text(text) if self._content else None)
 
     def _chat(self, ctx: ModelContext, began: int | None = None) -> Span:
         settings = {

@@ -40,6 +40,7 @@ class MCPServer(Toolset):
         approval: For each tool, what `@tool` takes. `"*"` stands for the tools not named.
         guard: Likewise. An optional argument that the model left out is `None`.
         once: Likewise. Here `"*"` leaves out the tools that are trusted to be read-only.
+        sensitive: Likewise. Here `"*"` names parameters that are masked in each tool that has them.
         trust_hints: The tools whose read-only and idempotent hints count, or `True` for all.
             The others are writes that are never repeated unless a person says so.
         trust_errors: The writes whose error results mean that nothing happened, or `True` for
@@ -59,6 +60,7 @@ class MCPServer(Toolset):
         approval: Mapping[str, ApprovalSetting] | None = None,
         guard: Mapping[str, Callable[..., Any]] | None = None,
         once: Mapping[str, str | Callable[..., Any] | None] | None = None,
+        sensitive: Mapping[str, str | Collection[str]] | None = None,
         trust_hints: bool | Collection[str] = False,
         trust_errors: bool | Collection[str] = False,
         instructions: bool = True,
@@ -66,6 +68,8 @@ class MCPServer(Toolset):
     ) -> None:
         if not all(isinstance(given, Mapping | None) for given in (approval, guard, once)):
             raise TypeError('MCPServer: approval, guard and once go by tool, as in {"*": True}.')
+        if not isinstance(sensitive, Mapping | None):
+            raise TypeError('MCPServer: sensitive goes by tool, as in {"pay": ["iban"]}.')
         if any(isinstance(given, str) for given in (only, trust_hints, trust_errors)):
             raise TypeError("MCPServer: only, trust_hints and trust_errors take a list of names.")
         if not timeout > 0:
@@ -77,6 +81,7 @@ class MCPServer(Toolset):
             "approval": dict(approval or {}),
             "guard": dict(guard or {}),
             "once": dict(once or {}),
+            "sensitive": {name: _listed(paths) for name, paths in (sensitive or {}).items()},
             "trust_hints": _each(trust_hints),
             "trust_errors": _each(trust_errors),
         }
@@ -103,6 +108,9 @@ class MCPServer(Toolset):
             names = _wire_names(self._prefix, offered)
             made = (self._as_tool(t, names[t.name]) for t in offered.values())
             self._tools = [tool for tool in made if tool]
+            masked = {path for tool in self._tools for path in tool.sensitive_paths}
+            for path in set(self._by_tool["sensitive"].get(_OTHERS, ())) - masked:
+                raise self._link.error(f"has no tool with the parameter {path!r}, for sensitive=.")
         except BaseException:
             await self._link.close()
             raise
@@ -136,6 +144,8 @@ class MCPServer(Toolset):
         read_only = bool(hints and hints.read_only_hint)
         idempotent = bool(hints and hints.idempotent_hint)
         errors_are_safe = read_only or idempotent or bool(own["trust_errors"])
+        everywhere = self._by_tool["sensitive"].get(_OTHERS, ())
+        sensitive = [path for path in everywhere if str(path).split(".")[0] in parameters.names]
         try:
             return Tool(
                 name=wire_name,
@@ -148,6 +158,7 @@ class MCPServer(Toolset):
                 approval=own["approval"],
                 guard=own["guard"],
                 once=self._by_tool["once"].get(name) if read_only else own["once"],
+                sensitive=[*sensitive, *self._by_tool["sensitive"].get(name, ())],
                 # A timeout of the gate means doubt, so it must not fall during a restart.
                 timeout=self._timeout + 3 * START_SECONDS,
             )
@@ -174,6 +185,10 @@ class MCPServer(Toolset):
             return [*filter(None, [text]), *files] if files else text
         # Servers report any exception this way, also one that came after the money moved.
         raise (ToolError if errors_are_safe else RuntimeError)(text or f"{listed.name} failed.")
+
+
+def _listed(paths: str | Collection[str]) -> Collection[str]:
+    return paths if isinstance(paths, Collection) and not isinstance(paths, str) else [paths]
 
 
 def _each(names: bool | Collection[str]) -> dict[str, bool]:

@@ -33,6 +33,7 @@ from signoff.text import cut
 _PORTS = {"smtp": 587, "smtps": 465}
 _LONGEST_DETAIL = 10_000
 _TOO_LONG = "It is too long for an email, so only its start is below. The page has all of it."
+_MASKED = "Sensitive values are masked below. The page shows them."
 # Mail programs make a link of whatever looks like an address, even in plain text.
 _LINKING = re.compile(r":(?=//)|(?<=\w)\.(?=[^\W\d_]{2})|(?<=\d)\.(?=\d+\.\d+\.\d)")
 
@@ -71,7 +72,8 @@ class Email:
             person = people.find(db, row.tenant, to) if row else None
             if not (row and person and person.email):
                 return None
-            [view] = request_views.of(db, [row], access.in_their_role(person, row), at=at)
+            reader = access.in_their_role(person, row)
+            [view] = request_views.of(db, [row], reader, at=at, masked=True)
             return (view, person.email) if view.may_decide else None
 
         if wanted := await store.read(still_wanted, now()):
@@ -134,6 +136,7 @@ def _body(heading: str, view: RequestView, public_url: str) -> str:
     parts = [cut(part, _LONGEST_DETAIL) for part in details]
     theirs = "\n\n".join([*parts, *words.notes(view)]).strip()
     heading += "" if parts == details else f"\n\n{_TOO_LONG}"
+    heading += f"\n\n{_MASKED}" if view.is_masked else ""
     quoted = textwrap.indent(_LINKING.sub(r"[\g<0>]", theirs), "> ", lambda line: True)
     return f"{heading}\n\nRead it and decide at:\n{words.link(public_url, view)}\n\n{quoted}\n"
 

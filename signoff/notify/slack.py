@@ -22,7 +22,7 @@ from signoff.store.calls import requests
 from signoff.store.database import through_outages
 from signoff.store.db.tables import RequestRow, SlackMessageRow
 from signoff.store.people import access, people
-from signoff.store.record import request_views
+from signoff.store.record import masks, request_views
 from signoff.text import preview
 from signoff.wire.retry_after import retry_after
 
@@ -117,9 +117,10 @@ class Slack:
     ) -> tuple[_Message | None, SlackMessageRow | None]:
         if (row := requests.find(db, id)) is None:  # Erased since.
             return None, None
-        view = RequestView(row.opened, row.closed)
+        view = masks.of_run(db, row.run).view(RequestView(row.opened, row.closed))
         if person := people.by_slack(db, row.tenant, member):
-            [theirs] = request_views.of(db, [row], access.in_their_role(person, row), at=at)
+            reader = access.in_their_role(person, row)
+            [theirs] = request_views.of(db, [row], reader, at=at, masked=True)
             view = theirs if theirs.may_deny else replace(view, expired=theirs.expired)
         due = _Message(row.run, view.may_decide, words.title(view), _blocks(view, self._public_url))
         return due, _posted(db, row).get(member)
@@ -169,6 +170,8 @@ def _blocks(view: RequestView, public_url: str | None) -> list[_Block]:
     details, notes = words.details(view), words.notes(view)
     allowed = {"approve": view.may_decide, "deny": view.may_deny}
     buttons = {k: label for k, label in _BUTTONS.get(view.opened.kind, {}).items() if allowed[k]}
+    if view.is_masked and buttons.pop("approve", ""):
+        notes.append(words.not_in_slack(view.opened.request, public_url))
     if not all(map(_fits, details)) and "approve" in buttons:
         del buttons["approve"]
         notes.append(_TOO_LONG)

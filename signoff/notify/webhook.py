@@ -14,10 +14,12 @@ from temporalio import activity
 
 from signoff import settings
 from signoff.errors import SignoffError
+from signoff.events import Event
 from signoff.notify.channel import SECONDS, Undelivered
 from signoff.payloads import Announcement
-from signoff.store import Store
+from signoff.store import Db, Store
 from signoff.store.calls import requests
+from signoff.store.record import masks
 from signoff.wire.retry_after import retry_after
 
 _SHORTEST_KEY = 24
@@ -35,7 +37,7 @@ class Webhook:
         return [""]
 
     async def send(self, store: Store, announcement: Announcement, to: str) -> None:
-        if (event := await store.read(requests.announced_event, announcement)) is None:
+        if (event := await store.read(_event, announcement)) is None:
             return
         if not self._gone:
             id = f"msg_{hashlib.sha256(announcement.id.encode()).hexdigest()[:32]}"
@@ -59,6 +61,12 @@ class Webhook:
                 return response
         except (httpx2.HTTPError, TimeoutError) as error:
             raise Undelivered(type(error).__name__) from None
+
+
+def _event(db: Db, announcement: Announcement) -> Event | None:
+    row = requests.find(db, announcement.request)
+    event = requests.announced_event(db, announcement)
+    return masks.of_run(db, row.run).event(event, row.opened) if row and event else None
 
 
 def _signed(key: bytes, id: str, body: bytes) -> dict[str, str]:

@@ -26,6 +26,14 @@ def how_to_add_an_approver(tenant: str, addresses: Iterable[str]) -> str:
     return f"The operator adds one with: signoff person NAME --approver {' '.join(flags)}"
 
 
+def not_in_slack(request: str, public_url: str | None) -> str:
+    said = "It has sensitive values, which Slack does not show, so it cannot be approved here."
+    if public_url:
+        return f"{said} Open the request to decide."
+    where = f"Find request {request} in your inbox on signoff's page, or with: signoff pending"
+    return f"{said} {where}\nFor a link here, the operator sets SIGNOFF_PUBLIC_URL."
+
+
 def title(view: RequestView) -> str:
     """It goes where text is not just text, and an MCP server may have chosen the tool's name."""
     tool = re.sub(r"[^\w-]", "_", view.opened.tool[:64], flags=re.ASCII)
@@ -38,7 +46,7 @@ def link(public_url: str, view: RequestView) -> str:
 
 def details(view: RequestView) -> list[str]:
     """What someone must read before they decide, or else the edit that was approved."""
-    if view.closed and (changed := edits.changes(view.arguments, view.closed.arguments)):
+    if view.closed and (changed := view.edit):
         edited = json.dumps(view.closed.arguments, ensure_ascii=False, indent=2)
         parts = [f"Edited: {edits.in_words(changed)}", f"Arguments: {edited}"]
         parts.append(f"Before the edit: {view.headline}")

@@ -17,6 +17,7 @@ from signoff.define.callables import contained
 from signoff.errors import SignoffError, StoreUnavailable, TemporalUnavailable
 from signoff.payloads import NO_WORKER, REFUSED, Verdict
 from signoff.step import timing
+from signoff.step.masking import mask
 from signoff.store import Store
 from signoff.store.db.transaction import Superseded
 from signoff.temporal.constants import WORKFLOW_TYPE
@@ -161,6 +162,8 @@ async def uninterrupted(work: Coroutine[Any, Any, T]) -> T:
 def _error(
     code: str, message: str, *details: object, retry: bool = False, seconds: float | None = None
 ) -> ApplicationError:
+    # Any other is stored as the run's error, which a short value must not cost its user.
+    message = mask().text(message) if code == TryAgain.code else mask().search(message)
     return ApplicationError(
         cut(clean(message), 8000),
         *details,

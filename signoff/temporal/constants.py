@@ -11,6 +11,8 @@ HEARTBEAT_INTERVAL = timedelta(seconds=5)  # Temporal Cloud bills each.
 WORKFLOW_TASK_TIMEOUT = timedelta(seconds=8)
 
 STORE_MEMO = "SignoffStore"
+KEPT_OUT_MEMO = "SignoffKeptOut"
+"""The run's input and output stay out of its history, since they may have `sensitive=` values."""
 AGENT_ATTRIBUTE = "SignoffAgent"
 WAITING_ATTRIBUTE = "SignoffWaiting"
 

@@ -12,6 +12,7 @@ from signoff.events import Usage
 from signoff.middleware import ModelContext
 from signoff.step import hooks
 from signoff.step.activity import report_read
+from signoff.step.masking import mask
 from signoff.store import Store
 from signoff.store.messages import transcripts
 from signoff.store.runs import turns
@@ -121,6 +122,8 @@ class Exchange:
         async with hooks.observed(self._middleware, ctx, "model", ctx.model.name) as end:
             reply = await self._complete(request, on_delta, on_discard=on_discard)
             end["usage"] = reply.usage
+            for call in reply.calls:  # Hooks see these before the store has them.
+                mask().learn(call.name, call.arguments)
         return reply
 
 

@@ -13,6 +13,7 @@ from signoff import settings
 from signoff.client import logins
 from signoff.client.caller import Caller
 from signoff.client.logins import log
+from signoff.core.mask import Mask
 from signoff.errors import SignoffError
 from signoff.web.errors import for_the_caller
 from signoff.web.gateway import Gateway
@@ -77,11 +78,12 @@ async def take_click(
 
 async def _decide(gateway: Gateway, click: _Click) -> str | None:
     """Returns what to tell the person, unless the message's own update will."""
-    [action] = click.actions
+    [action], mask = click.actions, Mask()
     try:
         person = await logins.by_slack(gateway.services, click.user.id, action.value)
+        mask = await logins.mask_for_slack(gateway.services, action.value, action.action_id)
         decision = {"request": action.value, "decision": action.action_id, "messages_seen": 0}
         decided = await Caller(gateway.services, person).decide(decision)
         return _QUEUED + decided.behind if decided.receipt() == "queued" else None
     except SignoffError as error:
-        return for_the_caller(error)[1]
+        return mask.search(for_the_caller(error)[1])

@@ -29,7 +29,7 @@ from signoff.payloads import Nudge
 from signoff.store import log
 from signoff.store.calls import calls, requests
 from signoff.store.calls.requests import NewRequest
-from signoff.store.db.tables import CallRow, LogRow, ReceiptRow, RequestRow
+from signoff.store.db.tables import CallRow, LogRow, MemoRow, ReceiptRow, RequestRow
 from signoff.store.db.transaction import Db
 from signoff.store.log import RunTx
 from signoff.store.messages import files
@@ -38,6 +38,7 @@ from signoff.store.rules import standing
 from signoff.text import cut
 
 REFUSAL = "signal:"  # Begins the id of a refused signal's note.
+_DECISIONS = "decisions"  # No conversation has this name.
 
 
 @dataclass(frozen=True)
@@ -72,12 +73,26 @@ def check(db: Db, sent: Sent, row: RequestRow) -> None:
     decisions.judge(sent, row.opened, row.closed, people.groups_for(db, row, sent.body.by))
 
 
+def keep_content(tx: RunTx, signal: str, content: dict[str, Any]) -> None:
+    """In place of a signal, which Temporal would keep. A run that has ended may be erased."""
+    if tx.run.status == "running":
+        tx.insert(MemoRow(conversation=_DECISIONS, name=signal, run=tx.run.id, value=content))
+
+
+def with_content(db: Db, run: str, sent: Sent) -> Sent:
+    where = {MemoRow.conversation: _DECISIONS, MemoRow.name: sent.body.id or "", MemoRow.run: run}
+    if (kept := db.find(MemoRow, where)) is None:  # Or the call would be approved with no edit.
+        raise RequestRefused("malformed", "The store lacks a part of this decision. Send it again.")
+    return replace(sent, body=sent.body.model_copy(update=kept.value))
+
+
 def refuse(tx: RunTx, signal: str, name: str, sent: Sent | str, refusal: RequestRefused) -> None:
     """`sent` is the decision, or the raw payloads if they did not make one."""
     if isinstance(sent, str):
         fields: dict[str, Any] = {"payload": cut(sent, 1000)}
     else:
-        fields = sent.body.model_dump(exclude={"id", *Terms.model_fields}, exclude_none=True)
+        left_out = {"id", "in_store", *Terms.model_fields}
+        fields = sent.body.model_dump(exclude=left_out, exclude_none=True)
     fields |= {"signal": cut(name, 60), "code": refusal.code, "reason": refusal.message}
     fields |= {"about": refusal.about} if refusal.about else {}
     tx.note(SignalRefused, "signal_refused", REFUSAL + signal, **fields)

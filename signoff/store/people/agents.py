@@ -4,11 +4,14 @@ import hashlib
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from datetime import UTC, datetime
+from functools import cached_property
 from typing import Any
 
 import sqlalchemy as sql
 from pydantic import TypeAdapter
 
+from signoff.core.state import reversal_name
+from signoff.define.sensitive import Sensitive
 from signoff.store.db.tables import AgentRow, WorkerRow
 from signoff.store.db.transaction import Db
 from signoff.store.people import workers
@@ -35,6 +38,7 @@ class HostedTool:
     former_name: str | None = None
     tools: Sequence["HostedTool"] = ()
     aliases: dict[str, str] = field(default_factory=dict)
+    sensitive: Sensitive | None = None
 
 
 @dataclass(frozen=True)
@@ -52,8 +56,31 @@ class HostedAgent:
     def version(self) -> str:
         return hashlib.sha256(to_json(asdict(self)).encode()).hexdigest()[:8]
 
+    @cached_property
+    def sensitive(self) -> list[tuple[str, Sensitive]]:
+        """Under each name that a call can have, its sub-agents' included."""
+        return list(_sensitive(self.tools))
+
+
+def _sensitive(tools: Sequence[HostedTool]) -> Iterator[tuple[str, Sensitive]]:
+    for tool in tools:
+        yield from (below := list(_sensitive(tool.tools)))
+        if below:  # Its task has their values before any call does.
+            yield tool.name, Sensitive()
+        for name in {tool.name, tool.former_name or tool.name}:
+            if tool.sensitive:
+                yield name, tool.sensitive
+                yield reversal_name(name), Sensitive(tool.sensitive.places)
+
 
 _STORED = TypeAdapter(HostedAgent)
+
+_sensitive_in: dict[tuple[str, str], list[tuple[str, Sensitive]]] = {}  # By name and version.
+_OF_A_NAME = (
+    sql.select(AgentRow.task_queue, AgentRow.version, AgentRow.started_at)
+    .where(AgentRow.name == sql.bindparam("name"))
+    .order_by(AgentRow.started_at)
+)
 
 
 @dataclass(frozen=True)
@@ -105,6 +132,24 @@ def current(db: Db, task_queue: str, name: str) -> list[Version]:
     """The `versions` that a worker hosts now, or else the last."""
     found = versions(db, task_queue, name)
     return [each for each in found if each.live] or found[:1]
+
+
+def sensitive_tools(db: Db, name: str, since: float) -> dict[str, Sensitive] | None:
+    """Of each version that has been hosted since then. None if no worker has described any."""
+    rows = db.execute(_OF_A_NAME, {"name": name}).all()
+    for version in (version for _, version, _ in rows if (name, version) not in _sensitive_in):
+        stored = sql.select(AgentRow.agent).filter_by(name=name, version=version)
+        agent = _STORED.validate_python(db.execute(stored.limit(1)).scalar_one())
+        _sensitive_in[name, version] = agent.sensitive
+    if not (marked := [row for row in rows if _sensitive_in[name, row.version]]):
+        return {} if rows else None
+    then = {queue: version for queue, version, at in rows if at < since}
+    hosted = {*then.values(), *(each.worker.agents.get(name) for each in workers.seen(db, None))}
+    found: dict[str, Sensitive] = {}
+    for _, version, at in marked:
+        for tool, new in _sensitive_in[name, version] if at >= since or version in hosted else ():
+            found[tool] = new.together_with(found[tool]) if tool in found else new
+    return found
 
 
 def names_of_reads(db: Db, agent: str) -> set[str]:

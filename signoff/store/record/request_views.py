@@ -6,6 +6,7 @@ from datetime import datetime
 from typing import Literal
 
 from signoff.core import cautions, policy
+from signoff.core.mask import without_its_call
 from signoff.core.request_view import RequestView
 from signoff.define.person import Person
 from signoff.events import Caution, RequestOpened
@@ -15,6 +16,7 @@ from signoff.store.db.transaction import Db
 from signoff.store.messages import since
 from signoff.store.people import inboxes
 from signoff.store.people.access import decidable, deniable, may
+from signoff.store.record import masks
 from signoff.store.rules import pauses, versions
 from signoff.store.runs import mcp_calls
 from signoff.text import call_text, preview
@@ -32,12 +34,14 @@ def of(
     *,
     warnings: bool = False,
     at: datetime | None = None,
+    masked: bool = False,
 ) -> list[RequestView]:
     """Views of requests that the reader is known to have access to.
 
     Args:
         warnings: Say why nobody can approve one. It costs a read of every group that they name.
         at: The time by Temporal's clock, if known. Or else deadlines go by the store's.
+        masked: They are for Slack or email.
     """
     person = reader if isinstance(reader, Person) else None
     waiting = [row for row in rows if row.is_open]
@@ -49,7 +53,7 @@ def of(
     signers = inboxes.signers_of(db, waiting)
     sent = signatures.sent_to(db, rows)
     written = since.written(db, [row.opened for row in waiting])
-    found = [_with_holders(db, _counted(row, signers.get(row.id)), reader) for row in rows]
+    found = [_with_holders(db, _counted(row, signers.get(row.id)), reader, masked) for row in rows]
     if warnings:
         found = requests.with_warnings(db, found)
     if warnings and reader == "operator":
@@ -63,7 +67,7 @@ def of(
         stands = row.id in to_deny, row.id in expired, signers.get(row.id, {})
         view = RequestView(opened, row.closed, row.id in theirs, shown, paused, *stands)
         views.append(replace(view, since=written.get(row.id, ())))
-    return views
+    return [masks.of_run(db, view.opened.run).view(view) for view in views] if masked else views
 
 
 def _counted(row: RequestRow, signers: policy.Groups | None) -> RequestOpened:
@@ -72,7 +76,7 @@ def _counted(row: RequestRow, signers: policy.Groups | None) -> RequestOpened:
     return policy.to_approve_again(counted) if signers and not counted.missing else counted
 
 
-def _with_holders(db: Db, opened: RequestOpened, reader: Reader) -> RequestOpened:
+def _with_holders(db: Db, opened: RequestOpened, reader: Reader, masked: bool) -> RequestOpened:
     """The calls whose names are nearly this one's go below its summary.
 
     They are in no event, since a run's user reads those and a holder may be another user's.
@@ -81,7 +85,7 @@ def _with_holders(db: Db, opened: RequestOpened, reader: Reader) -> RequestOpene
     if call is None or (isinstance(reader, Person) and policy.is_requester(opened, reader.name)):
         return opened
     rivals = claims.rivals(db, call)
-    said = [_holder(db, claim, reader) for claim in rivals[:_MOST_HOLDERS]]
+    said = [_holder(db, claim, reader, masked) for claim in rivals[:_MOST_HOLDERS]]
     if more := len(rivals[_MOST_HOLDERS:]):
         said.append(Caution(code="more_holders", detail=str(more)))
     if not (rivals or call.effect or call.status):  # It was freed, or an edit changed this one.
@@ -91,10 +95,11 @@ def _with_holders(db: Db, opened: RequestOpened, reader: Reader) -> RequestOpene
     return opened.model_copy(update={"summary": summary, "caution_data": noted})
 
 
-def _holder(db: Db, claim: ClaimRow, reader: Reader) -> Caution:
+def _holder(db: Db, claim: ClaimRow, reader: Reader, masked: bool) -> Caution:
     holder, run = calls.brief(db, claim.holder), db.find(RunRow, {RunRow.id: claim.holder_run})
     name = preview(holder.once) if holder and holder.once else ""
     may_read = run and (not isinstance(reader, Person) or may(db, reader, "read", run))
     call = call_text(holder.tool, holder.arguments) if holder and holder.arguments else ""
     names = [name, claim.holder, calls.holder_state(db, claim)]
-    return Caution(code="holder", names=names, detail=preview(call) if may_read else "")
+    said = Caution(code="holder", names=names, detail=preview(call) if may_read else "")
+    return without_its_call(said) if masked and masks.of_run(db, claim.holder_run) else said

@@ -1,0 +1,25 @@
+"""A run's mask, from the store alone: whoever sends a message may not host the run's agent."""
+
+import sqlalchemy as sql
+
+from signoff.core.mask import Mask
+from signoff.store.db.tables import CallRow, RequestRow, RunRow
+from signoff.store.db.transaction import Db
+from signoff.store.people import agents
+
+
+def of_run(db: Db, id: str) -> Mask:
+    """It knows the values of its session's earlier runs too, since the model has read those."""
+    run = db.find(RunRow, {RunRow.id: id})
+    mask = Mask((run and agents.sensitive_tools(db, run.agent, run.started_at)) or {})
+    if not (run and mask):
+        return mask
+    runs = sql.select(RunRow.id).where(RunRow.conversation == run.conversation)
+    theirs = CallRow.run.in_(runs), CallRow.tool.in_(mask.tools)
+    made = sql.select(CallRow.tool, CallRow.source, CallRow.arguments).where(*theirs)
+    for tool, source, arguments in db.execute(made):
+        mask.learn(tool, source, arguments)
+    asked = sql.select(RequestRow.opened, RequestRow.closed)
+    for opened, closed in db.execute(asked.where(RequestRow.call == CallRow.key, *theirs)):
+        mask.learn(opened.tool, opened.arguments, closed and closed.arguments)
+    return mask
