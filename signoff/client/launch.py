@@ -15,10 +15,12 @@ from signoff.client.erase import delete_histories
 from signoff.define.inputs import RunInput, check_name
 from signoff.errors import StoreUnavailable
 from signoff.store.db.tables import RunRow
+from signoff.store.people import agents
 from signoff.store.runs import runs
 from signoff.temporal.constants import (
     IN_THE_STORE,
     INPUT_IN_HISTORY,
+    KEPT_OUT_MEMO,
     STORE_MEMO,
     WORKFLOW_TASK_TIMEOUT,
     WORKFLOW_TYPE,
@@ -61,16 +63,19 @@ async def launch(
 
 
 async def _start_workflow(services: Services, row: RunRow, new: RunInput) -> None:
+    # Which words are sensitive shows only in a call. An agent that no worker has described may be.
+    kept_out = await services.store.read(agents.sensitive_tools, row.agent, row.started_at) != {}
+    title = (new.call.tool if new.call else IN_THE_STORE) if kept_out else row.title
     start_workflow = partial(
         services.temporal.start_workflow,
         WORKFLOW_TYPE,
-        args=[_for_history(new), *([row.agent] if row.kind == "agent" else [])],
+        args=[_for_history(new, kept_out), *([row.agent] if row.kind == "agent" else [])],
         id=row.id,
         task_queue=services.task_queue,
         task_timeout=WORKFLOW_TASK_TIMEOUT,
         priority=share_of(row.tenant, row.user),
-        memo={STORE_MEMO: services.store.id},
-        static_summary=fit(code_span(f"{row.agent}: {row.title}")),
+        memo={STORE_MEMO: services.store.id} | ({KEPT_OUT_MEMO: True} if kept_out else {}),
+        static_summary=fit(code_span(f"{row.agent}: {title}")),
         rpc_timeout=RPC_TIMEOUT,
     )
 
@@ -95,10 +100,12 @@ async def _start_workflow(services: Services, row: RunRow, new: RunInput) -> Non
         await start(WorkflowIDReusePolicy.ALLOW_DUPLICATE_FAILED_ONLY)
 
 
-def _for_history(new: RunInput) -> dict[str, Any]:
+def _for_history(new: RunInput, kept_out: bool) -> dict[str, Any]:
     """The worker reads the input from the store, so a large one need not enter the history."""
-    small = not new.files and len(to_json(new.input)) <= INPUT_IN_HISTORY
+    small = not (new.files or kept_out) and len(to_json(new.input)) <= INPUT_IN_HISTORY
     given = vars(new) | {"input": new.input if small else new.title or IN_THE_STORE}
+    if kept_out:
+        given |= {"input": IN_THE_STORE, "values": {IN_THE_STORE: True}}
     del given["files"], given["trusted_values"]
     if direct := new.call or new.undo:
         named = direct.model_dump(exclude={"comment"} if small else {"comment", "arguments"})

@@ -29,6 +29,7 @@ from signoff.store.calls.call_ends import Completion
 from signoff.store.db.tables import RequestRow, RunRow
 from signoff.store.messages import files as stored_files
 from signoff.store.messages import queued, since
+from signoff.store.record import masks
 from signoff.store.rules import pauses
 from signoff.temporal.rpc import RPC_TIMEOUT, suppress_not_found, talking_to_temporal
 from signoff.temporal.services import Services
@@ -147,6 +148,10 @@ async def _send(
 
     if attached:
         await store.write(row.run, stored_files.add_for_answer, attached)
+    content = {name: getattr(sent.body, name) for name in decisions.CONTENT if name in body}
+    if content and bool(await store.read(masks.of_run, row.run)):
+        await store.write(row.run, signatures.keep_content, signal_id, content)
+        body = {k: v for k, v in body.items() if k not in content} | {"in_store": True}
     if await _signal(services, row.run, verb, body):
         with suppress(StoreUnavailable):
             await store.write(row.run, signatures.add_receipt, sent, signal_id)

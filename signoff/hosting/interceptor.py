@@ -13,6 +13,7 @@ from temporalio import activity, worker, workflow
 from temporalio.worker import ActivityInboundInterceptor, ExecuteActivityInput
 
 from signoff.errors import StoreUnavailable
+from signoff.hosting import history
 from signoff.hosting.handover import Handover, Work
 from signoff.step import crashes
 from signoff.step.activity import current_run, note_withheld, reporting_errors
@@ -88,11 +89,14 @@ async def _in_own_store(host: Host, input: ExecuteActivityInput, work: Work) -> 
                     "same SIGNOFF_DATABASE_URL. If that store is gone for good, terminate the "
                     "run's workflow.",
                 )
+            await history.load_mask(host, input.args)
         crashes.worker_store.set(host.store)
         try:
-            return await work()
+            result = await work()
         finally:
             await note_withheld(host.store)
+        with reporting_errors("masking the step's result"):
+            return await history.without_content(host, result)
 
 
 async def _is_in_store(host: Host, input: ExecuteActivityInput) -> bool:

@@ -81,4 +81,5 @@ async def _tool(tool: Tool) -> HostedTool:
         former_name=tool.former_name,
         tools=below,
         aliases=tool.parameters.aliases,
+        sensitive=tool.masked,
     )
