@@ -16,6 +16,7 @@ from sqlalchemy import (
     Text,
     TypeDecorator,
     false,
+    text,
 )
 
 from signoff.core.notes import Entry, Note, StoredNote, as_json
@@ -610,7 +611,17 @@ class WriteRow(Row, table="signoff_writes"):
 Index("signoff_writes_by_time", WriteRow.at)
 Index("signoff_writes_by_tenant", WriteRow.tenant, WriteRow.at)
 Index("signoff_writes_by_tool", WriteRow.tool, WriteRow.at)
-Index("signoff_writes_by_status", WriteRow.status, WriteRow.at)
+Index("signoff_writes_by_agent", WriteRow.agent)
+Index("signoff_writes_by_status", WriteRow.status, WriteRow.key)
+# As text, since a query with a parameter in its place may not be seen to fit the index.
+UNSIGNED = text("status = 'running' AND signers IS NULL")
+Index(
+    "signoff_writes_unsigned",
+    WriteRow.status,
+    WriteRow.key,
+    sqlite_where=UNSIGNED,
+    postgresql_where=UNSIGNED,
+)
 
 
 class InboxRow(Row, table="signoff_inboxes"):

@@ -79,6 +79,7 @@ def _add_tables() -> sql.Table:
         sql.Index("signoff_links_by_chain", "chain", "serial"),
     )
     op.create_table("signoff_tips", *_texts("tenant hash", primary_key=True), *_texts("whose"))
+    unsigned = sql.text("status = 'running' AND signers IS NULL")
     return op.create_table(
         "signoff_writes",
         *_texts("run key", primary_key=True),
@@ -88,7 +89,16 @@ def _add_tables() -> sql.Table:
         sql.Column("rules_version", sql.Integer),
         *_texts("signers reasons arguments salt digest"),
         sql.Index("signoff_writes_by_time", "at"),
-        *(sql.Index(f"signoff_writes_by_{by}", by, "at") for by in ("tenant", "tool", "status")),
+        *(sql.Index(f"signoff_writes_by_{by}", by, "at") for by in ("tenant", "tool")),
+        sql.Index("signoff_writes_by_agent", "agent"),
+        sql.Index("signoff_writes_by_status", "status", "key"),
+        sql.Index(
+            "signoff_writes_unsigned",
+            "status",
+            "key",
+            sqlite_where=unsigned,
+            postgresql_where=unsigned,
+        ),
     )
 
 
