@@ -98,7 +98,7 @@ class ModelCalls:
             ask_ahead(self._host.services, calls.key(run, turn, 1))
 
         def record(tx: RunTx) -> tuple[Replied | SignoffError, RunFinished | None]:
-            replied = record_reply(tx, open, reply, exchange.sent, answer, plan)
+            replied = record_reply(tx, open, reply, exchange.sent, answer, plan, tools)
             final = isinstance(replied, Replied) and replied.final
             return replied, ends.finish_with(tx, turn, open.scope) if final else None
 

@@ -101,6 +101,8 @@ class Inquiry:
             self._stale = [] if same else [Caution(code="new_arguments", changes=changes)]
         else:
             self.arguments = await validated(tool, record.call.source)
+        if not record.call.effect:  # For the list of calls, should this one never start.
+            record.call.arguments = self.arguments.shown
         self._own = code = self._code(self.arguments)
         await code.guard()
         named = declared.writes and tool.once is not None

@@ -5,13 +5,13 @@ are indexes of it, which are written with it and outlive the run's content. What
 adds to the three becomes one link of the run's chain.
 """
 
-import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any, TypeVar
 
 import sqlalchemy as sql
+from pydantic_core import from_json
 
 from signoff.core.chain import OUTLINED, Link, Sealed, new_salt, outline
 from signoff.core.notes import Entry, Note, Outline, UndoLink, as_json
@@ -78,6 +78,14 @@ class RunTx(Db):
             if call and call.writes:
                 self._writes += filter(None, [write_of(vars(event), vars(self.run), vars(call))])
         return event
+
+    def start_again(self, call: CallRow, signers: Sequence[str]) -> None:
+        """Only a call's first start is an event. A later one may end a wait all the same."""
+        last = sql.select(WriteRow.status).filter_by(run=call.run, key=call.key)
+        if call.writes and self.execute(last.order_by(WriteRow.seq.desc())).scalar() != "running":
+            said = {"type": "tool_started", "seq": self.run.last_seq + 0.5, "at": datetime.now(UTC)}
+            said |= {"signers": signers}
+            self._writes += filter(None, [write_of(vars(call) | said, vars(self.run), vars(call))])
 
     def unheard(self, kind: type[E], about: Turn | CallRow | None, /, **fields: Any) -> E:
         """The event that `emit` makes, without appending it."""
@@ -175,23 +183,29 @@ def write_of(
     if not (status := event["status"] if event["type"] == "tool_finished" else status):
         return None
     arguments = event.get("arguments")
-    if arguments is None and not (call["effect"] and (call["cleared"] or {}).get("writes")):
-        with suppress(ValueError, RecursionError):  # No event has had them as they are now.
-            arguments = call["arguments"] or json.loads(call["source"])
+    if arguments is None and not call["effect"]:
+        arguments = call["arguments"]
+        if arguments is None and not call["held"]:  # They have never been validated.
+            with suppress(ValueError, RecursionError):
+                arguments = from_json(call["source"], allow_inf_nan=False)
     arguments = arguments if isinstance(arguments, dict) else None
     signers = event.get("signers", ()) if status == "running" else ()
+    # An empty list ends earlier reasons, but nothing later replaces those that a call started for.
+    decides = status == "blocked" or event.get("kind") == "approval"
+    is_ruling = status == "running" or (decides and (event.get("reasons") or not call["effect"]))
+    ruled = event if is_ruling else {}
     return WriteRow(
         run=run["id"],
         key=event["key"],
-        seq=event["seq"],
+        seq=int(2 * event["seq"]),
         at=event["at"].timestamp(),
         tenant=run["tenant"],
         agent="/".join(event["path"]),
         tool=event["tool"],
         status=status,
         signers=[None if name == run["user"] else name for name in signers] or None,
-        reasons=event.get("reasons") or None,
-        rules_version=event.get("rules_version"),
+        reasons=ruled.get("reasons"),
+        rules_version=ruled.get("rules_version"),
         arguments=arguments,
         salt=None if arguments is None else new_salt(),
     )

@@ -1,13 +1,14 @@
 """One attempt at a turn, as the store sees it: opened, then failed, postponed or replied."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
 from signoff.core import results
-from signoff.define.agent import Agent, models_of
+from signoff.define.agent import Agent, SubAgent, models_of
 from signoff.define.model import Message, Model, Reply
+from signoff.define.tools import Tool
 from signoff.errors import SignoffError
 from signoff.events import ModelRetry
 from signoff.payloads import Call, Replied, Turn
@@ -144,6 +145,7 @@ def record_reply(
     sent: Sent,
     answer: Any,
     plan: interim.Plan,
+    tools: Mapping[str, Tool],
 ) -> Replied | SignoffError:
     """`answer` is the agent's output, or why the text is not one, or None if calls remain."""
     turn, unfit = open.lease.turn, isinstance(answer, Misfit)
@@ -157,6 +159,9 @@ def record_reply(
         open.draft.take(),
         reply,
         offered=sent.offered,
+        writes={
+            n for n, tool in tools.items() if not (tool.read_only or isinstance(tool, SubAgent))
+        },
         instruction=sent.instruction(tx.run.trusted_values),
         output=None if unfit else answer,
         attempts=_dump(attempts),

@@ -40,7 +40,8 @@ def end_of(call: CallRow) -> CallEnd:
 
 def finish(tx: RunTx, call: CallRow, result: Result, returned_by: int | None = None) -> CallEnd:
     """Give the call its result, which tells the model of any edit to its arguments."""
-    closed = [request.closed for request in calls.requests_of(tx, call) if request.closed]
+    asked = calls.requests_of(tx, call)
+    closed = [request.closed for request in asked if request.closed]
     if edits := [each for each in closed if each.arguments is not None]:
         result = results.edited(result, edits[-1])
     changes: Values = {
@@ -55,6 +56,9 @@ def finish(tx: RunTx, call: CallRow, result: Result, returned_by: int | None = N
         CallRow.rulings: call.rulings or [vars(Ruling(n, "block")) for n in result.reasons] or None,
     }
     call = calls.change(tx, call, changes)
+    if call.arguments is None and asked:
+        edit = asked[-1].closed.arguments if asked[-1].closed else None
+        call.arguments = asked[-1].opened.arguments if edit is None else edit
     if call.once and frees_its_name(call.effect, result):
         claims.free(tx, call.key)
     elif call.once:

@@ -87,13 +87,20 @@ def key(run: str, turn: Turn, position: int) -> str:
     return f"{prefix}{turn.number}.{position}"
 
 
-def propose(tx: RunTx, turn: Turn, made: Sequence[ToolCall], offered: Collection[str]) -> None:
+def propose(
+    tx: RunTx,
+    turn: Turn,
+    made: Sequence[ToolCall],
+    offered: Collection[str],
+    writes: Collection[str],
+) -> None:
     """Store the calls of a model's reply."""
     rows = [
         _new(tx, turn, number, call.name, call.arguments) for number, call in enumerate(made, 1)
     ]
     for row, call in zip(rows, made, strict=True):
         row.provider_id, row.offered = call.id, call.name in offered
+        row.writes = row.offered and call.name in writes
     tx.insert(*rows)
 
 
@@ -103,7 +110,7 @@ def propose_direct(
     """Store a call that no model made. It belongs to no turn, and is in no transcript."""
     row = _new(tx, Turn([tx.run.agent], 0), position, tool, arguments)
     if reverses:
-        row.path, row.undoes = reverses.path, reverses.key
+        row.path, row.undoes, row.writes = reverses.path, reverses.key, True
     tx.insert(row)
     return Call(row.key, preview(tool, 64))
 

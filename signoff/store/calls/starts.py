@@ -86,7 +86,9 @@ def start(
         said = {"approval": "given" if facts.signers else "not_needed", "signers": facts.signers}
         ruled = {"reasons": calls.reasons(started), "rules_version": found.version}
         tx.emit(ToolStarted, call, **about, **said, **ruled, arguments=arguments, once=call.once)
-    elif call.doubt:
+    else:
+        tx.start_again(started, facts.signers)
+    if call.effect and call.doubt:
         id = f"repeat:{call.key}:{call.version}"
         tx.note(ToolRepeated, "tool_repeated", id, **about, reason=call.doubt)
     if task is not None:

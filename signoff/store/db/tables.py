@@ -335,7 +335,7 @@ class CallRow(Row, table="signoff_calls"):
     undoes: Col[str | None] = column(Text, nullable=True, default=None)
     # The arguments as the model, or an editing approver, wrote them.
     source: Col[str] = column(Json, nullable=True)
-    # As validated for the first start. Every retry gets the same.
+    # As validated for the first start. Every retry gets the same. Until then, only in memory.
     arguments: Col[dict[str, Any] | None] = column(Json, nullable=True, default=None)
     effect: Col[Effect | None] = column(Text, nullable=True, default=None)  # Set by its starts.
     once: Col[str | None] = column(Json, nullable=True, default=None)  # The name that it took.
@@ -371,7 +371,7 @@ class CallRow(Row, table="signoff_calls"):
     # It started and cannot have acted, so it has given back its name and its shares.
     declined: Col[bool] = column(Boolean, default=False, server_default=false())
     held: Col[bool] = column(Boolean, default=False, server_default=false())  # By a pause.
-    # Its tool writes. It is stored with the first change after the gate has found the tool.
+    # Its tool writes. Of a direct call, that is not known until the gate has found the tool.
     writes: Col[bool] = column(Boolean, default=False, server_default=false())
 
 
@@ -592,7 +592,8 @@ class WriteRow(Row, table="signoff_writes"):
 
     run: Col[str] = column(Text, primary_key=True)
     key: Col[str] = column(Text, primary_key=True)
-    seq: Col[int] = column(Integer, primary_key=True, autoincrement=False)  # The event's.
+    # Twice the event's. A start that is no event has the odd number after the run's last.
+    seq: Col[int] = column(Integer, primary_key=True, autoincrement=False)
     at: Col[float] = column(Double)
     tenant: Col[str] = column(Text)
     agent: Col[str] = column(Text)  # Its path, with a slash before each sub-agent.

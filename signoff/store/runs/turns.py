@@ -175,6 +175,7 @@ def commit(
     offered: Collection[str],
     output: Any,
     attempts: list[dict[str, Any]],
+    writes: Collection[str] = (),
     waiting: Sequence[Call] = (),
     withdrew: bool = False,
     instruction: dict[str, str] | None = None,
@@ -200,7 +201,7 @@ def commit(
     if instruction and digest != tx.run.instructed:
         tx.run.instructed, changes = digest, {**changes, TurnRow.instruction: instruction}
     append(tx, held, deltas, changes)
-    calls.propose(tx, turn, reply.calls, offered)
+    calls.propose(tx, turn, reply.calls, offered, writes)
     is_unknown = reply.usage.cost is None or (
         tx.run.iterations > 1 and tx.run.usage.get("cost") is None
     )

@@ -20,7 +20,7 @@ down_revision = "0018"
 
 _Row = dict[str, Any]
 
-_ERASED_CALL = {"effect": "write", "cleared": {"writes": True}}
+_ERASED_CALL = {"effect": "write"}
 _OF_RUNS = {
     "log": "SELECT run, note, seq, type, entry FROM signoff_log WHERE run IN :runs"
     " AND type NOT IN ('text_delta', 'reasoning_delta') ORDER BY run, note, seq",
@@ -43,6 +43,7 @@ def upgrade() -> None:
     db = Db(op.get_bind())
     described = db.execute(sql.text("SELECT agent FROM signoff_agents")).scalars()
     tools = {each for agent in described for each in _tools(json.loads(agent))}
+    tools.add(("withdraw", False))  # signoff's own, which no agent describes.
     reads = {name for name, writing in tools if not writing and (name, True) not in tools}
     page = sql.text("SELECT * FROM signoff_runs WHERE serial > :after ORDER BY serial LIMIT 50")
     after = 0
@@ -153,18 +154,24 @@ def _parsed(call: _Row, reads: set[str]) -> _Row:
     if call["effect"]:
         call["cleared"] = {"writes": call["effect"] in WRITES}
     unknown = {"writes": call["offered"] and call["tool"] not in reads}
-    return call | {"writes": (call["cleared"] or unknown)["writes"]}
+    return call | {"held": False, "writes": (call["cleared"] or unknown)["writes"]}
 
 
 def _about_calls(entries: list[_Row], agent: str) -> Iterator[_Row]:
     """Events, or their outlines. In those of 0.1.0, only a request says who approved."""
     approvals: dict[str, str | None] = {}
     signers: dict[str | None, list[str]] = {}
+    unstarted: dict[str | None, Any] = {}  # Their arguments as they were last shown.
     for number, entry in enumerate(entries):
         if entry.get("kind") == "approval":
             approvals[entry["request"]] = entry.get("key")
         if entry.get("decision") == "approved" and entry.get("by"):
             signers[approvals.get(entry["request"])] = [entry["by"]]
+        if entry["type"] in ("request_opened", "request_closed") and entry.get("arguments"):
+            unstarted[approvals.get(entry["request"])] = entry["arguments"]
+        elif entry["type"] == "tool_started":
+            unstarted.pop(entry.get("key"), None)
         if entry.get("key") and entry.get("tool"):
             known = {"seq": number, "path": [agent], "signers": signers.get(entry["key"], [])}
+            known |= {"arguments": unstarted.get(entry["key"])}
             yield known | entry | {"at": datetime.fromisoformat(entry["at"])}
