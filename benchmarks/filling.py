@@ -51,7 +51,7 @@ def named(prefix: str, number: Any) -> sql.ColumnElement[str]:
 
 
 def fill(db: Db, count: int) -> None:
-    """`count` runs, as many decisions, and half as many requests. One run in ten still waits."""
+    """`count` runs, as many decisions and writes, and half as many requests. A tenth still wait."""
     i, insert = numbers(count), partial(insert_all, db)
 
     def rare_or(usual: Any, rare: str = "rare") -> sql.ColumnElement[str]:
@@ -97,6 +97,13 @@ def fill(db: Db, count: int) -> None:
         tool=rare_or("refund"),
         arguments=_OPENED.arguments,
     )
+    write = partial(insert, t.WriteRow, run=run, key=run + ":1.1", tenant=tenant)
+    write = partial(write, agent=rare_or("desk", "rare/clerk"), tool=rare_or("refund"))
+    ruled = {"arguments": _OPENED.arguments, "reasons": ["large refunds"], "rules_version": 1}
+    write(i > _RARE, seq=8, at=at, status="waiting", **ruled)
+    signers = sql.case((i > _RARE, '["bob"]'))
+    write(~waits, seq=12, at=at + 60, status="running", signers=signers, **ruled)
+    write(~waits & (i != 1), seq=14, at=at + 61, status=rare_or("ok", "unknown"))
     opened = sql.func.replace(_OPENED.model_dump_json(), "RUN", run)
     insert(
         t.RequestRow,

@@ -15,7 +15,7 @@ from benchmarks.stage import Stage
 from signoff import Person
 from signoff.client import status
 from signoff.store import Db, Store
-from signoff.store.record import marks, search, waiting
+from signoff.store.record import marks, search, waiting, writes
 from signoff.store.record.search import Search
 from signoff.store.runs import sessions
 from tests.support.postgres import Postgres
@@ -35,8 +35,13 @@ async def lists(stage: Stage, sizes: Sizes, report: Report) -> None:
             async with Store.open(url) as store:
                 await store.transact(fill, sizes.stored_runs)
                 if name == "PostgreSQL":  # As autovacuum would have. Nothing does it to SQLite.
-                    await store.transact(lambda db: db.execute(sql.text("ANALYZE")))
+                    await store.read(_vacuum)
                 await store.read(_measure, name, sizes.stored_runs, report)
+
+
+def _vacuum(db: Db) -> None:
+    db.connection.execution_options(isolation_level="AUTOCOMMIT")
+    db.execute(sql.text("VACUUM ANALYZE"))
 
 
 def _measure(db: Db, database: str, count: int, report: Report) -> None:
@@ -94,7 +99,23 @@ def pages(count: int) -> dict[str, Page]:
         "a common person's own": {"involving": "bob"},
         "a late page": {"before": count // 10},
     }
-    found: dict[str, Page] = {}
+    of_calls: dict[str, dict[str, Any]] = {
+        "a rare agent": {"agent": "rare"},
+        "a rare sub-agent": {"agent": "clerk"},
+        "a common agent": {"agent": "desk"},
+        "a rare tool": {"tool": "rare"},
+        "a common tool": {"tool": "refund"},
+        "a rare end": {"status": "unknown"},
+        "ok": {"status": "ok"},
+        "waiting": {"status": "waiting"},
+        "running, as nearly all have been": {"status": "running"},
+        "the rare unsigned": {"unsigned": True},
+        "a run": {"run": "run-1"},
+        "three filters": {"user": "user-101", "status": "ok", "agent": "desk"},
+        "a late page": {"before": f"run-{count // 10}:1.1"},
+    }
+    of_calls = {name: given for name, given in shared.items() if "values" not in given} | of_calls
+    found: dict[str, Page] = {f"calls: {n}": partial(_calls, **f) for n, f in of_calls.items()}
     for list, page, filters in (("runs", _runs, of_runs), ("decisions", _decisions, of_decisions)):
         for name, given in (shared | filters).items():
             found[f"{list}: {name}"] = partial(page, **given)
@@ -133,7 +154,12 @@ def _runs(db: Db, **given: Any) -> Sized:
 
 def _decisions(db: Db, **given: Any) -> Sized:
     wanted, before, rest = _split(given)
-    return search.decisions(db, wanted, before, _PAGE, **rest)
+    return search.read_decisions(db, search.decisions(db, wanted, before, _PAGE, **rest))
+
+
+def _calls(db: Db, **given: Any) -> Sized:
+    wanted, before, _ = _split(given)
+    return writes.read(db, writes.find(db, wanted, before, _PAGE))
 
 
 def _sessions(db: Db, user: str | None) -> Sized:

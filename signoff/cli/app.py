@@ -37,7 +37,7 @@ COMMANDS: list[list[Any]] = [
     [runs.run, runs.call, runs.undo, chat.chat, runs.watch, runs.send, runs.cancel, runs.continue_],
     [requests.pending, requests.approve, requests.deny, requests.answer],
     [requests.complete, requests.release],
-    [records.runs, records.decisions, records.audit],
+    [records.runs, records.decisions, records.calls, records.audit],
     [proof.verify, proof.checkpoint, proof.export],
     [people.person, people.people, people.token, people.tokens, people.revoke],
     [upkeep.agents, doctor.doctor, upkeep.replay, upkeep.erase, upkeep.prune, upkeep.down],

@@ -12,13 +12,13 @@ from typing import TYPE_CHECKING, Any
 import temporalio.client
 from pydantic import BaseModel
 
-from signoff.client import signals
+from signoff.client import search, signals
 from signoff.client.controls import Controls, Pause
 from signoff.client.dates import When
 from signoff.client.erase import erase_run, erase_user, prune
 from signoff.client.launch import launch
 from signoff.client.run import Run
-from signoff.client.search import DecisionRecord, alive, decision_pages, find_runs, open_requests
+from signoff.client.search import CallRecord, DecisionRecord, alive, find_runs, open_requests
 from signoff.client.signals import Decided, Receipt
 from signoff.client.status import RunSummary
 from signoff.core import decisions
@@ -245,7 +245,33 @@ class Client(Controls):
         """Each signature, denial, answer and expiry, newest first. The rest is as for `runs`."""
         shared = {"tenant": tenant, "user": user, "since": since, "until": until, "values": values}
         equal = {"by": by, "tool": tool, "decision": decision, "run": run}
-        pages = decision_pages(self._services, before, limit, **shared, **equal)
+        pages = search.pages(self._services, search.DECISIONS, before, limit, **shared, **equal)
+        return [record async for page in pages for record in page]
+
+    async def calls(
+        self,
+        *,
+        agent: str | None = None,
+        tool: str | None = None,
+        status: str | None = None,
+        unsigned: bool = False,
+        run: str | None = None,
+        user: str | None = None,
+        tenant: str | None = None,
+        since: When | None = None,
+        until: When | None = None,
+        before: str | None = None,
+        limit: int | None = None,
+    ) -> list[CallRecord]:
+        """Every write, newest first. For the next page, pass the last one's `key` as `before`.
+
+        Args:
+            agent: Its own calls and those of its sub-agents. It may be a sub-agent itself.
+            unsigned: Only those that ran with nobody's approval.
+        """
+        shared = {"tenant": tenant, "user": user, "since": since, "until": until, "run": run}
+        own = {"agent": agent, "tool": tool, "status": status, "unsigned": unsigned}
+        pages = search.pages(self._services, search.CALLS, before, limit, **shared, **own)
         return [record async for page in pages for record in page]
 
     async def messages(self, session: str, *, tenant: str | None = None) -> list[Message]:

@@ -1,6 +1,6 @@
 """A client that is bound to one person, and does only what they may. The gateway has no other."""
 
-from collections.abc import AsyncIterator, Callable, Iterable
+from collections.abc import AsyncGenerator, Callable, Iterable
 from dataclasses import replace
 from datetime import datetime
 from typing import Any, Concatenate, ParamSpec, TypeVar
@@ -93,8 +93,21 @@ class Caller:
             return []
         return await self._client.runs(before=before, user=self._only_theirs or user, **filters)
 
-    def decision_pages(self, **filters: Any) -> AsyncIterator[list[search.DecisionRecord]]:
-        return search.decision_pages(self.in_tenant, involving=self._only_theirs, **filters)
+    async def pages(
+        self, listing: search.Listing[Any], **filters: Any
+    ) -> AsyncGenerator[list[Any], None]:
+        """Calls are listed as runs are. Those of one `run` are for whoever may read it."""
+        if listing is search.DECISIONS:
+            filters["involving"] = self._only_theirs
+        elif filters["run"] is not None:
+            await self.read(access.run, filters["run"])
+        elif self._only_theirs:
+            if filters["user"] not in (None, self._only_theirs):
+                yield []
+                return
+            filters["user"] = self._only_theirs
+        async for page in search.pages(self.in_tenant, listing, **filters):
+            yield page
 
     async def pending(self, after: str | None, limit: int) -> list[RequestOpened]:
         if after is not None:

@@ -13,7 +13,7 @@ from signoff.client import Client, connect, evidence, signals
 from signoff.client.controls import Controls, Pause, StandingApproval, doubts_about_rules, pause_of
 from signoff.client.evidence import Evidence
 from signoff.client.run import Run
-from signoff.client.search import DecisionRecord, decision_pages
+from signoff.client.search import Listing, R, pages
 from signoff.core.request_view import RequestView
 from signoff.define.inputs import check_names
 from signoff.define.person import Person
@@ -78,9 +78,9 @@ async def left_open(client: Client, request: str) -> RequestOpened | None:
     return await client._store.read(requests.still_open, request)
 
 
-def decisions(client: Client, **filters: Any) -> AsyncIterator[list[DecisionRecord]]:
-    """`Client.decisions` by pages."""
-    return decision_pages(client._services, **filters)
+def by_pages(client: Client, listing: Listing[R], **filters: Any) -> AsyncIterator[list[R]]:
+    """`Client.decisions` or `Client.calls`."""
+    return pages(client._services, listing, **filters)
 
 
 @asynccontextmanager

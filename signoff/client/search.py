@@ -1,12 +1,10 @@
-"""Finding runs, open requests and decisions, and exporting decisions."""
+"""Finding runs, open requests, decisions and calls."""
 
 import asyncio
-import csv
-import io
-import re
-from collections.abc import AsyncIterator, Iterable, Mapping
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from datetime import UTC, datetime
-from typing import Any, Literal, get_args
+from typing import Any, Generic, Literal, TypeVar, get_args
 
 from pydantic import BaseModel, ConfigDict
 
@@ -20,19 +18,20 @@ from signoff.errors import SignoffError
 from signoff.events import Change, RequestKind, RequestOpened
 from signoff.store import Db
 from signoff.store.db.tables import DecisionRow
-from signoff.store.record import search, waiting
-from signoff.store.record.search import Search
+from signoff.store.db.tables import WriteStatus as WriteStatus
+from signoff.store.record import search, waiting, writes
+from signoff.store.record.search import Found, Search
 from signoff.temporal.rpc import listed_as_running
 from signoff.temporal.services import Services
-from signoff.text import preview, to_json
+from signoff.text import preview
+
+R = TypeVar("R", bound=BaseModel)
 
 RecordedDecision = Literal["signed", "approved", "denied", "answered", "expired"]
 
-_DECISIONS_A_PAGE = 1000
+_RECORDS_A_PAGE = 1000
+_CHARACTERS_A_PAGE = 4_000_000
 _REQUESTS_A_PAGE = 200
-# Without it, Excel reads the file in the machine's own code page.
-_BYTE_ORDER_MARK = "\ufeff".encode()
-_FORMULA = re.compile(r"[\t\r\n]|[\s\0-\x1f]*[=+\-@＝＋－＠]")
 
 
 class DecisionRecord(BaseModel):
@@ -63,10 +62,52 @@ class DecisionRecord(BaseModel):
     changes: list[Change] = []
 
 
+class CallRecord(BaseModel):
+    """One call of a tool that writes, whether or not it ran.
+
+    Attributes:
+        at: When it started, or first waited or was refused.
+        started_at: None if it has not run.
+        path: Its run's agent, and any sub-agents down to the one that made it.
+        arguments: After any edit. None once the run has been erased or pruned.
+        signers: On whose approval it started.
+        reasons: The rules and limits that allowed it, blocked it or asked for an approval.
+    """
+
+    model_config = ConfigDict(frozen=True, defer_build=True)
+
+    at: datetime
+    key: str
+    run: str
+    tool: str
+    arguments: dict[str, Any] | None = None
+    status: WriteStatus
+    signers: list[str] = []
+    reasons: list[str] = []
+    rules_version: int | None = None
+    started_at: datetime | None = None
+    agent: str
+    path: list[str]
+    user: str | None = None
+    tenant: str | None
+
+
+@dataclass(frozen=True)
+class Listing(Generic[R]):
+    """A list of the record. `cursor` is the field that the next page takes as `before`."""
+
+    name: str
+    record: type[R]
+    cursor: str
+    find: Callable[[Db, Search, Any, int], list[Found]]
+    read: Callable[[Db, Sequence[Found]], Sequence[Any]]
+    parse: Callable[[Any], R]
+
+
 async def find_runs(
     services: Services, before: str | None, limit: int, **filters: Any
 ) -> list[RunSummary]:
-    wanted = _search(services, **filters)
+    wanted = _search(services, status.Status, **filters)
     check_names(before=before)
     if before is not None:
         await services.visible_run(before)
@@ -121,41 +162,52 @@ async def alive(services: Services, runs: Iterable[str]) -> set[str]:
     return listed | {run for run in await asyncio.gather(*map(check, ids - listed)) if run}
 
 
-async def decision_pages(
-    services: Services, before: int | None = None, limit: int | None = None, **filters: Any
-) -> AsyncIterator[list[DecisionRecord]]:
-    wanted = _search(services, **filters)
+async def pages(
+    services: Services,
+    listing: Listing[R],
+    before: int | str | None = None,
+    limit: int | None = None,
+    **filters: Any,
+) -> AsyncIterator[list[R]]:
+    """Newest first, in pages of bounded size. There is one even if nothing matches."""
+    wanted = _search(services, WriteStatus, **filters)
     while limit is None or limit > 0:
-        size = min(limit or _DECISIONS_A_PAGE, _DECISIONS_A_PAGE)
-        rows = await services.store.read(search.decisions, wanted, before, size)
-        yield [_record(row) for row in rows]
-        if len(rows) < size:
+        size = min(limit or _RECORDS_A_PAGE, _RECORDS_A_PAGE)
+        found = await services.store.read(listing.find, wanted, before, size)
+        for some in _fitting(found):
+            yield [*map(listing.parse, await services.store.read(listing.read, some))]
+        if len(found) < size:
             return
-        before, limit = rows[-1].serial, limit and limit - size
+        before, limit = found[-1].id, limit and limit - size
 
 
-async def as_csv(pages: AsyncIterator[list[DecisionRecord]]) -> AsyncIterator[bytes]:
-    """No cell is a formula. Nothing is given before the first page, so an error comes first."""
-    header = _BYTE_ORDER_MARK + _lines([DecisionRecord.model_fields])
-    async for page in pages:
-        yield header + _lines(record.model_dump(mode="json").values() for record in page)
-        header = b""
+def _fitting(found: list[Found]) -> Iterator[list[Found]]:
+    start = size = 0
+    for number, each in enumerate(found):
+        if size > _CHARACTERS_A_PAGE:
+            yield found[start:number]
+            start, size = number, 0
+        size += each.size
+    yield found[start:]
 
 
 def _search(
     services: Services,
+    statuses: Any,
     tenant: str | None = None,
     since: When | None = None,
     until: When | None = None,
     values: Mapping[str, Any] | None = None,
+    unsigned: bool = False,
     **equal: str | None,
 ) -> Search:
     check_names(**equal)
-    _check_choice("status", equal.get("status"), status.Status)
+    _check_choice("status", equal.get("status"), statuses)
     _check_choice("decision", equal.get("decision"), RecordedDecision)
-    first, last = period(since, until)
-    tenant = services.tenant_for(tenant)
-    return Search(tenant=tenant, since=first, until=last, values=values or {}, **equal)
+    (first, last), tenant = period(since, until), services.tenant_for(tenant)
+    return Search(
+        tenant=tenant, since=first, until=last, values=values or {}, unsigned=unsigned, **equal
+    )
 
 
 def _check_choice(what: str, given: str | None, choices: Any) -> None:
@@ -166,18 +218,22 @@ def _check_choice(what: str, given: str | None, choices: Any) -> None:
         )
 
 
-def _record(row: DecisionRow) -> DecisionRecord:
+def _decision(row: DecisionRow) -> DecisionRecord:
     at, tenant = datetime.fromtimestamp(row.at, UTC), row.tenant or None
     more = {"id": row.serial, "changes": edits.changes(row.proposed, row.arguments)}
     return DecisionRecord.model_validate(vars(row) | {"at": at, "tenant": tenant} | more)
 
 
-def _lines(rows: Iterable[Iterable[Any]]) -> bytes:
-    # All quoted, or a spreadsheet that also splits at semicolons could start a cell in mid-text.
-    csv.writer(text := io.StringIO(), quoting=csv.QUOTE_ALL).writerows(map(_cell, r) for r in rows)
-    return text.getvalue().encode()
+def _call(row: dict[str, Any]) -> CallRecord:
+    path = row["agent"].split("/")
+    signers = [name or row.get("user", "") for name in row.get("signers", ())]
+    whose = {"agent": path[-1], "path": path, "tenant": row["tenant"] or None, "signers": signers}
+    times = {"at": row["made_at"], "started_at": row.get("started_at")}
+    dated = {name: datetime.fromtimestamp(at, UTC) for name, at in times.items() if at is not None}
+    return CallRecord.model_validate(row | whose | dated)
 
 
-def _cell(value: Any) -> str:
-    text = "" if value in (None, []) else value if isinstance(value, str) else to_json(value)
-    return f"'{text}" if _FORMULA.match(text) else text
+DECISIONS = Listing(
+    "decisions", DecisionRecord, "id", search.decisions, search.read_decisions, _decision
+)
+CALLS = Listing("calls", CallRecord, "key", writes.find, writes.read, _call)

@@ -2,17 +2,19 @@
 
 import json
 from collections.abc import AsyncIterator
+from contextlib import aclosing
 from datetime import UTC
 from typing import Annotated, Any, Literal
 
 from fastapi import Depends, Header, Query, Request, Response
 from fastapi.responses import StreamingResponse
 
-from signoff.client import access, conversations, evidence
+from signoff.client import access, conversations, evidence, search
 from signoff.client.caller import Caller, ListedAgent
 from signoff.client.controls import LimitUse, Pause, RulesVersion, Tried
 from signoff.client.dates import period, zone_named
-from signoff.client.search import DecisionRecord, RecordedDecision, as_csv
+from signoff.client.search import CallRecord, DecisionRecord, RecordedDecision, WriteStatus
+from signoff.client.spreadsheet import as_csv
 from signoff.client.status import RunSummary, Status
 from signoff.define.inputs import check_names
 from signoff.define.model import Message
@@ -43,14 +45,15 @@ async def _filters(
     since: _When = None,
     until: _When = None,
     timezone: Annotated[str, Query(description="Of both dates, such as Asia/Shanghai.")] = "UTC",
-    value: Annotated[list[str] | None, Query(description="K=V, among the run's values.")] = None,
 ) -> dict[str, Any]:
     check_names(user=user)
     first, last = period(since or None, until or None, zone_named(timezone or "UTC"))
-    return {"user": user, "since": first, "until": last, "values": parse_values(value or ())}
+    return {"user": user, "since": first, "until": last}
 
 
 Filters = Annotated[dict[str, Any], Depends(_filters)]
+Values = Annotated[list[str] | None, Query(description="K=V, among the run's values.")]
+Format = Literal["json", "csv"]
 
 
 @router.get("/me")
@@ -88,6 +91,7 @@ async def list_runs(
     caller: TheCaller,
     page: Page,
     filters: Filters,
+    value: Values = None,
     session: str | None = None,
     agent: str | None = None,
     status: Status | None = None,
@@ -95,7 +99,9 @@ async def list_runs(
 ) -> list[RunSummary]:
     """Your own runs, newest first. An auditor gets all of the tenant's."""
     filters |= {"session": session, "agent": agent, "status": status}
-    found = await caller.runs(before, limit=page.wanted, **filters)
+    found = await caller.runs(
+        before, limit=page.wanted, values=parse_values(value or ()), **filters
+    )
     return page.of(found, lambda last: {"before": last.run})
 
 
@@ -190,6 +196,27 @@ async def undo_run(caller: TheCaller, run: Id, body: shapes.Undo | None = None) 
 
 
 # Calls
+
+
+@router.get("/calls", response_model=list[CallRecord])
+async def list_calls(
+    caller: TheCaller,
+    page: Page,
+    filters: Filters,
+    agent: str | None = None,
+    tool: str | None = None,
+    status: WriteStatus | None = None,
+    unsigned: Annotated[bool, Query(description="Only what ran with nobody's approval.")] = False,
+    run: str | None = None,
+    before: str | None = None,
+    format: Format = "json",
+) -> Any:
+    """The writes of your own runs, or of a `run` that you may read. An auditor gets the tenant's.
+
+    They are newest first. With `format=csv` it is a download of all that match, and not a page.
+    """
+    filters |= {"agent": agent, "tool": tool, "status": status, "unsigned": unsigned, "run": run}
+    return await _listed(caller, search.CALLS, page, format, before=before, **filters)
 
 
 @router.post("/calls/{key}/complete")
@@ -317,25 +344,33 @@ async def list_decisions(
     caller: TheCaller,
     page: Page,
     filters: Filters,
+    value: Values = None,
     by: str | None = None,
     tool: str | None = None,
     decision: RecordedDecision | None = None,
     run: str | None = None,
     before: Annotated[int | None, Query(ge=0, lt=2**63)] = None,
-    format: Literal["json", "csv"] = "json",
+    format: Format = "json",
 ) -> Any:
     """Your own decisions and those on your runs, newest first. An auditor gets the tenant's.
 
     With `format=csv` it is a download of all that match, and not a page.
     """
     filters |= {"by": by, "tool": tool, "decision": decision, "run": run}
-    limit = page.wanted if format == "json" else None
-    pages = caller.decision_pages(before=before, limit=limit, **filters)
+    filters |= {"values": parse_values(value or ())}
+    return await _listed(caller, search.DECISIONS, page, format, before=before, **filters)
+
+
+async def _listed(
+    caller: Caller, listing: search.Listing[Any], page: Page, format: Format, **filters: Any
+) -> Any:
     if format == "json":
-        found = [record async for each in pages for record in each]
-        return page.of(found, lambda last: {"before": last.id})
-    chunks = as_csv(pages)
-    headers = {"Content-Disposition": 'attachment; filename="decisions.csv"'}
+        async with aclosing(caller.pages(listing, limit=page.wanted, **filters)) as pages:
+            found, more = await anext(pages), await anext(pages, list[Any]())
+        page.limit = min(page.limit, len(found))  # Of large ones, fewer fit.
+        return page.of(found + more, lambda last: {"before": getattr(last, listing.cursor)})
+    chunks = as_csv(listing.record, caller.pages(listing, **filters))
+    headers = {"Content-Disposition": f'attachment; filename="{listing.name}.csv"'}
     return StreamingResponse(_after(await anext(chunks), chunks), 200, headers, "text/csv")
 
 

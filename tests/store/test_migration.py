@@ -67,7 +67,7 @@ async def test_a_store_of_0_1_0_migrates_whole(signoff_database_url, tmp_path):
         assert calls.find(db, "finished:1.1").output == "Paid."
         assert calls.find(db, "continued:170.1").output == "Seen."
         assert calls.find(db, "outcome:1.1").effect == "write"
-        [decided] = search.decisions(db, Search(tenant=""), None, 10)
+        [decided] = search.read_decisions(db, search.decisions(db, Search(tenant=""), None, 10))
         assert (decided.by, decided.tool, decided.arguments) == ("lisi", "refund", {"amount": 1})
         [run] = search.runs(db, Search(tenant="", values={"order": "7"}), None, 10)
         assert (run.id, run.kind) == ("parked", "agent")
@@ -157,7 +157,8 @@ async def test_the_audit_and_the_decisions_say_what_a_release_stored(
     async with Store.open(signoff_database_url) as store:
         runs = sorted({each["run"] for each in stored})
         audits = [entry for run in runs for entry in await store.read(log.audit, run)]
-        decisions = await store.read(search.decisions, Search(), None, 100)
+        found = await store.read(search.decisions, Search(), None, 100)
+        decisions = await store.read(search.read_decisions, found)
 
     assert len(audits) == len(stored) > 500
     for old, new in zip(stored, audits, strict=True):

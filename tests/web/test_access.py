@@ -96,6 +96,7 @@ ROUTES = {
     "POST /api/calls": ByItsBody(),
     "POST /mcp/{agent}": ByItsBody(),
     "GET /api/decisions": Listing(),  # None is made here. See also test_search.py.
+    "GET /api/calls": Listing("user auditor"),
     "GET /api/runs": Listing("user auditor"),
     "GET /api/runs/{run}": Guarded(READERS),
     "GET /api/runs/{run}/audit": Guarded("auditor", "user signer"),

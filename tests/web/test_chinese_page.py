@@ -98,7 +98,7 @@ async def test_the_desk_is_chinese_on_every_screen(kit, tab):
         for page in (customer, approver, auditor):
             await assert_chinese(page)
         runs = [f"runs/{each.run}" for each in await kit.client.runs()]
-        for screen in [*runs, "overview", "rules", "runs", "decisions"]:
+        for screen in [*runs, "overview", "rules", "runs", "decisions", "calls"]:
             await go(auditor, screen)
             await assert_chinese(auditor)
         await auditor.get_by_placeholder("2026-10-31").fill("2月31日")

@@ -2,7 +2,7 @@
 
 import math
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from datetime import datetime
 from typing import Annotated, Any
 
@@ -17,8 +17,9 @@ from signoff.text import call_text, inert, parse_values, preview, text_of
 
 with lazy_imports():
     from signoff.cli import view
-    from signoff.client import connect, operator
-    from signoff.client.search import DecisionRecord, as_csv
+    from signoff.client import connect, operator, search
+    from signoff.client.search import CallRecord, DecisionRecord
+    from signoff.client.spreadsheet import as_csv
     from signoff.client.status import RunSummary
     from signoff.core import edits
     from signoff.events import Need, Usage
@@ -27,6 +28,7 @@ Until = Annotated[str | None, Option(metavar="DATE", help="Up to the end of this
 Matching = Annotated[
     list[str] | None, Option(metavar="K=V", help="Only runs with this value. May be repeated.")
 ]
+Csv = Annotated[bool, Option("--csv", help="Print a file for a spreadsheet.")]
 
 _RULED = ("reasons", "rules_version")
 _STATUS_STYLES = {"running": "cyan", "waiting": "yellow", "completed": "green", "failed": "red"}
@@ -35,6 +37,7 @@ _STYLES = {
     **dict.fromkeys(["denied", "blocked", "refused", "dropped", "error", "failed"], "red"),
     "withheld": "red",
     "paused": "yellow",
+    "running": "cyan",
     **dict.fromkeys(["waiting", "expired", "cancelled", "unknown", "late", "retry"], "yellow"),
 }
 
@@ -94,27 +97,33 @@ async def decisions(
     until: Until = None,
     value: Matching = None,
     json: Json = False,
-    csv: Annotated[bool, Option("--csv", help="Print a file for a spreadsheet.")] = False,
+    csv: Csv = False,
 ) -> None:
     """List each signature, denial, answer and expiry, newest first."""
+    equal = {"by": by, "tool": tool, "decision": decision, "values": parse_values(value or ())}
+    shared = {"tenant": tenant, "user": user, "since": since, "until": until}
+    await _list(search.DECISIONS, _show_decision, json, csv, **shared, **equal)
+
+
+async def _list(
+    which: "search.Listing[Any]", show: Callable[[Any], None], json: bool, csv: bool, **filters: Any
+) -> None:
     if json and csv:
         raise SignoffError("invalid_input", "Give either --json or --csv.")
-    values, record = parse_values(value or ()), None
+    record = None
     async with connect() as client:
-        equal = {"by": by, "tool": tool, "decision": decision}
-        shared = {"tenant": tenant, "user": user, "since": since, "until": until, "values": values}
-        pages = operator.decisions(client, **shared, **equal)
+        pages = operator.by_pages(client, which, **filters)
         if csv:
-            async for chunk in as_csv(pages):
+            async for chunk in as_csv(which.record, pages):
                 if out.is_terminal:
                     chunk = inert(chunk.decode().replace("\r\n", "\n")).encode()
                 sys.stdout.buffer.write(chunk)
             return
         async for page in pages:
             for record in page:
-                emit(record) if json else _show_decision(record)
+                emit(record) if json else show(record)
     if record is None and not json:
-        say("No decisions.")
+        say(f"No {which.name}.")
 
 
 def _show_decision(record: DecisionRecord) -> None:
@@ -126,6 +135,52 @@ def _show_decision(record: DecisionRecord) -> None:
         say(f"{'':21}", ("edited: ", "yellow"), edits.in_words(record.changes))
     if said := record.text or record.comment:
         say(f"{'':21}{preview(said)}")
+
+
+async def calls(
+    unsigned: Annotated[
+        bool, Option("--unsigned", help="Only those that ran with nobody's approval.")
+    ] = False,
+    agent: Annotated[
+        str | None, Option(metavar="NAME", help="Only this agent's or sub-agent's.")
+    ] = None,
+    tool: Annotated[str | None, Option(metavar="NAME", help="Only of this tool.")] = None,
+    status: Annotated[
+        str | None, Option(metavar="WORD", help="Such as ok, waiting, denied, blocked or unknown.")
+    ] = None,
+    user: Annotated[str | None, Option(metavar="NAME", help="Only of this user's runs.")] = None,
+    tenant: Tenant = None,
+    since: Since = None,
+    until: Until = None,
+    json: Json = False,
+    csv: Csv = False,
+) -> None:
+    """List every write, who signed it and under which rule, newest first."""
+    own = {"agent": agent, "tool": tool, "status": status, "unsigned": unsigned}
+    shared = {"tenant": tenant, "user": user, "since": since, "until": until}
+    await _list(search.CALLS, _show_call, json, csv, **shared, **own)
+
+
+def _show_call(call: CallRecord) -> None:
+    status = f"{call.status:11}", _STYLES.get(call.status, "")
+    bare = f"{call.tool}(…)"
+    what = bare if call.arguments is None else preview(call_text(call.tool, call.arguments))
+    say((f"{moment(call.at)}  ", "dim"), status, what)
+    whose = " > ".join(call.path) + (f" for {call.user}" if call.user else "")
+    whose += f" in {call.tenant}" if call.tenant else ""
+    say(f"{'':32}", (f"{call.key}  {whose}", "dim"))
+    if cleared := _how_cleared(call):
+        say(f"{'':32}", (cleared, "yellow" if call.started_at and not call.signers else ""))
+
+
+def _how_cleared(call: CallRecord) -> str:
+    rules = ", ".join(map(literal, call.reasons))
+    rules += f" (rules version {call.rules_version})" if rules and call.rules_version else ""
+    if call.signers:
+        return f"signed by {', '.join(call.signers)}" + (rules and f", because of {rules}")
+    if call.started_at:
+        return f"unsigned, allowed by {rules}" if rules else "unsigned, and no rule applied"
+    return rules and f"{'blocked by' if call.status == 'blocked' else 'asked because of'} {rules}"
 
 
 async def audit(run: RunId, json: Json = False) -> None:

@@ -7,6 +7,7 @@ is left in a form that an index can serve. PostgreSQL needs none of this.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import sqlalchemy as sql
 from sqlalchemy.sql import operators
@@ -14,6 +15,7 @@ from sqlalchemy.sql import operators
 from signoff.store.db.transaction import Db, Values
 
 Condition = sql.ColumnElement[bool]
+Query = sql.Select[Any] | sql.CompoundSelect[Any]
 
 _MANY = 5000  # Fewer rows than this are quickly sorted.
 
@@ -59,6 +61,12 @@ def conditions(db: Db, filters: Sequence[Filter]) -> list[Condition]:
     fit = [n for n, each in enumerate(filters) if each.in_order or sizes[n] < _MANY]
     lead = min(fit, key=lambda n: sizes[n], default=None)
     return [each.leading if n == lead else each.following for n, each in enumerate(filters)]
+
+
+def if_few(db: Db, query: Query) -> Sequence[Any] | None:
+    """Its values, unless they are too many to sort."""
+    found = db.execute(query.limit(_MANY)).scalars().all()
+    return found if len(found) < _MANY else None
 
 
 def _size(filter: Filter) -> sql.ScalarSelect[int]:

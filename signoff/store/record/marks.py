@@ -7,14 +7,24 @@ import sqlalchemy as sql
 
 from signoff.define.person import Person
 from signoff.store.db import filters
-from signoff.store.db.tables import DecisionRow, LogRow, PauseRow, ReceiptRow, RequestRow, RunRow
+from signoff.store.db.tables import (
+    DecisionRow,
+    LogRow,
+    PauseRow,
+    ReceiptRow,
+    RequestRow,
+    RunRow,
+    WriteRow,
+)
 from signoff.store.db.transaction import Db
 from signoff.store.people.access import reads_all
 from signoff.store.record import waiting
 
+_LATE_SECONDS = 60
+
 
 def of_lists(db: Db, person: Person) -> list[Any]:
-    """For a person's inbox, their runs and the decisions that they can see."""
+    """For a person's inbox, their runs and the decisions and calls that they can see."""
     tenant = person.tenant or ""
     sees_all = reads_all(person)
     whose = filters.equal({RunRow.user: None if sees_all else person.name, RunRow.tenant: tenant})
@@ -35,6 +45,11 @@ def of_lists(db: Db, person: Person) -> list[Any]:
     if not sees_all:  # Whether their own runs wait, for requests that are in others' inboxes.
         own = sql.select(RunRow.id).where(*running)
         queries.append(sql.select(sql.func.count()).where(RequestRow.run.in_(own)))
+        queries.append(sql.select(sql.func.count()).where(WriteRow.run.in_(own)))
+    else:  # The latest time alone would miss a slow commit, or a worker whose clock is behind.
+        latest = sql.select(sql.func.max(WriteRow.at)).where(WriteRow.tenant == tenant)
+        recent = WriteRow.at > latest.correlate(None).scalar_subquery() - _LATE_SECONDS
+        queries += [latest, sql.select(sql.func.count()).where(WriteRow.tenant == tenant, recent)]
     return _each(db, queries)
 
 

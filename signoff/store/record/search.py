@@ -1,13 +1,16 @@
 """Finding and counting runs and decisions. A page is a few queries, each on an index."""
 
+import operator
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime
+from functools import reduce
 from statistics import median
-from typing import Any
+from typing import Any, NamedTuple
 
 import sqlalchemy as sql
 
+from signoff.store import chain
 from signoff.store.db import filters
 from signoff.store.db.filters import Filter
 from signoff.store.db.rows import Row
@@ -24,11 +27,12 @@ _Conditions = list[sql.ColumnElement[bool]]
 
 @dataclass(frozen=True, kw_only=True)
 class Search:
-    """None is anything. A search ignores the fields that only the other kind has.
+    """None is anything. A search ignores the fields that only other kinds have.
 
     Attributes:
         values: The run's.
         involving: Only the decisions that this person made, or that are about their runs.
+        unsigned: Only the calls that started with nobody's approval.
     """
 
     tenant: str | None = None
@@ -46,12 +50,22 @@ class Search:
     decision: str | None = None
     run: str | None = None
     involving: str | None = None
+    # Of calls, which also take `agent`, `status`, `tool` and `run`, but no `values`:
+    unsigned: bool = False
+
+
+class Found(NamedTuple):
+    """A decision or a call whose content is yet to be read. `last` is a call's latest `seq`."""
+
+    id: Any
+    size: int
+    last: int = 0
 
 
 def runs(db: Db, search: Search, before: str | None, limit: int) -> list[RunRow]:
     """Newest first, from after the run `before`."""
     stored = replace(search, status="running") if search.status == "waiting" else search
-    wanted = _equal(stored, RunRow, "session", "user", "status", "agent", "tenant")
+    wanted = equal(stored, RunRow, "session", "user", "status", "agent", "tenant")
     where = filters.conditions(db, wanted + _with_values(RunRow.id, search))
     where += _started_between(db, search)
     if stored.status == "running":
@@ -71,21 +85,32 @@ def waiting(db: Db, among: Collection[str]) -> set[str]:
     return set(db.execute(query).scalars()) if among else set()
 
 
-def decisions(db: Db, search: Search, before: int | None, limit: int) -> list[DecisionRow]:
+def decisions(db: Db, search: Search, before: int | None, limit: int) -> list[Found]:
     """Newest first, from after the decision `before`."""
-    wanted = _equal(search, DecisionRow, "run", "user", "by", "tool", "decision", "tenant")
+    wanted = equal(search, DecisionRow, "run", "user", "by", "tool", "decision", "tenant")
     if (involving := search.involving) is not None:
         either = sql.or_(DecisionRow.by == involving, DecisionRow.user == involving)
         wanted.append(filters.on(either, in_order=False))
     where = filters.conditions(db, wanted + _with_values(DecisionRow.run, search))
-    where += _between(DecisionRow.at, search)
+    where += between(DecisionRow.at, search)
     if before is not None:
         if (end := db.find(DecisionRow, {DecisionRow.serial: before})) is None:
             return []
         bound = sql.tuple_(sql.literal(end.at), sql.literal(end.serial))
         where.append(sql.tuple_(DecisionRow.at, DecisionRow.serial) < bound)
-    query = DecisionRow.table.select().where(*where).limit(limit)
+    size = size_of(*(DecisionRow.table.c[name] for name in chain.SAID))
+    query = sql.select(DecisionRow.serial, size).where(*where).limit(limit)
+    query = query.order_by(DecisionRow.at.desc(), DecisionRow.serial.desc())
+    return [Found(*each) for each in db.execute(query)]
+
+
+def read_decisions(db: Db, found: Sequence[Found]) -> list[DecisionRow]:
+    query = DecisionRow.table.select().where(DecisionRow.serial.in_([each.id for each in found]))
     return db.rows(DecisionRow, query.order_by(DecisionRow.at.desc(), DecisionRow.serial.desc()))
+
+
+def size_of(*texts: sql.Column[Any]) -> sql.ColumnElement[int]:
+    return reduce(operator.add, (sql.func.coalesce(sql.func.length(each), 0) for each in texts))
 
 
 def approvals_by_tool(db: Db, tenant: str, since: float) -> Sequence[Any]:
@@ -139,7 +164,7 @@ def runs_over_time(db: Db, tenant: str, since: float) -> Sequence[Any]:
     return db.execute(sql.select(run.at, sql.func.count(), cost, unpriced).group_by(run.at)).all()
 
 
-def _equal(search: Search, kind: type[Row], *columns: str) -> list[Filter]:
+def equal(search: Search, kind: type[Row], *columns: str) -> list[Filter]:
     return filters.equal({kind.table.c[name]: getattr(search, name) for name in columns})
 
 
@@ -150,7 +175,7 @@ def _is_open() -> sql.ColumnElement[bool]:
 
 def _started_between(db: Db, search: Search) -> _Conditions:
     """Runs are listed by `serial`, so a period is made a range of those, which every index has."""
-    period = _between(RunRow.started_at, search)
+    period = between(RunRow.started_at, search)
     if not (period and filters.needs_help(db)):
         return period
     serial = RunRow.serial + 0  # Or SQLite would look for the ends in the table, and not the index.
@@ -158,7 +183,7 @@ def _started_between(db: Db, search: Search) -> _Conditions:
     return [RunRow.serial.between(ends[0] or 0, ends[1] or 0), *map(filters.unindexed, period)]
 
 
-def _between(at: sql.Column[float], search: Search) -> _Conditions:
+def between(at: sql.Column[float], search: Search) -> _Conditions:
     since = [at >= search.since.timestamp()] if search.since else []
     return since + ([at <= search.until.timestamp()] if search.until else [])
 

@@ -84,6 +84,7 @@ export const CHINESE = {
   "Block {calls}.": "一律拦截：{calls}。",
   "Blocked by {rules} (rules version {version})": "依据{rules}拦截（规则第 {version} 版）",
   Call: "调用",
+  Calls: "调用",
   "Calls in doubt": "结果存疑的调用",
   "Calls that wait will start, unless another pause holds them.":
     "等待中的调用将开始执行，除非还有其他暂停。",
@@ -200,6 +201,7 @@ export const CHINESE = {
   "No model gave a reply, so it was put off.": "没有模型给出回复，已推迟重试。",
   "No model gave a reply.": "没有模型给出回复。",
   "No other approver is known who could approve this.": "目前没有其他已知的审批人可以批准。",
+  "No rule applied": "没有适用的规则",
   "No such name is held now.": "目前已没有调用占用相近的名称。",
   "No worker can take this, so it waits. Start one with ":
     "没有能处理它的 worker，因此暂时等待。启动命令：",
@@ -223,6 +225,7 @@ export const CHINESE = {
   Oldest: "最早",
   "One of the application's hooks failed.": "应用的某个钩子出错。",
   "Only the fullest are shown.": "仅显示用量最高的几项。",
+  "Only those that ran with nobody's approval": "只看未经任何人批准就执行的调用",
   "Only whoever runs this service can lift it.": "只有服务运维人员可以解除。",
   "Open a ticket: my keyboard arrived broken": "帮我建个工单：键盘到货就是坏的",
   "Open the new request": "查看新请求",
@@ -367,6 +370,7 @@ export const CHINESE = {
   "There is no assistant named {agent}.": "没有名为 {agent} 的助手。",
   "There is no such assistant here. Choose another.": "这里没有这个助手。请另选一个。",
   "There is no such tool.": "没有这个工具。",
+  "These are only your own.": "这里只列出您自己的记录。",
   "They are changed as a file: ": "规则以文件形式修改：",
   "Things have changed since this was shown. Reload the page, and try again.":
     "页面内容已过时。请刷新后重试。",
@@ -553,6 +557,7 @@ export const CHINESE = {
   tool: "工具",
   "under 1 hour": "不到 1 小时",
   undone: "已撤销",
+  unsigned: "无人签字",
   "up to": "不超过",
   waiting: "等待中",
   "waiting for an answer": "等待回答",

@@ -3,6 +3,7 @@ import { h } from "./dom.js";
 const ICONS = {
   alert: "M12 4 3 20h18zM12 10v4M12 17v.1",
   back: "M15 5l-7 7 7 7",
+  bolt: "M13 3 5 13.5h6L10 21l9-11h-6.5z",
   chart: "M5 20V11M12 20V4M19 20v-6",
   chat: "M4 5h16v11H10l-4 4v-4H4z",
   check: "M5 13l4.5 4.5L19 7",

@@ -20,7 +20,7 @@ import {
   readsRules,
   scroller,
 } from "./parts.js";
-import { decisionsScreen, runsScreen } from "./record.js";
+import { callsScreen, decisionsScreen, runsScreen } from "./record.js";
 import { requestScreen } from "./request.js";
 import { rulesScreen } from "./rules.js";
 import { act, app, busy, redraw } from "./state.js";
@@ -73,6 +73,7 @@ function current() {
         ? { section: "runs", about: { run: id }, screen: () => timelineScreen(id, cameFrom) }
         : { section: "runs", screen: runsScreen },
     decisions: () => ({ section: "decisions", screen: decisionsScreen }),
+    calls: () => ({ section: "calls", screen: callsScreen }),
     rules: () => ({ section: "rules", about: { rules: true }, screen: rulesScreen }),
     overview: () => ({ section: "overview", screen: overviewScreen }),
   };
@@ -132,6 +133,7 @@ function rail(section, waiting) {
     (isStaff() || waiting > 0 || section === "inbox") &&
       tab("inbox", "inbox", t("Inbox"), waiting > 0 && h("span.count", count(waiting))),
     isStaff() && tab("decisions", "seal", t("Decisions")),
+    auditor && tab("calls", "bolt", t("Calls")),
     auditor && tab("runs", "list", t("Runs")),
     (readsRules() || has_standing || section === "rules") &&
       tab(

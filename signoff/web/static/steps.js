@@ -18,7 +18,7 @@ const LABELS = {
   standing: t("person"),
 };
 
-function why({ then, reasons, version }) {
+export function why({ then, reasons, version }) {
   const said = { rules: quoted(reasons), version };
   return {
     allow: t("Allowed by {rules} (rules version {version})", said),
