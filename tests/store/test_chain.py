@@ -54,7 +54,7 @@ async def listings(client, runs):
 def other_than(value, column):
     """Values that someone might put in its place."""
     if value is None:
-        return [7 if column.type.python_type in (int, float) else '["eve"]']
+        return [{int: 7, float: 7, bytes: b"eve"}.get(column.type.python_type, '["eve"]')]
     if not isinstance(value, str):
         return [not value if isinstance(value, bool) else value + 1000, *[None] * column.nullable]
     swaps = [("fay", "eve"), ("680", "68"), ("2027", "2026"), ("true", "false"), ("0", "1")]
