@@ -46,8 +46,9 @@ def places_of(paths: Sequence[list[str]], schema: Any, root: Schema) -> Places:
             return {"*": places_of(paths, {"anyOf": held}, root)}
         if not any("object" in form.get("type", "object") for form in forms):
             raise LookupError(f"there is no field {paths[0][0]!r}. Name the whole value.")
-    aliases = {k: name for form in forms for k, name in form.get(OTHER_NAMES, {}).items()}
     places: dict[str, Any] = {name: False for name, _ in fields} or {"*": False}
+    others = (pair for form in forms for pair in form.get(OTHER_NAMES, {}).items())
+    aliases = {other: name for other, name in others if other not in places}
     for name in sorted({aliases.get(path[0], path[0]) for path in paths}):
         if fields and name not in places:
             raise LookupError(f"there is no {name!r}. {did_you_mean(name, places)}")

@@ -338,6 +338,14 @@ async def test_a_short_value_costs_an_exception_its_text_and_not_its_stack(caplo
     assert "7 is not" not in caplog.text
 
 
+async def test_a_parameter_may_have_the_name_that_another_has_inside_pydantic(caplog):
+    await call_tool(
+        tool(lambda p1, p0: logging.warning(p1 + p0), name="t", sensitive="p1"),
+        {"p1": IBAN, "p0": " is plain"},
+    )
+    assert caplog.messages[0] == "*** is plain"
+
+
 @pytest.mark.parametrize(
     ("given", "said"),
     [
