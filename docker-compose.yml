@@ -5,6 +5,7 @@ x-store-and-temporal: &store-and-temporal
   SIGNOFF_DATABASE_URL: postgresql://signoff:${POSTGRES_PASSWORD:-signoff}@postgres:5432/signoff
   SIGNOFF_TEMPORAL_UI: http://localhost:8233
   TEMPORAL_ADDRESS: temporal:7233
+  SIGNOFF_ENCRYPTION_KEY: # From your shell or from .env, if it is set there.
 
 x-signoff: &signoff
   build: .
@@ -160,6 +161,8 @@ configs:
         - value: true
       matching.enableMigration:
         - value: true
+      history.workflowTaskRetryMaxInterval:
+        - value: 2s
 
 volumes:
   postgres:

@@ -15,6 +15,8 @@ from temporalio.client import (
 )
 from temporalio.envconfig import ClientConfig
 
+import signoff
+
 
 def each_weekday(agent: str, input: str, task_queue: str = "signoff") -> Schedule:
     return Schedule(
@@ -29,7 +31,8 @@ def each_weekday(agent: str, input: str, task_queue: str = "signoff") -> Schedul
 
 
 async def main() -> None:
-    temporal = await Client.connect(**ClientConfig.load_client_connect_config())
+    settings = ClientConfig.load_client_connect_config()
+    temporal = await Client.connect(**settings, data_converter=signoff.data_converter())
     await temporal.create_schedule("payables", each_weekday("payables", "Pay what is due today."))
 
 

@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from signoff.errors import ToolError as ToolError
     from signoff.hosting.worker import SignoffPlugin as SignoffPlugin
     from signoff.hosting.worker import Worker as Worker
+    from signoff.temporal.encryption import data_converter as data_converter
 
 # Loaded on first use: `signoff --help` and Temporal's sandbox both import this package.
 _MODULES = {
@@ -43,6 +44,7 @@ _MODULES = {
     "define.person": ("Person",),
     "define.tools": ("Pending", "ask_user", "tool"),
     "hosting.worker": ("SignoffPlugin", "Worker"),
+    "temporal.encryption": ("data_converter",),
 }
 
 if not TYPE_CHECKING:

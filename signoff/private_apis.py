@@ -4,12 +4,19 @@ import signal
 from typing import Any
 
 from temporalio import activity
+from temporalio.client import Client
+from temporalio.converter import DataConverter
 
 
 def workflow_task() -> "activity.WorkflowTaskAttempt | None":
     """The workflow task that this local activity is part of, if the SDK and the server tell."""
     task = getattr(activity.info(), "_workflow_task", None)
     return task if task and task.started_time else None
+
+
+def set_data_converter(client: Client, converter: DataConverter) -> None:
+    """In place, so that whoever holds the client can read what its worker writes."""
+    client._config["data_converter"] = converter
 
 
 def uvicorn_is_stopping() -> bool:

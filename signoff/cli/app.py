@@ -10,6 +10,7 @@ from typer import Option
 
 from signoff.cli.commands import (
     chat,
+    codec,
     demo,
     doctor,
     pauses,
@@ -33,7 +34,7 @@ with lazy_imports():
     from signoff.temporal.connect import silence_the_sdk
 
 COMMANDS: list[list[Any]] = [
-    [worker, serve.serve, serve.mcp, demo.demo],
+    [worker, serve.serve, serve.mcp, codec.codec, demo.demo],
     [runs.run, runs.call, runs.undo, chat.chat, runs.watch, runs.send, runs.cancel, runs.continue_],
     [requests.pending, requests.approve, requests.deny, requests.answer],
     [requests.complete, requests.release],

@@ -189,7 +189,8 @@ async def why_stalled(run: Run) -> str | None:
         return untaken(settings.task_queue())  # It has no status until a worker has stored it.
     if status.paused and not status.stalled:
         return "\n".join(paused(await operator.pauses_of(run, status.tenant)))
-    hint = "\nThe bundled desk needs only: signoff worker" if status.agent == DESK else ""
+    is_for_desk = status.agent == DESK and "MODULE:AGENT" in (status.stalled or "")
+    hint = "\nThe bundled desk needs only: signoff worker" if is_for_desk else ""
     return status.stalled and status.stalled + hint
 
 

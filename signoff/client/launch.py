@@ -1,6 +1,7 @@
 """Storing a new run and starting its workflow: both, or neither."""
 
 import asyncio
+import logging
 import secrets
 from contextlib import suppress
 from functools import partial
@@ -17,6 +18,7 @@ from signoff.errors import StoreUnavailable
 from signoff.store.db.tables import RunRow
 from signoff.store.people import agents
 from signoff.store.runs import runs
+from signoff.temporal import key_holders
 from signoff.temporal.constants import (
     IN_THE_STORE,
     INPUT_IN_HISTORY,
@@ -26,10 +28,13 @@ from signoff.temporal.constants import (
     WORKFLOW_TYPE,
     share_of,
 )
+from signoff.temporal.encryption import VARIABLE
 from signoff.temporal.labels import fit
 from signoff.temporal.rpc import RPC_TIMEOUT, of_new_run, store_of, talking_to_temporal
 from signoff.temporal.services import Services, other_input, other_store
 from signoff.text import code_span, to_json
+
+log = logging.getLogger("signoff")
 
 
 async def launch(
@@ -66,10 +71,14 @@ async def _start_workflow(services: Services, row: RunRow, new: RunInput) -> Non
     # Which words are sensitive shows only in a call. An agent that no worker has described may be.
     kept_out = await services.store.read(agents.sensitive_tools, row.agent, row.started_at) != {}
     title = (new.call.tool if new.call else IN_THE_STORE) if kept_out else row.title
+    given: dict[str, Any] | None = _for_history(new, kept_out)
+    if await key_holders.lacked_by(services):
+        log.warning("The workers encrypt, and this process has no key. Set %s.", VARIABLE)
+        given, title = None, IN_THE_STORE
     start_workflow = partial(
         services.temporal.start_workflow,
         WORKFLOW_TYPE,
-        args=[_for_history(new, kept_out), *([row.agent] if row.kind == "agent" else [])],
+        args=[given, *([row.agent] if row.kind == "agent" else [])],
         id=row.id,
         task_queue=services.task_queue,
         task_timeout=WORKFLOW_TASK_TIMEOUT,

@@ -30,14 +30,10 @@ from signoff.store.log import unknown_run
 from signoff.store.messages import files
 from signoff.store.people import workers
 from signoff.store.runs import runs, turns
+from signoff.temporal import key_holders
 from signoff.temporal.constants import WORKFLOW_TYPE
-from signoff.temporal.rpc import (
-    RPC_TIMEOUT,
-    is_running,
-    store_of,
-    suppress_not_found,
-    talking_to_temporal,
-)
+from signoff.temporal.encryption import KEY_NEEDED, KeyNeeded, named
+from signoff.temporal.rpc import RPC_TIMEOUT, is_running, suppress_not_found, talking_to_temporal
 from signoff.temporal.services import Services, other_store
 
 T = TypeVar("T")
@@ -186,7 +182,7 @@ class Run:
             return row
         workflow = await self._services.describe(self.id)
         if workflow and is_running(workflow) and workflow.workflow_type == WORKFLOW_TYPE:
-            if await store_of(workflow) not in (None, self._store.id):
+            if await self._services.is_elsewhere(workflow):
                 raise other_store(self.id)
             return None
         return await self._services.visible_run(self.id)
@@ -218,20 +214,27 @@ class Run:
         total = 0
         for pending in workflow.raw_description.pending_activities:
             if payloads := pending.heartbeat_details.payloads:
-                total += sum(await self._services.temporal.data_converter.decode(payloads))
+                with suppress(KeyNeeded):
+                    total += sum(await self._services.temporal.data_converter.decode(payloads))
         return total
 
     async def _why_stalled(self, workflow: WorkflowExecutionDescription, agent: str) -> str | None:
+        if workflow.raw_description.pending_workflow_task.attempt > 1:
+            with suppress(TemporalUnavailable):
+                if missing := await key_holders.missed_by_workers(self._services, workflow):
+                    return key_holders.waits_for(named(missing))
         for pending in workflow.raw_description.pending_activities:
             if pending.state == PendingActivityState.PENDING_ACTIVITY_STATE_SCHEDULED:
                 code = pending.last_failure.application_failure_info.type
                 if code == "other_store":  # Its own message says where a database is.
                     return "The workers that take this run use another store. See: signoff doctor"
+                if code == KEY_NEEDED:
+                    return key_holders.waits_for("its key")
                 if code == NO_WORKER:
-                    converter = self._services.temporal.data_converter
-                    return cast(
-                        FailureError, await converter.decode_failure(pending.last_failure)
-                    ).message
+                    decode = self._services.temporal.data_converter.decode_failure
+                    with suppress(KeyNeeded):
+                        return cast(FailureError, await decode(pending.last_failure)).message
+                    return "No worker has the code that this run needs. See: signoff doctor"
         if _has_untaken_work(workflow):  # As it also has when the workers are only busy.
             seen = await self._store.read(workers.seen, workflow.task_queue, _SEEN_SECONDS)
             if not any(each.is_live for each in seen):

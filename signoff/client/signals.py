@@ -31,6 +31,7 @@ from signoff.store.messages import files as stored_files
 from signoff.store.messages import queued, since
 from signoff.store.record import masks
 from signoff.store.rules import pauses
+from signoff.temporal import key_holders
 from signoff.temporal.rpc import RPC_TIMEOUT, suppress_not_found, talking_to_temporal
 from signoff.temporal.services import Services
 from signoff.text import clean, describe
@@ -146,6 +147,10 @@ async def _send(
         await store.write(row.run, signatures.refuse, signal_id, verb, sent, refusal)
         raise
 
+    missing = await key_holders.missed_by_sender(services, row.run)
+    # With no key and nothing but a name, it is a plain signal like one from Temporal's own UI.
+    if missing and (services.keys or given.keys() != {"by"}):
+        raise missing
     if attached:
         await store.write(row.run, stored_files.add_for_answer, attached)
     content = {name: getattr(sent.body, name) for name in decisions.CONTENT if name in body}
@@ -227,7 +232,8 @@ async def complete(
     completion = await services.store.write(run.id, call_ends.complete, key, outcome, by.strip())
     # Also when it is late: this may be the retry of a sender that died just here.
     if run.status == "running":
-        await _signal(services, run.id, "recheck", key)
+        missing = await key_holders.missed_by_sender(services, run.id)
+        await _signal(services, run.id, "recheck", *([] if missing else [key]))
     return completion
 
 

@@ -31,9 +31,10 @@ from signoff.payloads import AwaitingResult, CallEnd, Delegated, Held, Paused
 from signoff.step import hooks
 from signoff.step.activity import TryAgain, uninterrupted
 from signoff.step.host import Host, Requirement, Scope, handed, require
-from signoff.step.timing import attempt, now
+from signoff.step.timing import now
 from signoff.store.calls import calls
 from signoff.store.calls.starts import NeedsOrigins
+from signoff.store.people import workers
 
 Stop = CallEnd | Paused | AwaitingResult | Delegated | Held
 """As far as one pass through the gate can take a call."""
@@ -102,7 +103,9 @@ class Gate:
         except Blocked as blocked:
             refusal = results.blocked(str(blocked))
         except CodeFailed as error:
-            if attempt() <= declared.retries:
+            # Not by the attempt's number, which an outage or a worker with a wrong key raises too.
+            tries = call.run, f"{call.key} {call.version} failed", declared.retries
+            if await self._host.store.transact(workers.enter_user_code, *tries):
                 raise TryAgain(str(error)) from None
             refusal = results.failed(str(error))
         return await self._clear(CallFacts(declared, refusal=refusal))

@@ -11,10 +11,10 @@ from signoff.define.tools import Tool
 from signoff.errors import SignoffError
 from signoff.step import hooks
 from signoff.step.host import Host
-from signoff.store import Store
 from signoff.store.db.tables import WorkerRow
 from signoff.store.people import agents, workers
 from signoff.store.people.agents import HostedAgent, HostedTool
+from signoff.temporal import key_holders
 
 VERSION = version("signoff")
 
@@ -31,10 +31,12 @@ async def present(host: Host, identity: str | None) -> AsyncIterator[None]:
         identity=identity or services.temporal.identity,
         version=VERSION,
         agents={name: agent.version for name, agent in host.described.items()},
+        key_ids=list(services.keys) or None,
     )
     await host.store.transact(agents.record, row, host.described)
+    host.lacks = await key_holders.lacked_by(services)
     leaving = asyncio.Event()
-    refreshing = asyncio.create_task(_keep_fresh(host.store, row, leaving))
+    refreshing = asyncio.create_task(_keep_fresh(host, row, leaving))
     try:
         yield
     finally:
@@ -42,13 +44,15 @@ async def present(host: Host, identity: str | None) -> AsyncIterator[None]:
         await refreshing
 
 
-async def _keep_fresh(store: Store, row: WorkerRow, leaving: asyncio.Event) -> None:
+async def _keep_fresh(host: Host, row: WorkerRow, leaving: asyncio.Event) -> None:
     stopped = failing = False
     while not stopped:
         with suppress(TimeoutError):
             stopped = await asyncio.wait_for(leaving.wait(), workers.REFRESH_SECONDS)
         try:
-            await store.transact(workers.refresh, row, stopped=stopped)
+            await host.store.transact(workers.refresh, row, stopped=stopped)
+            if not stopped:
+                host.lacks = await key_holders.lacked_by(host.services)
             failing = False
         except SignoffError as error:
             if not failing:

@@ -9,6 +9,7 @@ from temporalio.worker import Replayer
 from signoff.errors import SignoffError
 from signoff.hosting.worker import WORKFLOWS
 from signoff.store.log import unknown_run
+from signoff.temporal import encryption
 from signoff.temporal.rpc import suppress_not_found, talking_to_temporal
 from signoff.temporal.services import Services
 from signoff.text import preview
@@ -34,10 +35,13 @@ async def replay_export(exported: str | bytes) -> int:
             "Export one with: temporal workflow show -w RUN --output json",
         ) from None
     named = WorkflowHistory(started.workflow_id or "exported", history.events)
-    return await _replay(named, DataConverter.default)
+    return await _replay(named, encryption.data_converter())
 
 
 async def _replay(history: WorkflowHistory, converter: DataConverter) -> int:
+    held = encryption.keys()
+    if missing := encryption.keys_in(*history.events) - held.keys():  # It is no disagreement.
+        raise encryption.KeyNeeded(f"The history takes {encryption.named(missing)}", held)
     replayer = Replayer(workflows=WORKFLOWS, data_converter=converter)
     result = await replayer.replay_workflow(history, raise_on_replay_failure=False)
     if result.replay_failure:

@@ -29,8 +29,9 @@ from signoff.hosting.presence import VERSION, present
 from signoff.middleware import Middleware
 from signoff.notify.channel import AT_ONCE
 from signoff.step.host import Host, toolsets, with_sub_agents
-from signoff.temporal.connect import open_services
+from signoff.temporal.connect import encrypt_with, open_services
 from signoff.temporal.constants import HEARTBEAT_INTERVAL, delivery_queue
+from signoff.temporal.encryption import data_converter
 from signoff.temporal.services import Services
 from signoff.wire import Endpoints
 from signoff.workflows import AgentWorkflow
@@ -131,9 +132,15 @@ class SignoffPlugin(SimplePlugin):
             self._notifications.address,
             self._notifications.send_webhook,
         ]
-        super().__init__("signoff", activities=self._steps, workflow_runner=_pass_signoff_through)
+        super().__init__(
+            "signoff",
+            data_converter=data_converter,
+            activities=self._steps,
+            workflow_runner=_pass_signoff_through,
+        )
 
     def configure_worker(self, config: WorkerConfig) -> WorkerConfig:
+        encrypt_with(config["client"])
         # The SDK would cut it finer, and a late heartbeat passes for a dead worker.
         given = config.get("max_heartbeat_throttle_interval", HEARTBEAT_INTERVAL)
         config["max_heartbeat_throttle_interval"] = min(given, HEARTBEAT_INTERVAL)

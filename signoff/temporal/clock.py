@@ -3,13 +3,13 @@
 import json
 import secrets
 import time
-from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 
 from temporalio.client import Client
 from temporalio.converter import WorkflowSerializationContext
 
 from signoff.payloads import Signal
+from signoff.temporal.encryption import KeyNeeded
 from signoff.temporal.rpc import RPC_TIMEOUT, suppress_not_found, talking_to_temporal
 
 _READING_LASTS = 600
@@ -55,10 +55,14 @@ async def arrival(temporal: Client, run: str, signal: Signal) -> datetime | None
             sent = event.workflow_execution_signaled_event_attributes
             if sent.signal_name != signal.name:
                 continue
-            with suppress(Exception):  # Another signal, which cannot be decoded.
-                payloads = await converter.decode(sent.input.payloads)
-                if json.dumps(payloads, ensure_ascii=False) == signal.body:
-                    if earlier == signal.copies_before:
-                        return event.event_time.ToDatetime(UTC)
-                    earlier += 1
+            try:
+                body = json.dumps(await converter.decode(sent.input.payloads), ensure_ascii=False)
+            except KeyNeeded:
+                raise
+            except Exception:  # Another signal, which cannot be decoded.
+                continue
+            if body == signal.body:
+                if earlier == signal.copies_before:
+                    return event.event_time.ToDatetime(UTC)
+                earlier += 1
     return None

@@ -14,8 +14,9 @@ from temporalio.runtime import Runtime, TelemetryConfig
 
 from signoff import otel, settings
 from signoff.errors import SignoffError, TemporalUnavailable
+from signoff.private_apis import set_data_converter
 from signoff.store import Store
-from signoff.temporal import embedded
+from signoff.temporal import embedded, encryption
 from signoff.temporal.rpc import RPC_TIMEOUT, describe_namespace, talking_to_temporal
 from signoff.temporal.services import Services
 from signoff.text import preview
@@ -42,18 +43,31 @@ async def open_services(
     temporal: Client | None, database_url: str | None, task_queue: str | None
 ) -> AsyncIterator[Services]:
     """Whatever is None comes from the environment."""
-    ui, home = settings.temporal_ui(), None
+    ui, home, keys = settings.temporal_ui(), None, list(encryption.keys())
     if temporal is None:
         temporal, embedded_ui = await connect_to_temporal()
         ui, home = ui or embedded_ui, settings.home() if embedded_ui else None
-    temporal = otel.propagating(temporal)
+    temporal = Client(**otel.propagating(temporal).config())  # The caller's own stays as it is.
+    encrypt_with(temporal)
     namespace = await describe_namespace(temporal)
     with talking_to_temporal(temporal):
         if home and namespace.config.workflow_execution_retention_ttl.ToTimedelta() == timedelta(1):
             await _keep_histories_longer(temporal)
     async with Store.open(database_url or settings.database_url()) as store:
         queue = task_queue or settings.task_queue()
-        yield Services(temporal, store, queue, namespace.namespace_info.id, ui, embedded_home=home)
+        id = namespace.namespace_info.id
+        yield Services(temporal, store, queue, id, ui, embedded_home=home, keys=keys)
+
+
+def encrypt_with(temporal: Client) -> None:
+    set_data_converter(temporal, encryption.data_converter(temporal.data_converter))
+
+
+async def web_ui() -> str | None:
+    """Where people open Temporal's UI, if we know. The embedded server is started if need be."""
+    if (ui := settings.temporal_ui()) or _config().get("target_host"):
+        return ui
+    return (await asyncio.to_thread(embedded.ensure, settings.home())).ui
 
 
 def silence_the_sdk() -> None:

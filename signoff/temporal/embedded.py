@@ -66,6 +66,7 @@ def _arguments(port: int, ui_port: int, durable: bool) -> list[str]:
         f"--ip={_HOST}",
         f"--port={port}",
         f"--ui-port={ui_port}",
+        # No --ui-codec-endpoint: the UI would send no signal unless `signoff codec` were running.
         f"--db-filename={_DATABASE}",  # Relative, since SQLite reads "?", "#" and "%" as syntax.
         "--sqlite-pragma=journal_mode=WAL",
         # With less than FULL, a power cut could forget a decision that was acknowledged.
@@ -81,6 +82,8 @@ def _arguments(port: int, ui_port: int, durable: bool) -> list[str]:
         # Deleting a history waits for this, and `signoff erase` should not take minutes.
         "--dynamic-config-value=history.transferProcessorUpdateAckInterval="
         + ('"2s"' if durable else '"400ms"'),
+        # A run that has waited for its key would otherwise wait up to ten minutes more.
+        '--dynamic-config-value=history.workflowTaskRetryMaxInterval="2s"',
         "--dynamic-config-value=frontend.enableServerVersionCheck=false",
         # Drops a frozen worker's connection, whose open polls would each swallow a retry.
         '--dynamic-config-value=frontend.keepAliveTime="2s"',

@@ -4,8 +4,9 @@ import json
 from bisect import bisect_right
 from itertools import accumulate
 
-# Temporal allows 400 and 20,000 bytes. The rest is for a payload's metadata, and for a codec.
-SUMMARY_BYTES = 300
+# Temporal allows 400 and 20,000 bytes. The rest is for a payload's metadata (27), signoff's
+# encryption (65), and a user's own codec.
+SUMMARY_BYTES = 210
 DETAILS_BYTES = 19_000
 
 

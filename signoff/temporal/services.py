@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -23,6 +24,7 @@ from signoff.store.log import store_behind, unknown_run
 from signoff.store.runs import runs
 from signoff.temporal.clock import Clock
 from signoff.temporal.constants import STORE_MEMO, share_of
+from signoff.temporal.encryption import KeyNeeded
 from signoff.temporal.rpc import (
     RPC_TIMEOUT,
     SearchAttributes,
@@ -52,6 +54,8 @@ class Services:
     """A gateway's limit for each user."""
     for_customers: bool = False
     """The values of the runs that it starts are their users' own choice."""
+    keys: Sequence[str] = ()
+    """The ids of its encryption keys, of which the first encrypts."""
 
     def sees(self, tenant: str) -> bool:
         return self.tenant in (None, tenant)
@@ -101,13 +105,19 @@ class Services:
             return await self.temporal.get_workflow_handle(run).describe(rpc_timeout=RPC_TIMEOUT)
         return None
 
+    async def is_elsewhere(self, workflow: WorkflowExecutionDescription) -> bool:
+        """Whether it is known to belong to another store. Following a run takes no key."""
+        with suppress(KeyNeeded):
+            return await store_of(workflow) not in (None, self.store.id)
+        return False
+
     async def check_alive(self, run: str) -> bool:
         """Whether the run is alive. If its workflow is gone, this ends it in the store.
 
         A terminated workflow runs no code, so that falls to whoever finds it.
         """
         workflow = await self.describe(run)
-        elsewhere = workflow is not None and await store_of(workflow) not in (None, self.store.id)
+        elsewhere = workflow is not None and await self.is_elsewhere(workflow)
         if is_running(workflow) and not elsewhere:
             return True
         row = await self.store.read(runs.find, run)

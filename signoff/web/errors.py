@@ -62,6 +62,7 @@ _OUTAGES = {
     "store_unavailable": "The store is out of reach. Try again shortly.",
     "provider_unavailable": "The login provider is out of reach. Try again shortly.",
     "temporal_unavailable": "Temporal is out of reach. Try again shortly.",
+    "key_needed": "The gateway lacks this run's encryption key. Its log says which.",
 }
 _HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 503: {"Retry-After": "2"}}
 _HTTP_CODES = {

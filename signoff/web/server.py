@@ -1,4 +1,4 @@
-"""Serving the gateway on a port."""
+"""Serving the gateway, or the codec, on a port."""
 
 import asyncio
 import socket
@@ -6,12 +6,14 @@ from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager
 
 import uvicorn
+from starlette.types import ASGIApp
 
 from signoff.errors import SignoffError
 from signoff.web.app import build_app
 from signoff.web.gateway import Gateway
 
 _DRAIN_SECONDS = 5  # Longer than a decision waits for its verdict.
+_FLAGS = "--host or --port"
 
 
 class _Server(uvicorn.Server):
@@ -28,8 +30,18 @@ async def serving(gateway: Gateway, host: str, port: int) -> AsyncIterator[str]:
     async def connect() -> Gateway:
         return gateway
 
+    async with listening(build_app(connect), host, port) as url:
+        try:
+            yield url
+        finally:
+            gateway.stopping.set()
+
+
+@asynccontextmanager
+async def listening(app: ASGIApp, host: str, port: int, flags: str = _FLAGS) -> AsyncIterator[str]:
+    """`flags` are those with which the user chooses another address."""
     config = uvicorn.Config(
-        build_app(connect),
+        app,
         lifespan="off",
         ws="none",
         log_config=None,
@@ -38,23 +50,22 @@ async def serving(gateway: Gateway, host: str, port: int) -> AsyncIterator[str]:
         timeout_graceful_shutdown=_DRAIN_SECONDS,
     )
     server = _Server(config)
-    with _listen(host, port) as listener:
+    with _listen(host, port, flags) as listener:
         task = asyncio.create_task(server.serve([listener]))
         try:
             yield f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
         finally:
-            gateway.stopping.set()
             server.should_exit = True
             await task
 
 
-def _listen(host: str, port: int) -> socket.socket:
+def _listen(host: str, port: int, flags: str = _FLAGS) -> socket.socket:
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:
         listener = socket.create_server((host, port), family=family)
     except (OSError, TypeError) as error:
         cause = str(getattr(error, "strerror", error)).partition(" (while")[0]
-        message = f"Cannot listen on {host}:{port}: {cause}. Choose another --host or --port."
+        message = f"Cannot listen on {host}:{port}: {cause}. Choose another {flags}."
         raise SignoffError("cannot_listen", message) from None
     # Accepted sockets inherit this. Without it, each small write waits 40 ms for an ACK.
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)

@@ -199,4 +199,4 @@ async def test_a_worker_that_has_the_code_does_not_ask_who_else_has(kit, host, p
         await run.result()
 
     assert any("FROM signoff_calls" in text for text, _ in asked)
-    assert not any("FROM signoff_workers" in text for text, _ in asked)
+    assert not any("signoff_workers.agents" in text for text, _ in asked)

@@ -11,6 +11,7 @@ from signoff.temporal import embedded
 from signoff.testing import ScriptedModel
 from tests.releases import agent, script
 from tests.support import at_length, events_of, public_api
+from tests.support.keys import KEY, NEW
 from tests.support.processes import REPO
 
 RELEASES = REPO / "tests" / "releases"
@@ -38,10 +39,12 @@ async def test_replay_objects_to_a_history_that_this_code_would_not_make():
         await replay_export(history.replace(b"signoff.run_tool", b"signoff.call_model"))
 
 
+@pytest.mark.parametrize("key", ["", *at_length(NEW)], ids=["plain", "with a key"])
 @pytest.mark.parametrize(
     "store", [*at_length(*OLDER_STORES), LATEST_STORE], ids=lambda p: p.parent.name
 )
-async def test_runs_parked_under_a_release_finish_under_this_code(store, monkeypatch):
+async def test_runs_parked_under_a_release_finish_under_this_code(store, key, monkeypatch):
+    monkeypatch.setenv(KEY, key)
     home, paid, is_first = settings.home(), [], store.parent.name == "0.1.0"
     (home / "temporal").mkdir()
     (home / "signoff.db").write_bytes(unpacked(store))

@@ -145,8 +145,9 @@ class _Stage:
 @contextmanager
 def _open_stage() -> Iterator[_Stage]:
     """Point this process and its children at a new home, and leave nothing of it behind."""
+    kept = "SIGNOFF_MODEL", "SIGNOFF_ENCRYPTION_KEY"
     for name in list(os.environ):
-        if name.startswith(("SIGNOFF_", "TEMPORAL_")) and name != "SIGNOFF_MODEL":
+        if name.startswith(("SIGNOFF_", "TEMPORAL_")) and name not in kept:
             del os.environ[name]
     signal.signal(signal.SIGINT, signal.default_int_handler)
     for number in _STOP_SIGNALS[1:]:

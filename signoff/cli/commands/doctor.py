@@ -6,7 +6,7 @@ import time
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import aclosing, suppress
 from datetime import timedelta
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 from typer import Argument, Exit
 
@@ -26,10 +26,15 @@ with lazy_imports():
     from signoff.define.model import Model, ModelRequest, model_named
     from signoff.notify.words import how_to_add_an_approver
     from signoff.step.host import with_sub_agents
-    from signoff.temporal import rpc
+    from signoff.temporal import encryption, key_holders, rpc
     from signoff.temporal.clock import Clock
     from signoff.temporal.connect import connect_to_temporal, silence_the_sdk
     from signoff.wire.address import address
+
+if TYPE_CHECKING:
+    from temporalio.client import Client
+
+    from signoff.store.db.tables import WorkerRow
 
 Finding = tuple[bool | Literal["meant"] | None, str]
 """Whether all is well, and what to say. None could not be checked, and a pause is `meant`."""
@@ -54,7 +59,7 @@ def doctor(
         Argument(metavar="[MODULE:AGENT]...", help="Try their models, and not SIGNOFF_MODEL."),
     ] = None,
 ) -> None:
-    """Check Temporal, the store, the workers, the rules, the clocks and the model."""
+    """Check Temporal, the store, the workers, the keys, the rules, the clocks and the model."""
     loaded = with_sub_agents([load_agent(target) for target in agents or ()])
     given = [model for agent in loaded if agent.instruction for model in models_of(agent)]
     models = given if agents else [model_named(name) for name in settings.model_names()]
@@ -69,6 +74,7 @@ def doctor(
 
 async def _report(models: Sequence[Model]) -> dict[str, list[Finding]]:
     report, clocks = dict[str, list[Finding]](), dict[str, float]()
+    live: list[WorkerRow] = []
     try:
         temporal, _ = await connect_to_temporal()
         namespace = (await rpc.describe_namespace(temporal)).namespace_info.id
@@ -84,7 +90,7 @@ async def _report(models: Sequence[Model]) -> dict[str, list[Finding]]:
         report["Workers"] = [(None, "Not checked, since the store lists them.")]
     else:
         report["Store"] = [(True, f"{stored.location} takes writes.")]
-        task_queue, faults = settings.task_queue(), list[str]()
+        task_queue, faults, live = settings.task_queue(), list[str](), stored.live
         if "Temporal" in clocks:
             since = time.time() + clocks["Temporal"] - _POLL_SECONDS
             queues = [task_queue, *(worker.queue for worker in stored.live)]
@@ -102,6 +108,7 @@ async def _report(models: Sequence[Model]) -> dict[str, list[Finding]]:
         clocks["the store"] = stored.ahead
         for worker in stored.live:
             clocks[f"worker {worker.identity}"] = stored.ahead + worker.clock - worker.seen_at
+    report["Keys"] = await _keys(temporal if "Temporal" in clocks else None, live)
     return report | {"Clocks": _clocks(clocks), "Model": await _models(models)}
 
 
@@ -142,6 +149,41 @@ def out_of_touch(queue: str, stored: StoreFacts, namespace: str, pollers: Poller
             "not heard from. Give all its workers the same SIGNOFF_DATABASE_URL, and stop any "
             "of signoff 0.1.0."
         )
+
+
+async def _keys(temporal: Client | None, live: Sequence[WorkerRow]) -> list[Finding]:
+    queue = settings.task_queue()
+    live = key_holders.serving(queue, live)
+    try:
+        held = {"This command": list(encryption.keys())}
+        held |= {f"Worker {worker.identity}": worker.key_ids or [] for worker in live}
+        queues, in_use = {queue, *(worker.task_queue for worker in live)}, any(held.values())
+        needed = await key_holders.of_open_runs(temporal, queues, in_use) if temporal else None
+    except SignoffError as error:
+        return [(False, error.message)]
+    if faults := [(False, words) for words in lacking_keys(held, needed or {})]:
+        return [*faults]
+    if not in_use:
+        return []
+    first, *others = held["This command"]
+    if needed is None:
+        return [(None, f"Key {first} encrypts. Open runs were not checked, with Temporal away.")]
+    uses = (f" Key {id} is needed by {count(needed[id], 'open run')}." for id in others)
+    return [(True, f"Key {first} encrypts, and all workers and open runs agree.{''.join(uses)}")]
+
+
+def lacking_keys(held: Mapping[str, Sequence[str]], needed: Mapping[str, int]) -> Iterator[str]:
+    """`held` has each process's keys, and `needed` counts the open runs under each key."""
+    why = {
+        keys[0]: f"{who[0].lower()}{who[1:]} encrypts with" for who, keys in held.items() if keys
+    }
+    why |= {id: f"is needed by {count(runs, 'open run')}" for id, runs in needed.items()}
+    for who, keys in held.items():
+        if lacks := [f"key {id}, which {why[id]}" for id in sorted(why.keys() - keys)]:
+            yield (
+                f"{who} has {encryption.named(keys)}, and lacks {', and '.join(lacks)}. "
+                f"Give every process the same {encryption.VARIABLE}."
+            )
 
 
 def _clocks(ahead: dict[str, float]) -> list[Finding]:

@@ -24,6 +24,7 @@ with lazy_imports():
 
     from signoff import Agent, Worker, desk
     from signoff.cli.loading import enter_lifespan, load_agent
+    from signoff.temporal import encryption
 
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
@@ -91,16 +92,22 @@ class _Formatter(logging.Formatter):
 
 
 class _OneLineAnOutage(logging.Filter):
-    """The SDK reports every failed poll, at length."""
+    """The SDK reports every failed poll, and every task that it has no key for, at length."""
 
-    _said_at = float("-inf")
+    def __init__(self) -> None:
+        self._said_at: dict[str, float] = {}
 
     def filter(self, record: logging.LogRecord) -> bool:
-        if "tcp connect error" not in record.getMessage():
-            return True
-        if record.created - self._said_at > 60:
-            self._said_at = record.created
-            log.warning("Cannot reach Temporal. This worker goes on once it is back.")
+        error = record.exc_info[1] if record.exc_info else None
+        if needed := encryption.key_needed(error):
+            line = f"A run waits. {needed}"
+        elif "tcp connect error" in record.getMessage():
+            line = "Cannot reach Temporal. This worker goes on once it is back."
+        else:
+            return encryption.KEY_NEEDED not in record.getMessage()  # Its core says it once more.
+        if record.created - self._said_at.get(line, 0) > 60:
+            self._said_at[line] = record.created
+            log.warning("%s", line)
         return False
 
 
@@ -113,7 +120,9 @@ def _log_to_stderr() -> None:
         logging.getLogger(chatty).setLevel(logging.WARNING)
     log.setLevel(logging.INFO)
     core_log = logging.getLogger("temporalio.core")
-    core_log.addFilter(_OneLineAnOutage())
+    brief = _OneLineAnOutage()
+    for each in ("core", "activity", "worker._workflow"):
+        logging.getLogger(f"temporalio.{each}").addFilter(brief)
     forwarding = runtime.LogForwardingConfig(core_log)
     core = runtime.LoggingConfig(runtime.LoggingConfig.default.filter, forwarding)
     with suppress(RuntimeError):  # The user's module has set a runtime.

@@ -125,7 +125,12 @@ class RunRow(Row, table="signoff_runs"):
 
 
 def is_wrap_queue(name: str) -> bool:
-    return bool(re.search(r"-wrap-[0-9a-f]{24}$", name))
+    return shared_queue(name) != name
+
+
+def shared_queue(name: str) -> str:
+    """The task queue that a wrap's own is named after."""
+    return re.sub(r"-wrap-[0-9a-f]{24}$", "", name)
 
 
 Index("signoff_runs_by_conversation", RunRow.conversation, RunRow.serial)
@@ -192,6 +197,8 @@ class WorkerRow(Row, table="signoff_workers"):
     seen_at: Col[float] = column(Double, default=0)
     clock: Col[float] = column(Double, default=0)  # What its own clock said at `seen_at`.
     stopped: Col[bool] = column(Boolean, default=False)
+    # Of its encryption keys, of which the first encrypts.
+    key_ids: Col[list[str] | None] = column(Json, nullable=True, default=None)
 
 
 class JoinRow(Row, table="signoff_joins"):

@@ -18,6 +18,7 @@ _NOW = {
     "postgresql": sql.text("SELECT extract(epoch FROM clock_timestamp())"),
     "sqlite": sql.text("SELECT (julianday('now') - 2440587.5) * 86400"),
 }
+_HAS_A_KEY = sql.select(WorkerRow.queue).where(WorkerRow.key_ids.is_not(None)).limit(1)
 
 
 @dataclass(frozen=True)
@@ -53,6 +54,11 @@ def seen(db: Db, task_queue: str | None, within: float = RECENT_SECONDS) -> list
         query = query.filter_by(task_queue=task_queue)
     rows = db.rows(WorkerRow, query.order_by(WorkerRow.started_at.desc()))
     return [Sighting(row, at - row.seen_at) for row in rows]
+
+
+def seen_if_any_has_a_key(db: Db) -> list[Sighting]:
+    """All that are known. Where nobody encrypts, it is one small read."""
+    return seen(db, None, KEPT_SECONDS) if db.execute(_HAS_A_KEY).first() else []
 
 
 def forget_long_gone(db: Db) -> None:

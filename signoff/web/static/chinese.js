@@ -353,6 +353,8 @@ export const CHINESE = {
   "The same call, {names}, may or may not have happened.":
     "相同的调用 {names} 可能已经执行，也可能没有。",
   "The service is out of reach. Try again shortly.": "暂时无法连接服务，请稍后重试。",
+  "The service lacks an encryption key, so nothing was sent. Tell its operator.":
+    "服务缺少加密密钥，因此未能发送。请告知运维人员。",
   "The strictest wins: block, then ask, then allow. ":
     "以最严格的为准：拦截优先于审批，审批优先于放行。",
   "The tool declined, and changed nothing.": "工具拒绝执行，没有做任何更改。",

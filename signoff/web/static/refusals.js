@@ -69,6 +69,7 @@ const REFUSALS = {
   store_unavailable: OUTAGE,
   temporal_unavailable: OUTAGE,
   provider_unavailable: OUTAGE,
+  key_needed: t("The service lacks an encryption key, so nothing was sent. Tell its operator."),
 };
 
 /** Of a refused decision, where one code has several. */

@@ -63,6 +63,7 @@ def upgrade() -> None:
     for row in versions.all():
         tenant = row["tenant"]
         heads[tenant] = chain.append(db, tenant, None, heads.get(tenant), [chain.of_rules(row)], {})
+    op.add_column("signoff_workers", sql.Column("key_ids", sql.Text))
 
 
 def _add_tables() -> sql.Table:
