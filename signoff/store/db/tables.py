@@ -8,6 +8,7 @@ from pydantic import TypeAdapter
 from sqlalchemy import (
     BigInteger,
     Boolean,
+    Connection,
     Dialect,
     Double,
     Index,
@@ -15,6 +16,7 @@ from sqlalchemy import (
     LargeBinary,
     Text,
     TypeDecorator,
+    event,
     false,
     text,
 )
@@ -623,13 +625,13 @@ Index("signoff_writes_by_agent", WriteRow.agent)
 Index("signoff_writes_by_status", WriteRow.status, WriteRow.key)
 # As text, since a query with a parameter in its place may not be seen to fit the index.
 UNSIGNED = text("status = 'running' AND signers IS NULL")
-Index(
-    "signoff_writes_unsigned",
-    WriteRow.status,
-    WriteRow.key,
-    sqlite_where=UNSIGNED,
-    postgresql_where=UNSIGNED,
-)
+_OF_UNSIGNED = Index("signoff_writes_unsigned", WriteRow.status, WriteRow.key)
+
+
+@event.listens_for(WriteRow.table, "before_create")
+def _make_partial(_: object, connection: Connection, **__: object) -> None:
+    """With `postgresql_where=`, every command would load that dialect."""
+    _OF_UNSIGNED.dialect_options[connection.dialect.name]["where"] = UNSIGNED
 
 
 class InboxRow(Row, table="signoff_inboxes"):
