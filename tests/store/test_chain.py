@@ -21,7 +21,7 @@ from signoff.store.db.tables import LogRow
 from signoff.store.log import RunTx
 from signoff.testing import call
 from tests.store.test_migration import restored
-from tests.support import at_length, on_both_stores, on_postgresql
+from tests.support import on_both_stores, on_postgresql
 from tests.support.records import Tamperer, auditors_verdict, fill
 from tests.support.rules import Company
 from tests.system.test_backup import back_up  # noqa: F401
@@ -75,9 +75,15 @@ def mutations(table, rows, every):
         yield [a, b], [a | {key: b[key] for key in keys}, b | {key: a[key] for key in keys}]
 
 
-@on_both_stores
 @pytest.mark.timeout(900)
-@pytest.mark.parametrize("every", [False, *at_length(True)])
+@pytest.mark.parametrize(
+    ("signoff_database_url", "every"),
+    [
+        ("sqlite", False),
+        *(pytest.param(store, True, marks=pytest.mark.long) for store in ("sqlite", "postgresql")),
+    ],
+    indirect=["signoff_database_url"],
+)
 async def test_whatever_changes_a_listing_is_found_and_its_run_is_named(kit, tamper, every):
     client, runs = kit.client, [*vars(await fill(kit)).values()]
     before, noticed = await listings(client, runs), dict.fromkeys(LISTED_FROM, 0)

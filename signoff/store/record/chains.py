@@ -143,5 +143,5 @@ def strays(db: Db, tenant: str | None) -> list[Fault]:
         row = (theirs if tenant is None else theirs.where(whose == tenant)).subquery().c
         linked = sql.exists().where(LinkRow.chain == row.id, LinkRow.tenant == row.tenant)
         query = sql.select(row.run, row.tenant).where(~linked).limit(_MOST_STRAYS)
-        found += [fault(*each, "it has rows that are in no chain") for each in db.execute(query)]
+        found += [fault(a, b, "it has rows that are in no chain") for a, b in db.execute(query)]
     return found
