@@ -3,7 +3,7 @@
     signoff export > record.jsonl
     python check_export.py record.jsonl [checkpoints.txt]
 
-The format is in docs/record.md.
+The format is in docs/reference/record.md.
 """
 
 import hashlib

@@ -1,4 +1,4 @@
-"""The hashes of the record. Their format is stored for good, and `docs/record.md` describes it.
+"""The hashes of the record. Their format is stored for good, as in `docs/reference/record.md`.
 
 An entry has facts, which stay, and content, which can be removed. Its hash goes over a salted
 digest of the content. Removing the content and the salt leaves that digest, and so the same hash.

@@ -54,7 +54,8 @@ class Chain:
 
     def __init__(self, serial: int, id: str, tenant: str) -> None:
         self.serial, self.id, self.tenant = serial, id, tenant
-        self.run: str | None = id
+        # By the id that its rows are found by. A link that was changed might name any run.
+        self.run = str(id).partition("\n")[0] or None
         self.hashes: list[tuple[int, str]] = []
         self.ties: list[tuple[int, str, dict[str, str | None]]] = []
         self.status, self.removed = "running", set[str]()
@@ -68,8 +69,8 @@ class Chain:
             if self.hashes:
                 follows = link["previous"] == self.hashes[-1][1]
             else:
-                follows = (serial, link["tenant"]) == (self.serial, self.tenant)
-                self.run = link["run"] and str(link["run"])
+                whose = serial, link["run"], link["tenant"]
+                follows = whose == (self.serial, self.run, self.tenant)
             follows = self._apply(link) and follows
             self.hashes.append((serial, link_hash(text)))
             if "after" in link:
@@ -144,8 +145,10 @@ def _may_come_late(content: str | bytes, removal: str | None) -> bool:
 
 
 def fault(run: str | None, tenant: str, how: str) -> Fault:
+    if run:
+        return Fault(f"Run {run}: {how}.", str(run))  # It was read from the store, as any type.
     rules = f"The rules of tenant {tenant}" if tenant else "The rules"
-    return Fault(f"Run {run}: {how}." if run else f"{rules}: {how.replace('its ', 'their ')}.", run)
+    return Fault(f"{rules}: {how.replace('its ', 'their ')}.")
 
 
 class Ties:
@@ -182,7 +185,7 @@ class Tally:
         self.chains = 0
 
     def add(self, chain: Chain) -> None:
-        if self._tenant in (None, chain.tenant):
+        if chain.serial <= self._through and self._tenant in (None, chain.tenant):
             for serial, own in reversed(chain.hashes):
                 if serial <= self._through:
                     self._sum.update(own.encode())

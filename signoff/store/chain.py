@@ -23,10 +23,11 @@ SAID = ("arguments", "comment", "text", "proposed")
 WRITTEN = ("run", "key", "seq", "at", "tenant", "agent", "tool", "status", "rules_version")
 
 _AS_A_NOTE = '{"erased":true,"after_seq":0,'
-_FREE_TIPS = sql.select(TipRow.hash).where(TipRow.tenant == sql.bindparam("theirs"))
+_THEIRS = TipRow.tenant == sql.bindparam("theirs")
+_FREE_TIPS = sql.select(TipRow.hash).where(_THEIRS).with_for_update(skip_locked=True)
 _TAKE_TIPS = Prepared(
     TipRow.table.delete()
-    .where(TipRow.hash.in_(_FREE_TIPS.correlate(None).with_for_update(skip_locked=True)))
+    .where(_THEIRS, TipRow.hash.in_(_FREE_TIPS.correlate(None)))
     .returning(TipRow.hash, TipRow.whose)
 )
 
@@ -40,9 +41,10 @@ def of_run(row: Stored, values: Iterable[str]) -> Sealed:
 
 
 def of_log(row: Stored) -> Sealed:
-    if row["salt"] is None:
-        facts = row["entry"].removeprefix(_AS_A_NOTE) if row["entry"].startswith(_AS_A_NOTE) else ""
-        return Sealed("audit", f"{{{facts}".encode(), digest=row["digest"])
+    if row["salt"] is None:  # Then its entry must be what `erased_entry` made of its facts.
+        is_outline = row["entry"].startswith(_AS_A_NOTE)
+        facts = "{" + row["entry"].removeprefix(_AS_A_NOTE) if is_outline else "null"
+        return Sealed("audit", facts.encode(), digest=row["digest"])
     # With its place, or rows could be swapped or retyped.
     salt = f"{row['salt']} {row['seq']} {row['type']} {row['note']}"
     return Sealed("audit", row["outline"].encode(), row["entry"], salt)

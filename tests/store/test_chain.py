@@ -20,6 +20,7 @@ from signoff.store import Store, chain, log
 from signoff.store.db.tables import LogRow
 from signoff.store.log import RunTx
 from signoff.testing import call
+from tests.store.test_connecting import pgbouncer  # noqa: F401
 from tests.store.test_migration import restored
 from tests.support import on_both_stores, on_postgresql
 from tests.support.records import Tamperer, auditors_verdict, fill
@@ -130,6 +131,32 @@ async def test_one_update_of_who_approved_names_that_run_alone(kit, tamper, tmp_
     assert await kit.client.verify(tenant="acme", checkpoint=kept)
     said = await auditors_verdict(kit.client, tmp_path)
     assert said == f"Changed: {runs.erased}\nChanged: {runs.undone}"
+
+
+@on_both_stores
+async def test_a_link_that_is_forged_or_changed_hides_no_row_and_blames_no_other_run(kit, tamper):
+    runs = await fill(kit)
+    tamper("UPDATE signoff_links SET link = replace(link, 'run\":\"denied', 'run\":\"edited')")
+    assert await blamed(kit.client) == [runs.denied]
+
+    table = tamper.tables.tables["signoff_decisions"]
+    [row] = tamper(table.select().filter_by(run=runs.theirs))
+    for serial, run in enumerate(["made-up", runs.blocked]):
+        link = {"serial": -serial, "chain": run, "tenant": "acme", "link": ""}
+        tamper(tamper.tables.tables["signoff_links"].insert().values(link))
+        tamper(table.insert().values(row | {"serial": 100 + serial, "run": run}))
+    assert {*await blamed(kit.client, tenant="acme")} == {"made-up", runs.blocked}
+
+
+async def test_what_only_sqlite_would_store_is_a_fault_and_no_error(kit, tamper):
+    runs, no_utf_8 = await fill(kit), "CAST(x'66ff' AS TEXT)"
+    tamper(f"UPDATE signoff_log SET entry = {no_utf_8} WHERE run = :run", run=runs.edited)
+    tamper(f"UPDATE signoff_decisions SET run = {no_utf_8} WHERE run = :run", run=runs.denied)
+    assert await blamed(kit.client) == [runs.edited, runs.denied, "f\\xff"]
+
+    tamper("UPDATE signoff_links SET link = json_set(link, '$.after.x', json('[1]'))")
+    tamper("UPDATE signoff_links SET chain = CAST(chain AS BLOB) WHERE chain = :a", a=runs.theirs)
+    assert runs.theirs in await blamed(kit.client)
 
 
 @on_both_stores
@@ -310,6 +337,24 @@ async def test_runs_do_not_wait_for_one_another_and_a_checkpoint_waits_for_a_slo
     commit.set()
     await writing
     assert await kit.client.verify(checkpoint=await taking)
+
+
+@on_postgresql
+async def test_an_auditor_who_may_only_read_needs_no_more_behind_a_pooler(
+    kit,
+    tamper,
+    pgbouncer,  # noqa: F811
+    signoff_database_url,
+):
+    await fill(kit)
+    name = signoff_database_url.rpartition("/")[2]
+    tamper(f"CREATE ROLE {name} LOGIN", f"GRANT SELECT ON ALL TABLES IN SCHEMA public TO {name}")
+    pooled = f"{pgbouncer.rpartition('/')[0]}/{name}"
+    for url in (pooled, signoff_database_url.replace("signoff@", f"{name}@")):
+        async with Store.open(url) as store:
+            auditor = Controls(store)
+            found = await auditor.verify(checkpoint=await auditor.checkpoint())
+            assert (found.faults, found.runs) == ([], 9)
 
 
 async def test_what_rfc_8785_cannot_hold_is_kept_exactly(kit, tamper):

@@ -3,6 +3,8 @@
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from operator import methodcaller
 from typing import Any, NamedTuple
 
 import sqlalchemy as sql
@@ -28,6 +30,8 @@ _WRITERS = sql.text(
     " AND database = (SELECT oid FROM pg_database WHERE datname = current_database())"
     " AND mode = 'RowExclusiveLock'"
 )
+_IN_ORDER = LinkRow.chain, LinkRow.serial
+_LINKS = sql.select(*_IN_ORDER, LinkRow.link).order_by(*_IN_ORDER)
 _RUNS = chain.stored(
     *(RunRow.id, RunRow.tenant, RunRow.agent, RunRow.user, RunRow.salt, RunRow.digest),
     *(RunRow.head, RunRow.status, RunRow.erased, RunRow.pruned),
@@ -74,26 +78,39 @@ def page(
     keep: bool = False,
 ) -> Page:
     """The next chains by their first links' serials, as they were at one moment."""
-    is_sqlite = db.connection.dialect.name == "sqlite"
-    db.execute(
-        sql.text("BEGIN" if is_sqlite else "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ")
-    )
     theirs = LinkRow.tenant.is_not(None) if tenant is None else LinkRow.tenant == tenant
     first = sql.select(LinkRow.serial, LinkRow.chain, LinkRow.tenant).where(theirs)
     first = first.where(LinkRow.serial > after).order_by(LinkRow.serial).limit(size)
-    chains = [Chain(serial, id, whose or "") for serial, id, whose in db.execute(first)]
-    found = Page(chains, defaultdict(list), defaultdict(list))
-    by_id = {each.id: each for each in chains}
-    links = sql.select(LinkRow.chain, LinkRow.serial, LinkRow.link).where(LinkRow.chain.in_(by_id))
-    for id, serial, text in db.execute(links.order_by(LinkRow.chain, LinkRow.serial)):
-        by_id[id].link(serial, text)
-        if keep:
-            found.links[id].append((serial, text))
-    for each, entry in _entries(db, {id: each for id, each in by_id.items() if with_rows(each)}):
-        each.row(entry)
-        if keep:
-            found.entries[each.id].append(entry)
+    with _snapshot(db):
+        chains = [Chain(serial, id, whose or "") for serial, id, whose in db.execute(first)]
+        found = Page(chains, defaultdict(list), defaultdict(list))
+        by_id = {each.id: each for each in chains}
+        for id, serial, text in db.execute(_LINKS.where(LinkRow.chain.in_(by_id))):
+            by_id[id].link(serial, text)
+            if keep:
+                found.links[id].append((serial, text))
+        wanted = {id: each for id, each in by_id.items() if with_rows(each)}
+        for each, entry in _entries(db, wanted):
+            each.row(entry)
+            if keep:
+                found.entries[each.id].append(entry)
     return found
+
+
+@contextmanager
+def _snapshot(db: Db) -> Iterator[None]:
+    if db.connection.dialect.name == "postgresql":
+        db.execute(sql.text("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ"))
+        yield
+        return
+    db.execute(sql.text("BEGIN"))
+    # SQLite takes any bytes as text. The driver would then raise, and no run would be named.
+    driver: Any = db.connection.connection.driver_connection
+    driver.text_factory = methodcaller("decode", "utf-8", "backslashreplace")
+    try:
+        yield
+    finally:
+        driver.text_factory = str
 
 
 def _entries(db: Db, chains: dict[str, Chain]) -> Iterator[tuple[Chain, Sealed]]:
@@ -137,11 +154,12 @@ def strays(db: Db, tenant: str | None) -> list[Fault]:
         *((run, run, run.table.c.tenant) for run in (RunRow.id, DecisionRow.run, WriteRow.run)),
         (sql.null(), chain.rules_chain("") + RulesRow.tenant, RulesRow.tenant),
     ]
-    found = []
-    for run, id, whose in tables:
-        theirs = sql.select(run.label("run"), id.label("id"), whose.label("tenant")).distinct()
-        row = (theirs if tenant is None else theirs.where(whose == tenant)).subquery().c
-        linked = sql.exists().where(LinkRow.chain == row.id, LinkRow.tenant == row.tenant)
-        query = sql.select(row.run, row.tenant).where(~linked).limit(_MOST_STRAYS)
-        found += [fault(a, b, "it has rows that are in no chain") for a, b in db.execute(query)]
-    return found
+    found: list[Any] = []
+    with _snapshot(db):
+        for run, id, whose in tables:
+            theirs = sql.select(run.label("run"), id.label("id"), whose.label("tenant")).distinct()
+            row = (theirs if tenant is None else theirs.where(whose == tenant)).subquery().c
+            first = LinkRow.chain == row.id, LinkRow.tenant == row.tenant
+            is_read = sql.exists().where(*first, LinkRow.serial > 0)  # Pages begin after 0.
+            found += db.execute(sql.select(row.run, row.tenant).where(~is_read).limit(_MOST_STRAYS))
+    return [fault(run, whose, "some of its rows are in no chain") for run, whose in found]
