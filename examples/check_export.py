@@ -44,12 +44,26 @@ def due_by(links):
     return due
 
 
+def is_in_order(links):
+    """Or a new link could add a decision to an old run, or take the whole run away."""
+    previous, ended, acted = None, False, False
+    for link in links:
+        parts = link.get("adds", {}).keys()
+        if link.get("previous") != previous or (ended and parts - {"audit"}):
+            return False
+        if link.get("removed") == "unstarted" and (ended or acted):
+            return False
+        previous, ended = link_hash(link), ended or "ended" in link
+        acted = acted or parts - {"run", "audit"}
+    return True
+
+
 def is_whole(chain):
-    links, entries = [each["link"] for each in chain["links"]], chain["entries"]
-    if [link.get("previous") for link in links] != [None, *map(link_hash, links[:-1])]:
+    links = [each["link"] for each in chain["links"]]
+    if not is_in_order(links):
         return False
     due = due_by(links)
-    for entry in entries:
+    for entry in chain["entries"]:
         part, hash, is_empty = found_in(entry)
         emptied = due.pop((part, hash), None)
         if emptied is None or (emptied != is_empty and {"salt", "digest"} & entry.keys()):
@@ -71,6 +85,8 @@ def faults(export, checkpoints):
             serials = [serial for serial in own if serial <= kept["through"]]
             if serials and kept["tenant"] in (None, first["tenant"]):
                 sum.update(own[serials[-1]].encode())
+    if not hashes:
+        yield "The export is empty."
     for whose in {named[hash] for hash in named.keys() - hashes}:
         yield f"Removed, cut or rewritten: {whose or 'the rules'}"
     for kept, sum in zip(checkpoints, sums, strict=True):
@@ -84,6 +100,8 @@ def lines(path):
 
 
 if __name__ == "__main__":
+    if len(sys.argv) < 2:
+        sys.exit(__doc__)
     kept = [json.loads(line) for path in sys.argv[2:] for line in lines(path)]
     if wrong := list(faults(lines(sys.argv[1]), kept)):
         sys.exit("\n".join(wrong))

@@ -271,6 +271,30 @@ async def test_new_links_cannot_rewrite_a_run_that_has_ended(kit, removed):
     assert await blamed(kit.client, checkpoint=kept) == [runs.blocked]
 
 
+async def test_an_auditors_script_is_not_fooled_by_a_new_link_or_an_empty_export(
+    kit, tamper, tmp_path
+):
+    assert await auditors_verdict(kit.client, tmp_path) == "The export is empty."
+    runs = await fill(kit)
+    kept, store = await kit.client.checkpoint(), kit.client._store
+
+    def take_away(tx):
+        tx.link["removed"] = "unstarted"
+
+    await store.write(runs.blocked, take_away)
+    tamper(*(f"DELETE FROM signoff_{t} WHERE run = :r" for t in LISTED_FROM[:3]), r=runs.blocked)
+    tamper("DELETE FROM signoff_runs WHERE id = :run", run=runs.blocked)
+
+    [row] = tamper("SELECT * FROM signoff_decisions WHERE run = :run", run=runs.denied)
+    row |= {"serial": 100, "by": "eve", "decision": "approved"}
+    tamper(tamper.tables.tables["signoff_decisions"].insert().values(row))
+    await store.write(runs.denied, lambda tx: tx.sealed.append(chain.of_decision(row)))
+
+    assert await blamed(kit.client, checkpoint=kept) == [runs.denied, runs.blocked]
+    said = await auditors_verdict(kit.client, tmp_path, kept)
+    assert said == f"Changed: {runs.denied}\nChanged: {runs.blocked}"
+
+
 @on_both_stores
 async def test_a_start_that_is_taken_back_breaks_no_checkpoint_and_frees_its_id(kit, tmp_path):
     company, kept = Company(kit), []
