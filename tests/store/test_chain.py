@@ -24,7 +24,7 @@ from tests.store.test_connecting import pgbouncer  # noqa: F401
 from tests.store.test_migration import restored
 from tests.support import on_both_stores, on_postgresql
 from tests.support.records import Tamperer, auditors_verdict, fill
-from tests.support.rules import Company
+from tests.support.rules import Company, settled
 from tests.system.test_backup import back_up  # noqa: F401
 
 INTACT = "The record is intact."
@@ -314,6 +314,22 @@ async def test_a_start_that_is_taken_back_breaks_no_checkpoint_and_frees_its_id(
     found = await kit.client.verify(checkpoint="\n".join(kept))
     assert (found.faults, found.runs) == ([], 1)
     assert await auditors_verdict(kit.client, tmp_path, "\n".join(kept)) == INTACT
+
+
+async def test_a_start_whose_answer_is_lost_stays_once_its_call_is_listed_as_paused(kit):
+    company, start = Company(kit), temporalio.client.Client.start_workflow
+    await company.open()
+    await kit.client.pause(by="cleo")
+
+    async def unanswered(*given, **options):
+        await start(*given, **options)
+        await settled(kit.client.run(kit.task_queue))
+        raise SignoffError("temporal_unavailable", "It is down.")
+
+    with patch.object(temporalio.client.Client, "start_workflow", unanswered):
+        await kit.client.call("bank", "pay", {"amount": 1}, id=kit.task_queue)
+    assert [each.status for each in await kit.client.calls()] == ["paused"]
+    assert await kit.client.verify()
 
 
 @on_both_stores

@@ -169,7 +169,8 @@ def take_back(tx: RunTx) -> bool:
     """Remove a run whose start failed, as if it never was, unless a worker has got going on it."""
     run = tx.run
     touched = calls.briefs(tx, CallRow.run == run.id, CallRow.version > 0)
-    if run.status != "running" or run.iterations or touched:
+    listed = tx.find(WriteRow, {WriteRow.run: run.id})  # A call that is paused keeps its version.
+    if run.status != "running" or run.iterations or touched or listed:
         return False
     delete_content(tx, [run.id])
     tx.delete(RunRow, {RunRow.id: run.id})
