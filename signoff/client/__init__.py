@@ -56,7 +56,7 @@ async def connect(
     """Open a client. What you leave out comes from the environment.
 
     Args:
-        temporal: Your own Temporal client, for instance one with a payload codec.
+        temporal: Your own Temporal client. SIGNOFF_ENCRYPTION_KEY applies to it too.
         tenant: See only this tenant, and act only for it. Without one, the client sees all.
     """
     check_names(tenant=tenant)

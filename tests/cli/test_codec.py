@@ -154,5 +154,5 @@ async def test_the_log_and_doctor_say_who_lacks_which_key(site, temporal, monkey
     [warning] = [line for line in worker.log.read_text().splitlines() if " INFO " not in line]
     assert id_of(OLD) in warning and KEY in warning
 
-    assert re.match(f"✓.* Key {id_of(OLD)} is needed by 1 open run", await doctor(f"{NEW},{OLD}"))
+    assert re.match(f"✓.*{id_of(OLD)}.* 0 workers and 1 open run", await doctor(f"{NEW},{OLD}"))
     assert re.match("✗.*openssl rand", await doctor(NEW[:30]))

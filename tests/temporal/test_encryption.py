@@ -1,5 +1,6 @@
 """SIGNOFF_ENCRYPTION_KEY: what Temporal holds, and what a missing or wrong key does."""
 
+import asyncio
 import base64
 import json
 import threading
@@ -32,9 +33,10 @@ from signoff import (
 from signoff.hosting.replay import replay_export, replay_run
 from signoff.middleware import Middleware
 from signoff.store.people import workers
-from signoff.temporal import embedded, encryption, labels
+from signoff.store.runs import mcp_calls
+from signoff.temporal import embedded, encryption, key_holders, labels
 from signoff.testing import Kit, ScriptedModel, call
-from tests.support import events_of, next_event, statuses, until
+from tests.support import at_length, events_of, next_event, statuses, until
 from tests.support.flows import Named
 from tests.support.keys import KEY, NEW, OLD, WRONG, OwnCodec, id_of
 from tests.support.webhooks import receiving
@@ -64,8 +66,9 @@ def host(kit, keys, limits):
     limits(verdict_seconds=0)
 
     @tool(approval=True, retries=0)
-    def pay(amount: int) -> str:
+    async def pay(amount: int) -> str:
         with_keys.paid.append(amount)
+        await asyncio.sleep(0.3)  # So that it is handed over while it runs.
         return "Paid."
 
     async def with_keys(*given):
@@ -149,7 +152,7 @@ class Refusing(Middleware):
             raise Blocked("planted-blocked-")
 
 
-@pytest.mark.parametrize("key", [NEW, None], ids=["with a key", "the same search with none"])
+@pytest.mark.parametrize("key", [NEW, *at_length(None)], ids=["with a key", "with none"])
 async def test_no_content_is_in_temporals_database(
     key, keys, limits, monkeypatch, signoff_database_url
 ):
@@ -228,7 +231,7 @@ async def test_a_run_parked_under_something_else_finishes(before, kit, host, cli
     assert b"planted" not in await history(temporal, run)
 
 
-@pytest.mark.parametrize("wrong", [None, WRONG], ids=["no key", "a wrong key"])
+@pytest.mark.parametrize("wrong", [None, *at_length(WRONG)], ids=["no key", "a wrong key"])
 @pytest.mark.parametrize("parked_under", [None, NEW], ids=["a plain run", "an encrypted run"])
 async def test_a_decision_waits_for_a_worker_that_can_read_it(
     parked_under, wrong, kit, host, client, caplog
@@ -250,9 +253,10 @@ async def test_a_decision_waits_for_a_worker_that_can_read_it(
 
 
 async def test_a_step_that_a_worker_cannot_read_waits_and_leaves_nothing_unreadable(
-    kit, host, client, temporal
+    kit, host, client, temporal, monkeypatch
 ):
     """The step's arguments are readable, and its heartbeat is not, which the SDK takes as final."""
+    monkeypatch.setattr("signoff.step.activity._FIRST_HEARTBEAT_SECONDS", 600)
     go = threading.Event()
     model = kit.script(lambda _: go.wait(60) and "Done.")
     await host(OLD)
@@ -277,12 +281,12 @@ async def test_a_step_that_a_worker_cannot_read_waits_and_leaves_nothing_unreada
     assert await run.result() == "Done."
 
 
-@pytest.mark.parametrize("wrong", [None, WRONG, OLD], ids=["none", "wrong", "not yet rotated"])
+@pytest.mark.parametrize("wrong", [*at_length(None, WRONG), OLD], ids=["none", "wrong", "old"])
 async def test_runs_finish_beside_a_worker_that_lacks_the_key(
     wrong, kit, keys, host, client, temporal, signoff_database_url
 ):
     await host(NEW, OLD)
-    right, runs = await client(NEW, OLD), []
+    right = await client(NEW, OLD)
     keys(wrong)
     where = {"database_url": signoff_database_url, "task_queue": kit.task_queue}
     async with Worker(host.agent, temporal=temporal, **where):
@@ -297,36 +301,31 @@ async def test_runs_finish_beside_a_worker_that_lacks_the_key(
         assert not await events_of(run, "model_retry")
 
 
-async def test_a_wait_for_a_key_uses_up_none_of_a_guards_retries(kit, host, client, temporal):
-    checks = []
+async def test_a_wait_for_a_key_uses_up_none_of_a_guards_retries(host, client):
+    script = ["fails", "hangs", "fails", "passes"]
 
-    def flaky():
-        checks.append(None)
-        if len(checks) < 4:
+    async def flaky():
+        if (turn := script.pop(0)) == "hangs":
+            await asyncio.Event().wait()
+        if turn == "fails":
             raise ConnectionError
 
-    @tool(guard=flaky, retries=3)
+    @tool(guard=flaky, retries=2)
     def pay(amount: int) -> str:
         return "Paid."
 
     host.agent = replace(host.agent, tools=[pay])
     await host(NEW)
     run = await (await client(NEW)).start("a", "Pay.")
-    handle = temporal.get_workflow_handle(run.id)
-
-    async def is_failing_with(code):
-        steps = (await handle.describe()).raw_description.pending_activities
-        return any(each.last_failure.application_failure_info.type == code for each in steps)
-
-    await until(lambda: is_failing_with("retry"))
+    await until(lambda: len(script) == 2)
     await host(WRONG)
-    await until(lambda: is_failing_with("key_needed"))
+    await until(lambda: stalled(run))
     await host(NEW)
     assert await statuses(run) == ["ok"]
 
 
 async def test_a_worker_with_no_key_takes_no_step_while_another_has_one(
-    kit, keys, host, client, temporal, signoff_database_url, monkeypatch
+    kit, host, temporal, monkeypatch
 ):
     monkeypatch.setattr("signoff.store.people.workers.REFRESH_SECONDS", 0.1)
     await host(NEW)
@@ -376,6 +375,18 @@ async def test_a_client_that_lacks_the_key_neither_leaks_nor_stops_a_run(
     assert (await kit.request(direct)).arguments == {"to": "planted"}
     assert b"planted" not in await history(temporal, direct)
     assert "this process has no key" in caplog.text
+    wrap = replace(none._services, task_queue=mcp_calls.task_queue(kit.task_queue, "0" * 24))
+    assert await key_holders.lacked_by(wrap) == {id_of(NEW)}
+
+
+async def test_a_gateway_with_no_key_refuses_a_comment(kit, web, host, client, caplog):
+    await host(NEW)
+    run = await (await client(NEW)).start("a", "Pay.")
+    request = (await kit.request(run)).request
+    lisi = await web.login("lisi", approver=True)
+    refused = await lisi.post(f"/api/requests/{request}/approve", json={"comment": "Fine."})
+    assert (refused.status_code, refused.json()["error"]["code"]) == (503, "key_needed")
+    assert id_of(NEW) in caplog.text
 
 
 async def test_a_plain_signal_decides(kit, host, client, temporal):

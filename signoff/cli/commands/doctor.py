@@ -152,27 +152,28 @@ def out_of_touch(queue: str, stored: StoreFacts, namespace: str, pollers: Poller
 
 
 async def _keys(temporal: Client | None, live: Sequence[WorkerRow]) -> list[Finding]:
-    queue = settings.task_queue()
-    live = key_holders.serving(queue, live)
     try:
-        held = {"This command": list(encryption.keys())}
-        held |= {f"Worker {worker.identity}": worker.key_ids or [] for worker in live}
-        queues, in_use = {queue, *(worker.task_queue for worker in live)}, any(held.values())
-        needed = await key_holders.of_open_runs(temporal, queues, in_use) if temporal else None
+        held = {"This command": (own := list(encryption.keys()))}
     except SignoffError as error:
         return [(False, error.message)]
-    if faults := [(False, words) for words in lacking_keys(held, needed or {})]:
-        return [*faults]
-    if not in_use:
-        return []
-    first, *others = held["This command"]
+    live = key_holders.serving(queue := settings.task_queue(), live)
+    held |= {f"Worker {worker.identity}": worker.key_ids or [] for worker in live}
+    queues, needed = {queue, *(worker.task_queue for worker in live)}, None
+    if temporal:
+        with suppress(SignoffError):
+            needed = await key_holders.of_open_runs(temporal, queues, whole=any(held.values()))
+    if (faults := list(_lacking(held, needed or {}))) or not own:
+        return [(False, words) for words in faults]
     if needed is None:
-        return [(None, f"Key {first} encrypts. Open runs were not checked, with Temporal away.")]
-    uses = (f" Key {id} is needed by {count(needed[id], 'open run')}." for id in others)
-    return [(True, f"Key {first} encrypts, and all workers and open runs agree.{''.join(uses)}")]
+        return [(None, f"Key {own[0]} encrypts. Temporal did not say what the open runs need.")]
+    words = f"Key {own[0]} encrypts, and reads what all workers and open runs have written."
+    for id in own[1:]:
+        writers = count(sum(keys[0] == id for keys in held.values()), "worker")
+        words += f" Key {id} is in use by {writers} and {count(needed[id], 'open run')}."
+    return [(True, words)]
 
 
-def lacking_keys(held: Mapping[str, Sequence[str]], needed: Mapping[str, int]) -> Iterator[str]:
+def _lacking(held: Mapping[str, Sequence[str]], needed: Mapping[str, int]) -> Iterator[str]:
     """`held` has each process's keys, and `needed` counts the open runs under each key."""
     why = {
         keys[0]: f"{who[0].lower()}{who[1:]} encrypts with" for who, keys in held.items() if keys
