@@ -1,10 +1,8 @@
 """Finding and counting runs and decisions. A page is a few queries, each on an index."""
 
-import operator
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime
-from functools import reduce
 from statistics import median
 from typing import Any, NamedTuple
 
@@ -110,7 +108,8 @@ def read_decisions(db: Db, found: Sequence[Found]) -> list[DecisionRow]:
 
 
 def size_of(*texts: sql.Column[Any]) -> sql.ColumnElement[int]:
-    return reduce(operator.add, (sql.func.coalesce(sql.func.length(each), 0) for each in texts))
+    first, *others = (sql.func.coalesce(sql.func.length(each), 0) for each in texts)
+    return sum(others, first + 0)
 
 
 def approvals_by_tool(db: Db, tenant: str, since: float) -> Sequence[Any]:
