@@ -81,7 +81,7 @@ def fill(db: Db, count: int) -> None:
         models={},
     )
     insert(t.SessionRow, asked, tenant=tenant, id=session, user=user, last_run=run)
-    plan = rare_or(value_pair("plan", "basic"), value_pair("plan", "rare"))
+    plan = rare_or(value_pair(db, "plan", "basic"), value_pair(db, "plan", "rare"))
     insert(t.RunValueRow, all_rows, run=run, pair=plan)
     insert(
         t.DecisionRow,

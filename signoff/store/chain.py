@@ -4,16 +4,18 @@ A row is hashed as it is stored, so each function here takes its columns with JS
 """
 
 import json
-from collections.abc import Iterable, Mapping
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping
 from functools import cache
 from typing import Any
 
 import sqlalchemy as sql
 
 from signoff.core.chain import ERASED, Link, Sealed, canonical, link_hash
+from signoff.store.db import identity
 from signoff.store.db.prepared import Prepared
 from signoff.store.db.rows import Row
-from signoff.store.db.tables import EntryJson, Json, LinkRow, TipRow, Written
+from signoff.store.db.tables import EntryJson, Json, LinkRow, RunValueRow, TipRow, Written
 from signoff.store.db.transaction import Db
 
 Stored = Mapping[Any, Any]
@@ -38,6 +40,17 @@ def of_run(row: Stored, values: Iterable[str]) -> Sealed:
     said = {"user": row["user"], "values": sorted(values)}
     content = None if said == {"user": ERASED, "values": []} else canonical(said).decode()
     return Sealed("run", facts, content, row["salt"], row["digest"])
+
+
+def values_of(db: Db, runs: Collection[str]) -> defaultdict[str, list[str]]:
+    """With the hash of nothing, since under another key the same hashes would find no run."""
+    found = defaultdict[str, list[str]](list)
+    for run, pair in db.execute(RunValueRow.table.select().where(RunValueRow.run.in_(runs))):
+        found[run].append(pair)
+    key = identity.keyed(db, "") if found else ""
+    for pairs in found.values():
+        pairs.append(key)
+    return found
 
 
 def of_log(row: Stored) -> Sealed:

@@ -1,6 +1,7 @@
 """The record shows when it has been changed, and only then."""
 
 import asyncio
+import hashlib
 import json
 import random
 import threading
@@ -238,6 +239,19 @@ async def test_equal_content_has_unrelated_digests_and_a_confirmers_name_goes(ki
     await kit.client.erase("ann")
     assert [each.signers for each in await kit.client.calls()] == [["(erased)"]] * 2
     assert await kit.client.verify()
+
+
+async def test_an_export_confirms_no_guess_at_a_value_and_their_key_is_vouched_for(kit, tamper):
+    runs = await fill(kit)
+    plain = hashlib.sha256(json.dumps(["order", "pruned"]).encode()).hexdigest()[:32]
+    assert plain not in json.dumps([each async for each in kit.client.export()])
+    assert [each.run for each in await kit.client.decisions(values={"order": "pruned"})] == [
+        runs.pruned
+    ]
+
+    tamper("UPDATE signoff_identity SET secret = 'other'")
+    assert not await kit.client.decisions(values={"order": "pruned"})
+    assert runs.pruned in await blamed(kit.client)
 
 
 async def test_content_goes_only_by_an_erasure_and_does_not_come_back(kit, tamper):

@@ -12,16 +12,7 @@ import sqlalchemy as sql
 from signoff.core.chain import Part, Sealed
 from signoff.core.proof import UNREADABLE, Chain, Fault, fault
 from signoff.store import chain, log
-from signoff.store.db.tables import (
-    DecisionRow,
-    LinkRow,
-    LogRow,
-    RulesRow,
-    RunRow,
-    RunValueRow,
-    TipRow,
-    WriteRow,
-)
+from signoff.store.db.tables import DecisionRow, LinkRow, LogRow, RulesRow, RunRow, TipRow, WriteRow
 from signoff.store.db.transaction import Db
 
 _MOST_STRAYS = 1000
@@ -116,9 +107,7 @@ def _snapshot(db: Db) -> Iterator[None]:
 def _entries(db: Db, chains: dict[str, Chain]) -> Iterator[tuple[Chain, Sealed]]:
     if not chains:
         return
-    values = defaultdict[str, list[str]](list)
-    for run, pair in db.execute(RunValueRow.table.select().where(RunValueRow.run.in_(chains))):
-        values[run].append(pair)
+    values = chain.values_of(db, chains)
     for row in _streamed(db, _RUNS.where(RunRow.id.in_(chains))):
         chains[row["id"]].ends_as(row["head"], row["status"], row["erased"], row["pruned"])
         yield chains[row["id"]], _read("run", chain.of_run, row, values[row["id"]])

@@ -22,7 +22,6 @@ from signoff.store.db.tables import (
     LogRow,
     MemoRow,
     RunRow,
-    RunValueRow,
     SessionRow,
     TokenRow,
     TurnRow,
@@ -91,7 +90,7 @@ def _forget_in_conversation(tx: RunTx, open_runs: list[str]) -> None:
 def _empty(tx: RunTx) -> None:
     run = tx.run
     outlines = _outlines(tx, run.id)
-    values = (row.pair for row in tx.all(RunValueRow, {RunValueRow.run: run.id}))
+    values = chain.values_of(tx, [run.id])[run.id]
     run.salt, run.digest = None, chain.of_run(vars(run), values).digested()
     wrote = calls.briefs(tx, CallRow.run == run.id, CallRow.effect.in_(WRITES))
     unheard = tx.find(JoinRow, {JoinRow.run: run.id})

@@ -64,7 +64,7 @@ def runs(db: Db, search: Search, before: str | None, limit: int) -> list[RunRow]
     """Newest first, from after the run `before`."""
     stored = replace(search, status="running") if search.status == "waiting" else search
     wanted = equal(stored, RunRow, "session", "user", "status", "agent", "tenant")
-    where = filters.conditions(db, wanted + _with_values(RunRow.id, search))
+    where = filters.conditions(db, wanted + _with_values(db, RunRow.id, search))
     where += _started_between(db, search)
     if stored.status == "running":
         asks = sql.exists().where(RequestRow.run == RunRow.id, _is_open())
@@ -89,7 +89,7 @@ def decisions(db: Db, search: Search, before: int | None, limit: int) -> list[Fo
     if (involving := search.involving) is not None:
         either = sql.or_(DecisionRow.by == involving, DecisionRow.user == involving)
         wanted.append(filters.on(either, in_order=False))
-    where = filters.conditions(db, wanted + _with_values(DecisionRow.run, search))
+    where = filters.conditions(db, wanted + _with_values(db, DecisionRow.run, search))
     where += between(DecisionRow.at, search)
     if before is not None:
         if (end := db.find(DecisionRow, {DecisionRow.serial: before})) is None:
@@ -187,9 +187,9 @@ def between(at: sql.Column[float], search: Search) -> _Conditions:
     return since + ([at <= search.until.timestamp()] if search.until else [])
 
 
-def _with_values(run: sql.Column[str], search: Search) -> list[Filter]:
+def _with_values(db: Db, run: sql.Column[str], search: Search) -> list[Filter]:
     def having(pair: filters.Condition) -> Filter:
         among = run.in_(sql.select(RunValueRow.run).where(pair))
         return Filter(pair, among, sql.exists().where(RunValueRow.run == run, pair), in_order=False)
 
-    return [having(RunValueRow.pair == value_pair(*item)) for item in search.values.items()]
+    return [having(RunValueRow.pair == value_pair(db, *item)) for item in search.values.items()]

@@ -84,10 +84,11 @@ def keyed_id(db: Db, plain: str) -> str:
     return plain if find(db, plain) else f"run-{identity.keyed(db, plain)[:20]}"
 
 
-def value_pair(name: str, value: Any) -> str:
+def value_pair(db: Db, name: str, value: Any) -> str:
     """What finds a run by one of its values. As text, so `--value order=7` finds 7 and "7"."""
     text = value if isinstance(value, str) else to_json(value)
-    return hashlib.sha256(json.dumps([name, text]).encode()).hexdigest()[:32]
+    plain = hashlib.sha256(json.dumps([name, text]).encode()).hexdigest()[:32]
+    return identity.keyed(db, plain)[:32]  # It outlives pruning, and an export has it.
 
 
 def session_conversation(tenant: str, session: str) -> str:
@@ -217,9 +218,10 @@ def _join_session(db: Db, row: SessionRow, id: str, continues: RunRow | None) ->
 def _open_log(tx: RunTx, new: RunInput) -> None:
     fields = {"user": new.user, "session": new.session, "continues": tx.run.continues}
     fields |= {"undo_by": tx.run.undo_by, "undo_comment": new.undo.comment if new.undo else None}
-    pairs = [value_pair(*item) for item in tx.run.given_values.items()]
+    pairs = [value_pair(tx, *item) for item in tx.run.given_values.items()]
     tx.insert(*(RunValueRow(run=tx.run.id, pair=pair) for pair in pairs))
-    tx.sealed.append(chain.of_run(vars(tx.run), pairs))
+    values = pairs and chain.values_of(tx, [tx.run.id])[tx.run.id]
+    tx.sealed.append(chain.of_run(vars(tx.run), values))
     kept = files.add(tx, [*inside(as_messages(new.input)), *new.files], attached=True)
     tx.emit(RunStarted, None, input=new.input, files=kept, tenant=new.tenant, **fields)
     # The run that it continues has put the input in the transcript, unless it was refused.

@@ -1,4 +1,4 @@
-"""The list of writes, and the chains. What was stored of a run becomes its first link."""
+"""Keyed values, the list of writes, and the chains. What a run had becomes its first link."""
 
 import json
 from collections import defaultdict
@@ -12,6 +12,7 @@ from alembic import op
 from signoff.core.chain import Link, Sealed, new_salt, outline
 from signoff.core.state import WRITES
 from signoff.store import chain
+from signoff.store.db import identity
 from signoff.store.db.transaction import Db
 from signoff.store.log import write_of
 
@@ -27,7 +28,6 @@ _OF_RUNS = {
     "calls": "SELECT run, key, tool, offered, effect, cleared, arguments, source, status"
     " FROM signoff_calls WHERE run IN :runs",
     "decisions": "SELECT * FROM signoff_decisions WHERE run IN :runs",
-    "values": "SELECT run, pair FROM signoff_run_values WHERE run IN :runs",
 }
 _UPDATES = {
     "log": "UPDATE signoff_log SET outline = :outline, salt = :salt"
@@ -41,6 +41,7 @@ _UPDATES = {
 def upgrade() -> None:
     writes = _add_tables()
     db = Db(op.get_bind())
+    _key_the_values(db)
     described = db.execute(sql.text("SELECT agent FROM signoff_agents")).scalars()
     tools = {each for agent in described for each in _tools(json.loads(agent))}
     tools.add(("withdraw", False))  # signoff's own, which no agent describes.
@@ -104,6 +105,12 @@ def _add_tables() -> sql.Table:
     )
 
 
+def _key_the_values(db: Db) -> None:
+    pairs = db.execute(sql.text("SELECT DISTINCT pair FROM signoff_run_values")).scalars().all()
+    if changes := [{"old": pair, "new": identity.keyed(db, pair)[:32]} for pair in pairs]:
+        db.execute(sql.text("UPDATE signoff_run_values SET pair = :new WHERE pair = :old"), changes)
+
+
 def _texts(names: str, **options: Any) -> list[sql.Column[str]]:
     return [sql.Column(name, sql.Text, **options) for name in names.split()]
 
@@ -114,8 +121,9 @@ def _tools(agent: Mapping[str, Any]) -> Iterator[tuple[str, bool]]:
         yield from _tools(tool)
 
 
-def _rows_of(db: Db, runs: list[str]) -> dict[str, dict[str, list[_Row]]]:
-    found: dict[str, dict[str, list[_Row]]] = {run: defaultdict(list) for run in runs}
+def _rows_of(db: Db, runs: list[str]) -> Mapping[str, dict[str, list[Any]]]:
+    values = chain.values_of(db, runs)
+    found = {run: defaultdict[str, list[Any]](list, values=values[run]) for run in runs}
     for name, text in _OF_RUNS.items():
         query = sql.text(text).bindparams(sql.bindparam("runs", runs, expanding=True))
         for row in db.execute(query).mappings():
@@ -124,10 +132,10 @@ def _rows_of(db: Db, runs: list[str]) -> dict[str, dict[str, list[_Row]]]:
 
 
 def _seal(
-    run: _Row, rows: dict[str, list[_Row]], reads: set[str], changed: dict[str, list[_Row]]
+    run: _Row, rows: dict[str, list[Any]], reads: set[str], changed: dict[str, list[_Row]]
 ) -> Iterator[Sealed]:
     run["salt"] = new_salt()
-    yield chain.of_run(run, (row["pair"] for row in rows["values"]))
+    yield chain.of_run(run, rows["values"])
     for row in rows["decisions"]:
         changed["decisions"].append(row := row | {"salt": new_salt()})
         yield chain.of_decision(row)
