@@ -409,7 +409,8 @@ async def test_a_turn_that_had_read_an_erased_run_keeps_nothing_of_it(kit):
     assert "SECRET" not in await stored(kit)
 
 
-async def test_an_erased_mcp_call_whose_result_nobody_heard_does_not_act_again(kit, web):
+@pytest.mark.parametrize("removals", ["erase", "prune", "prune erase", "erase prune"])
+async def test_an_emptied_mcp_call_whose_result_nobody_heard_does_not_act_again(kit, web, removals):
     bank = Bank()
     kit.script()
     await kit.host(bank.agent())
@@ -419,8 +420,9 @@ async def test_an_erased_mcp_call_whose_result_nobody_heard_does_not_act_again(k
     await run.result()
     digests = sql.text("SELECT digest FROM signoff_joins")
     plain = await web.store.read(lambda db: db.execute(digests).scalar_one())
-    await kit.client.erase_run(run.id)
-    assert plain not in await stored(kit)
+    for removal in removals.split():
+        await (kit.client.erase_run(run.id) if removal == "erase" else kit.client.prune(0))
+        assert plain not in await stored(kit)
 
     async with connected(web, wait=0) as client:
         assert "ended as completed" in text(await client.call_tool("refund", {"amount": 680}))

@@ -14,7 +14,6 @@ from signoff.core.state import WRITES
 from signoff.events import RunError, RunFinished
 from signoff.store import chain, log
 from signoff.store.calls import calls
-from signoff.store.db import identity
 from signoff.store.db.tables import (
     CallRow,
     DecisionRow,
@@ -31,7 +30,7 @@ from signoff.store.db.transaction import Db, Values
 from signoff.store.log import RunTx
 from signoff.store.people import people
 from signoff.store.rules import shares
-from signoff.store.runs import runs
+from signoff.store.runs import mcp_calls, runs
 
 
 def runs_of(db: Db, tenant: str, user: str) -> list[str]:
@@ -93,13 +92,11 @@ def _empty(tx: RunTx) -> None:
     values = chain.values_of(tx, [run.id])[run.id]
     run.salt, run.digest = None, chain.of_run(vars(run), values).digested()
     wrote = calls.briefs(tx, CallRow.run == run.id, CallRow.effect.in_(WRITES))
-    unheard = tx.find(JoinRow, {JoinRow.run: run.id})
+    if not run.pruned:
+        mcp_calls.key_the_digest(tx, run.id)
     shares.erase_labels(tx, run.tenant, run.id)
-    runs.delete_content(tx, [run.id])
-    if unheard and (run.pruned or wrote):
-        # Its MCP client will ask again. The plain digest would confirm a guess at the arguments.
-        unheard.digest = identity.keyed(tx, unheard.digest)
-        tx.insert_first(unheard)
+    # An MCP client that never heard the result will ask again.
+    runs.delete_content(tx, [run.id], keep=[JoinRow] if run.pruned or wrote else [])
     tx.insert(*outlines)
     _blank_decisions(tx)
     blank_writes(tx, [run.id])

@@ -68,13 +68,21 @@ def not_running(server: str | None = None) -> str:
 
 def join(db: Db, digest: str, new_run: str, task_queue: str | None = None) -> str:
     """The id of the run that this call joins, which is `new_run` if there is none."""
-    if erased := db.find(JoinRow, {JoinRow.digest: identity.keyed(db, digest)}):
-        return erased.run
+    if emptied := db.find(JoinRow, {JoinRow.digest: identity.keyed(db, digest)}):
+        return emptied.run
     while True:
         if db.insert_first(JoinRow(digest=digest, run=new_run, task_queue=task_queue)):
             return new_run
         if row := db.find(JoinRow, {JoinRow.digest: digest}):  # Unless it was released just now.
             return row.run
+
+
+def key_the_digest(db: Db, run: str) -> None:
+    """Once, as its content goes. The plain one would confirm a guess at the arguments."""
+    if row := db.find(JoinRow, {JoinRow.run: run}):
+        db.delete(JoinRow, {JoinRow.run: run})
+        row.digest = identity.keyed(db, row.digest)
+        db.insert_first(row)
 
 
 def unjoin(db: Db, run: str) -> str | None:

@@ -41,7 +41,9 @@ _UPDATES = {
 def upgrade() -> None:
     writes = _add_tables()
     db = Db(op.get_bind())
-    _key_the_values(db)
+    _key(db, "signoff_run_values", "pair", "true", 32)
+    pruned = "run IN (SELECT id FROM signoff_runs WHERE pruned AND NOT erased)"
+    _key(db, "signoff_joins", "digest", pruned, 64)
     described = db.execute(sql.text("SELECT agent FROM signoff_agents")).scalars()
     tools = {each for agent in described for each in _tools(json.loads(agent))}
     tools.add(("withdraw", False))  # signoff's own, which no agent describes.
@@ -105,10 +107,11 @@ def _add_tables() -> sql.Table:
     )
 
 
-def _key_the_values(db: Db) -> None:
-    pairs = db.execute(sql.text("SELECT DISTINCT pair FROM signoff_run_values")).scalars().all()
-    if changes := [{"old": pair, "new": identity.keyed(db, pair)[:32]} for pair in pairs]:
-        db.execute(sql.text("UPDATE signoff_run_values SET pair = :new WHERE pair = :old"), changes)
+def _key(db: Db, table: str, column: str, where: str, length: int) -> None:
+    """Hashes that outlive pruning."""
+    plain = db.execute(sql.text(f"SELECT DISTINCT {column} FROM {table} WHERE {where}")).all()
+    if changes := [{"old": old, "new": identity.keyed(db, old)[:length]} for (old,) in plain]:
+        db.execute(sql.text(f"UPDATE {table} SET {column} = :new WHERE {column} = :old"), changes)
 
 
 def _texts(names: str, **options: Any) -> list[sql.Column[str]]:
