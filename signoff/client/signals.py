@@ -153,7 +153,7 @@ async def _send(
         raise missing
     if attached:
         await store.write(row.run, stored_files.add_for_answer, attached)
-    content = {name: getattr(sent.body, name) for name in decisions.CONTENT if name in body}
+    content = sent.body.model_dump(mode="json", include=body.keys() & decisions.CONTENT)
     if content and bool(await store.read(masks.of_run, row.run)):
         await store.write(row.run, signatures.keep_content, signal_id, content)
         body = {k: v for k, v in body.items() if k not in content} | {"in_store": True}

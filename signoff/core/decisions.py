@@ -26,7 +26,7 @@ VERBS: dict[RequestKind, tuple[Verb, ...]] = {
     "outcome": ("approve", "deny", "answer"),
 }
 
-CONTENT = ("comment", "arguments", "text")
+CONTENT = ("comment", "arguments", "text", "up_to")
 
 
 class SignalBody(standing.Terms):

@@ -20,6 +20,7 @@ from signoff.define.sensitive import Places, Sensitive
 from signoff.events import Caution, Change, Event, RequestClosed, RequestOpened, RequestSigned
 from signoff.text import clean, fill
 
+_LONGEST = 20_000
 _PROSE = Sensitive()
 _NO_FIELD = re.compile(r"\d{3}|[^\w.-]")  # Such a key is a value itself.
 _QUESTION = "The question is not shown here, since it may hold a sensitive value."
@@ -31,7 +32,7 @@ class Mask:
     def __init__(self, tools: Mapping[str, Sensitive] = {}) -> None:
         self.tools = dict(tools)
         self._values: set[Any] = set()
-        self._redaction: Redaction | None = None
+        self._redacted = Redaction()
 
     def __bool__(self) -> bool:
         return bool(self.tools)
@@ -40,13 +41,17 @@ class Mask:
         """A call's arguments: as validated, or the JSON text that was written."""
         if places := self._places(tool):
             given = [each for each in map(_parsed, versions) if isinstance(each, dict)]
-            if new := {(type(each), each) for each in _values(given, places)} - self._values:
-                self._values |= new
-                self._redaction = None
+            found = dict.fromkeys((type(each), each) for each in _values(given, places))
+            self._redacted.add(each for kind, each in found if (kind, each) not in self._values)
+            self._values.update(found)
 
     def search(self, text: str) -> str:
         """For text that is not made from the arguments, where a 1 or an "a" is something else."""
         return self._redacted(text)
+
+    def shortened(self, text: str) -> str:
+        """Before a search on the event loop. A value that this cuts is found by its beginning."""
+        return text if len(text) <= _LONGEST or not self else f"{text[:_LONGEST]}…"
 
     def text(self, text: str, otherwise: str = MASK) -> str:
         """For text that may repeat an argument. With a value too short to mask, all of it goes."""
@@ -113,11 +118,6 @@ class Mask:
         if closed.arguments is not None:
             update["arguments"] = self.arguments(request.tool, closed.arguments)
         return closed.model_copy(update=update)
-
-    @property
-    def _redacted(self) -> Redaction:
-        self._redaction = self._redaction or Redaction(each for _, each in [*self._values])
-        return self._redaction
 
     def _places(self, tool: str) -> Places:
         return self.tools[tool].places if tool in self.tools else False

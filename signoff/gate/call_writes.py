@@ -192,7 +192,7 @@ class CallRecord:
     async def paused(self, opened: RequestOpened, announced: bool) -> Paused:
         if announced:
             await self._services.announce(Announcement(opened.request, "request_opened"))
-        return requests.paused(mask().opened(opened))
+        return requests.paused(await asyncio.to_thread(mask().opened, opened) if mask() else opened)
 
     async def _record_late(self, late: asyncio.Task[Outcome] | None) -> None:
         [outcome] = await asyncio.gather(late, return_exceptions=True) if late else [None]

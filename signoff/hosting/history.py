@@ -1,5 +1,6 @@
 """Keeping the content of a run with `sensitive=` tools out of what its steps tell Temporal."""
 
+import asyncio
 from dataclasses import replace
 from functools import lru_cache
 from typing import Any
@@ -39,7 +40,8 @@ async def without_content(host: Host, result: Any) -> Any:
         case RunEnd("completed") if await _is_read_from_the_store(host):
             return RunEnd("completed", IN_THE_STORE)
         case RunEnd(message=message):
-            return replace(result, message=masking.mask().text(message, IN_THE_STORE))
+            said = await asyncio.to_thread(masking.mask().text, message, IN_THE_STORE)
+            return replace(result, message=said)
     return result
 
 

@@ -125,7 +125,7 @@ class Tracing(Middleware):
         attributes = _operation("execute_tool", ctx.path[-1], ctx.session)
         attributes |= {"gen_ai.tool.name": tool, "gen_ai.tool.call.id": ctx.key}
         if self._all_content or (self._content and tool in mask().tools):
-            shown = mask().arguments(tool, arguments)
+            shown = await asyncio.to_thread(mask().arguments, tool, arguments)
             attributes["gen_ai.tool.call.arguments"] = cut(to_json(shown), _LONGEST_TEXT)
         span = self.tracer.start_span(f"execute_tool {tool}", attributes=attributes)
         with self._during(span):
@@ -147,7 +147,8 @@ class Tracing(Middleware):
 
     def fail(self, span: Span, kind: str, text: str) -> None:
         span.set_attribute("error.type", kind)
-        span.set_status(trace.StatusCode.ERROR, mask().text(text) if self._content else None)
+        said = mask().text(mask().shortened(text)) if self._content else None
+        span.set_status(trace.StatusCode.ERROR, said)
 
     def _chat(self, ctx: ModelContext, began: int | None = None) -> Span:
         settings = {

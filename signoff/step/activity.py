@@ -163,7 +163,7 @@ def _error(
     code: str, message: str, *details: object, retry: bool = False, seconds: float | None = None
 ) -> ApplicationError:
     # Any other is stored as the run's error, which a short value must not cost its user.
-    message = mask().text(message) if code == TryAgain.code else mask().search(message)
+    message = (mask().text if code == TryAgain.code else mask().search)(mask().shortened(message))
     return ApplicationError(
         cut(clean(message), 8000),
         *details,

@@ -48,14 +48,21 @@ def _mask_the_log() -> None:
 
 
 def _mask_record(record: logging.LogRecord, current: Mask) -> None:
+    def masked(text: str, is_ours: bool = record.name == "signoff") -> str:
+        return (current.search if is_ours else current.text)(current.shortened(text))
+
+    def field(value: Any) -> Any:
+        return value if (shown := masked(str(value))) == str(value) else shown
+
+    parts = traceback.format_exception(*record.exc_info) if record.exc_info else []
+    stack = [masked(part, bool(_OF_THE_STACK.match(part))).rstrip("\n") for part in parts]
     try:
-        message = record.getMessage()
+        if isinstance(record.msg, dict) and not record.args:  # A structured log needs a dict.
+            fields = {masked(str(name), True): field(value) for name, value in record.msg.items()}
+            record.msg = fields | ({"exception": "\n".join(stack)} if stack else {})
+        else:
+            record.msg = "\n".join([masked(record.getMessage()), *stack])
     except Exception:  # Logging would report that, with the arguments.
-        message = f"{record.msg} (its arguments don't fit)"
-    is_ours = record.name == "signoff"
-    record.msg, record.args = (current.search if is_ours else current.text)(message), ()
-    if record.exc_info:
-        parts = traceback.format_exception(*record.exc_info)
-        masked = (current.search(p) if _OF_THE_STACK.match(p) else current.text(p) for p in parts)
-        record.msg = "\n".join([record.msg, *(part.rstrip("\n") for part in masked)])
-        record.exc_info = None
+        said = record.msg if isinstance(record.msg, str) else "A message"
+        record.msg = "\n".join([masked(f"{said} (its arguments don't fit)"), *stack])
+    record.args, record.exc_info = (), None

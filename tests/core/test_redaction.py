@@ -1,5 +1,7 @@
 """Finding a sensitive value in text, however it is written."""
 
+import sys
+
 import pytest
 
 from signoff.core.redaction import Redaction
@@ -47,3 +49,28 @@ def test_a_value_is_masked_as_people_and_programs_write_it(value, text, masked):
 def test_a_value_too_short_to_mask_is_still_noticed(value, has, lacks):
     redaction = Redaction([value])
     assert (redaction.has_a_common_value(has), redaction.has_a_common_value(lacks)) == (True, False)
+
+
+def test_a_search_takes_no_more_steps_for_more_values():
+    def steps(count):
+        kinds = "{}", "+49 {}", "DE89370400440532{}"
+        values = (kind.format(n) for n in range(100_000, 100_000 + count) for kind in kinds)
+        redaction, taken, tracer = Redaction(values), [], sys.gettrace()
+        text = "100007, +49 100008 and DE893… at 12"
+        assert redaction(text) == "***, *** and ***… at 12"
+
+        def trace(*_):
+            taken.append(1)
+            return trace
+
+        sys.settrace(trace)
+        redaction(text)
+        sys.settrace(tracer)
+        return len(taken)
+
+    assert steps(5000) < 2 * steps(10)
+
+
+def test_values_beyond_the_room_for_every_piece_are_masked_whole():
+    values = [f"DE{n**3:020}" for n in range(10**6, 10**6 + 5000)] + ["abcdefg" * 10_000 + "xyz"]
+    assert Redaction(values)(f"to {values[-2]} and {values[-1]}.") == "to *** and ***."

@@ -13,6 +13,7 @@ from temporalio.api.sdk.v1 import WorkflowMetadata
 from signoff import Agent, Approval, Blocked, Escalate, Group, ToolError, Worker, ask_user, tool
 from signoff.errors import RequestRefused, SignoffError
 from signoff.mcp import MCPServer
+from signoff.store.db.tables import MemoRow
 from signoff.testing import call, call_tool
 from tests.mcp import test_toolset
 from tests.mcp.test_toolset import use
@@ -336,6 +337,35 @@ async def test_a_short_value_costs_an_exception_its_text_and_not_its_stack(caplo
     assert called.raised == ("KeyError: '7 is not the PIN'",)
     assert "raised KeyError" in caplog.text and "in unlock" in caplog.text
     assert "7 is not" not in caplog.text
+
+
+async def test_a_structured_log_keeps_its_fields_and_a_huge_line_is_cut(caplog):
+    @tool(sensitive=["iban"])
+    def pay(iban: str) -> None:
+        logging.warning({"event": "paying", "to": [iban], "tries": 2})
+        logging.warning("%s %s", " " * 19_992, iban * 100_000)
+        logging.warning("%d", iban)
+
+    await call_tool(pay, {"iban": IBAN})
+    fields, huge, unfit = (record.msg for record in caplog.records[:3])
+    assert fields == {"event": "paying", "to": "['***']", "tries": 2}
+    assert (huge.strip(), unfit) == ("***…", "%d (its arguments don't fit)")
+
+
+@on_both_stores
+async def test_a_standing_approvals_bound_stays_in_and_an_erasure_takes_it(kit, outside):
+    agent = payer(sensitive=["amount"])
+    run = await kit.call(agent, "pay", {"iban": "x", "amount": 918273645}, user="ann")
+    terms = {"until": "1h", "up_to": {"amount": 918273645}, "comment": "Always."}
+    await kit.client.approve((await kit.request(run)).request, by="fay", **terms)
+    later = await kit.call(agent, "pay", {"iban": "x", "amount": 918273644}, user="ann")
+    assert await later.result() == "Paid 918273644 to x."
+    await outside.lacks([run, later], "918273645")
+
+    store = kit.client._services.store
+    assert await store.read(lambda db: db.all(MemoRow, {MemoRow.run: run.id}))
+    await kit.client.erase_run(run.id)
+    assert not await store.read(lambda db: db.all(MemoRow, {MemoRow.run: run.id}))
 
 
 async def test_a_parameter_may_have_the_name_that_another_has_inside_pydantic(caplog):

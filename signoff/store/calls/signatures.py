@@ -83,7 +83,7 @@ def with_content(db: Db, run: str, sent: Sent) -> Sent:
     where = {MemoRow.conversation: _DECISIONS, MemoRow.name: sent.body.id or "", MemoRow.run: run}
     if (kept := db.find(MemoRow, where)) is None:  # Or the call would be approved with no edit.
         raise RequestRefused("malformed", "The store lacks a part of this decision. Send it again.")
-    return replace(sent, body=sent.body.model_copy(update=kept.value))
+    return replace(sent, body=SignalBody.model_validate(dict(sent.body) | kept.value))
 
 
 def refuse(tx: RunTx, signal: str, name: str, sent: Sent | str, refusal: RequestRefused) -> None:
