@@ -16,6 +16,7 @@ from signoff.store.db.tables import DecisionRow, LinkRow, LogRow, RulesRow, RunR
 from signoff.store.db.transaction import Db
 
 _MOST_STRAYS = 1000
+_TEXT_OR_NULL = {str, type(None)}
 _WRITERS = sql.text(
     "SELECT virtualtransaction FROM pg_locks WHERE relation = 'signoff_links'::regclass"
     " AND database = (SELECT oid FROM pg_database WHERE datname = current_database())"
@@ -124,13 +125,13 @@ def _streamed(db: Db, query: sql.Select[Any]) -> Iterator[chain.Stored]:
     """An entry may have megabytes."""
     found = db.execute(query.execution_options(yield_per=100))
     names = list(found.keys())
-    return (dict(zip(names, row, strict=True)) for row in found)
+    return (dict(zip(names, row, strict=True)) for rows in found.partitions() for row in rows)
 
 
 def _read(part: Part, sealed: Callable[..., Sealed], *row: Any) -> Sealed:
     try:
         entry = sealed(*row)
-        if all(isinstance(text, str | None) for text in entry[2:]):  # SQLite takes any type.
+        if _TEXT_OR_NULL.issuperset(map(type, entry[2:])):  # SQLite takes any type.
             return entry
     except UNREADABLE:
         pass
