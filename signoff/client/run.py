@@ -32,7 +32,7 @@ from signoff.store.people import workers
 from signoff.store.runs import runs, turns
 from signoff.temporal import key_holders
 from signoff.temporal.constants import WORKFLOW_TYPE
-from signoff.temporal.encryption import KEY_NEEDED, KeyNeeded, named
+from signoff.temporal.encryption import KEY_NEEDED, named
 from signoff.temporal.rpc import RPC_TIMEOUT, is_running, suppress_not_found, talking_to_temporal
 from signoff.temporal.services import Services, other_store
 
@@ -214,7 +214,7 @@ class Run:
         total = 0
         for pending in workflow.raw_description.pending_activities:
             if payloads := pending.heartbeat_details.payloads:
-                with suppress(KeyNeeded):
+                with suppress(Exception):  # Following a run takes no key or codec.
                     total += sum(await self._services.temporal.data_converter.decode(payloads))
         return total
 
@@ -232,7 +232,7 @@ class Run:
                     return key_holders.waits_for("its key")
                 if code == NO_WORKER:
                     decode = self._services.temporal.data_converter.decode_failure
-                    with suppress(KeyNeeded):
+                    with suppress(Exception):
                         return cast(FailureError, await decode(pending.last_failure)).message
                     return "No worker has the code that this run needs. See: signoff doctor"
         if _has_untaken_work(workflow):  # As it also has when the workers are only busy.

@@ -106,8 +106,8 @@ class Services:
         return None
 
     async def is_elsewhere(self, workflow: WorkflowExecutionDescription) -> bool:
-        """Whether it is known to belong to another store. Following a run takes no key."""
-        with suppress(KeyNeeded):
+        """Whether it is known to belong to another store. Following a run takes no key or codec."""
+        with suppress(KeyNeeded, KeyError):
             return await store_of(workflow) not in (None, self.store.id)
         return False
 

@@ -449,5 +449,24 @@ async def test_a_users_own_codec_stays_inside_and_the_labels_still_fit(
     assert temporal.data_converter is own
 
 
+async def test_the_command_line_follows_and_completes_a_run_under_a_users_own_codec(
+    site, signoff_temporal_address, signoff_database_url
+):
+    @tool
+    def wire() -> str:
+        return Pending(600)
+
+    own = replace(pydantic_data_converter, payload_codec=OwnCodec())
+    temporal = await temporalio.client.Client.connect(signoff_temporal_address, data_converter=own)
+    where = {"database_url": signoff_database_url, "task_queue": site.task_queue}
+    agent = Agent("a", "", tools=[wire])
+    async with Worker(agent, temporal=temporal, **where), connect(temporal, **where) as client:
+        run = await client.call("a", "wire")
+        key = (await next_event(run, "tool_pending")).key
+        for command in (["runs"], ["complete", key, "Sent.", "--by=bank"], ["watch", run.id]):
+            assert await asyncio.to_thread(site.spawn(*command).wait) == 0
+        assert await run.result() == "Sent."
+
+
 async def has_pending(client, count):
     return len(await client.pending()) == count
