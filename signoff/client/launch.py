@@ -18,7 +18,6 @@ from signoff.errors import StoreUnavailable
 from signoff.store.db.tables import RunRow
 from signoff.store.people import agents
 from signoff.store.runs import runs
-from signoff.temporal import key_holders
 from signoff.temporal.constants import (
     IN_THE_STORE,
     INPUT_IN_HISTORY,
@@ -28,7 +27,6 @@ from signoff.temporal.constants import (
     WORKFLOW_TYPE,
     share_of,
 )
-from signoff.temporal.encryption import VARIABLE
 from signoff.temporal.labels import fit
 from signoff.temporal.rpc import RPC_TIMEOUT, of_new_run, store_of, talking_to_temporal
 from signoff.temporal.services import Services, other_input, other_store
@@ -72,11 +70,11 @@ async def _start_workflow(services: Services, row: RunRow, new: RunInput) -> Non
     kept_out = await services.store.read(agents.sensitive_tools, row.agent, row.started_at) != {}
     title = (new.call.tool if new.call else IN_THE_STORE) if kept_out else row.title
     given: dict[str, Any] | None = _for_history(new, kept_out)
-    if await key_holders.lacked_by(services):
-        log.warning("The workers encrypt, and this process has no key. Set %s.", VARIABLE)
+    if missed := await services.key_missed():
+        log.warning("Run %s starts, with its input only in the store. %s", row.id, missed)
         given, title = None, IN_THE_STORE
     start_workflow = partial(
-        services.temporal.start_workflow,
+        (services.plain if missed else services.temporal).start_workflow,
         WORKFLOW_TYPE,
         args=[given, *([row.agent] if row.kind == "agent" else [])],
         id=row.id,

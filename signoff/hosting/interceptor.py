@@ -20,7 +20,6 @@ from signoff.step.activity import current_run, note_withheld, reporting_errors
 from signoff.step.host import Host
 from signoff.store.runs import runs
 from signoff.temporal.constants import STORE_MEMO, WORKFLOW_TYPE
-from signoff.temporal.encryption import KeyNeeded, named
 from signoff.temporal.rpc import executions_of, store_of
 from signoff.withheld import collecting
 
@@ -80,8 +79,8 @@ def _add_header(input: worker.StartActivityInput | worker.StartLocalActivityInpu
 
 
 async def _in_own_store(host: Host, input: ExecuteActivityInput, work: Work) -> Any:
-    if host.lacks:  # What it returned would be plain.
-        raise KeyNeeded(f"The other workers encrypt with {named(host.lacks)}", ())
+    if host.lacks:  # What it returned would be plain, or unreadable.
+        raise host.lacks.with_traceback(None)
     with collecting(current_run()):
         with reporting_errors("checking the store"):
             if not await _is_in_store(host, input):

@@ -14,7 +14,6 @@ from signoff.step.host import Host
 from signoff.store.db.tables import WorkerRow
 from signoff.store.people import agents, workers
 from signoff.store.people.agents import HostedAgent, HostedTool
-from signoff.temporal import key_holders
 
 VERSION = version("signoff")
 
@@ -34,7 +33,7 @@ async def present(host: Host, identity: str | None) -> AsyncIterator[None]:
         key_ids=list(services.keys) or None,
     )
     await host.store.transact(agents.record, row, host.described)
-    host.lacks = await key_holders.lacked_by(services)
+    host.lacks = await services.key_missed()
     leaving = asyncio.Event()
     refreshing = asyncio.create_task(_keep_fresh(host, row, leaving))
     try:
@@ -52,7 +51,7 @@ async def _keep_fresh(host: Host, row: WorkerRow, leaving: asyncio.Event) -> Non
         try:
             await host.store.transact(workers.refresh, row, stopped=stopped)
             if not stopped:
-                host.lacks = await key_holders.lacked_by(host.services)
+                host.lacks = await host.services.key_missed()
             failing = False
         except SignoffError as error:
             if not failing:

@@ -101,6 +101,8 @@ class Wrap(MCPServer):
         return Roots.model_validate(ctx.values[_ROOTS]) if _ROOTS in ctx.values else None
 
     async def _answer(self, door: Door, ctx: Context, params: types.CallToolRequestParams) -> Any:
+        if missed := await door.services.key_missed():  # As its worker, it would take no step.
+            return failure("unavailable", f"Nothing was started. {missed}", next="Tell the user.")
         roots = None
         if _has_roots(ctx) and ctx.protocol_version in MODERN_PROTOCOL_VERSIONS:
             # Such a client can be asked only in an answer, after which it makes its call again.

@@ -2,7 +2,7 @@
 
 import json
 import random
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -58,8 +58,8 @@ class Host:
     """The task queue that only this worker polls. Set when it starts."""
     slots: int = 100
     """The model and tool calls that it runs at once. This is the SDK's default."""
-    lacks: Collection[str] = ()
-    """If it has no encryption key, those that the other workers use."""
+    lacks: Exception | None = None
+    """Says so, if the other workers encrypt and it has none of their keys."""
 
     @property
     def store(self) -> Store:

@@ -158,6 +158,11 @@ def _failures(own: type[FailureConverter], hides: bool) -> type[FailureConverter
     return type(own.__name__, (_Failures, own), {"own": own, "hides": hides})
 
 
+def without_keys(converter: DataConverter) -> DataConverter:
+    codec = converter.payload_codec
+    return replace(converter, payload_codec=codec.own) if isinstance(codec, Codec) else converter
+
+
 def data_converter(own: DataConverter | None = None) -> DataConverter:
     """For your own Temporal client: `own`, or the default, with SIGNOFF_ENCRYPTION_KEY applied."""
     own = own or DataConverter.default

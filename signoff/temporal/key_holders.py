@@ -15,19 +15,6 @@ from signoff.temporal.services import Services
 _AT_ONCE = 20
 
 
-async def lacked_by(services: Services) -> set[str]:
-    """For a process with no key, which would write plain text: those that its workers use."""
-    seen = [] if services.keys else await services.store.read(workers.seen_if_any_has_a_key)
-    return {each.key_ids[0] for each in _present(seen, services.task_queue) if each.key_ids}
-
-
-def _present(seen: Sequence[workers.Sighting], task_queue: str) -> list[WorkerRow]:
-    """Those that run or, if none does, the last. A wrap is held to the shared queue's too."""
-    queues = task_queue, shared_queue(task_queue)
-    seen = [each for each in seen if each.worker.task_queue in queues]
-    return [each.worker for each in [each for each in seen if each.is_live] or seen[:1]]
-
-
 async def missed_by_sender(services: Services, run: str) -> KeyNeeded | None:
     """Why this process must send the run no content.
 
@@ -40,7 +27,7 @@ async def missed_by_sender(services: Services, run: str) -> KeyNeeded | None:
     if (workflow := await services.describe(run)) is None:
         return None
     needed = keys_in(workflow.raw_description)
-    readers = [set(worker.key_ids or ()) for worker in _present(seen, workflow.task_queue)]
+    readers = [set(worker.key_ids or ()) for worker in workers.present(seen, workflow.task_queue)]
     known = needed.union(*(held for held in readers if needed <= held))
     if not known or not known.isdisjoint(services.keys):
         return None

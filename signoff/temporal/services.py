@@ -21,10 +21,11 @@ from signoff.store import Store
 from signoff.store.calls import calls, requests
 from signoff.store.db.tables import RunRow
 from signoff.store.log import store_behind, unknown_run
+from signoff.store.people import workers
 from signoff.store.runs import runs
 from signoff.temporal.clock import Clock
 from signoff.temporal.constants import STORE_MEMO, share_of
-from signoff.temporal.encryption import KeyNeeded
+from signoff.temporal.encryption import KeyNeeded, named, without_keys
 from signoff.temporal.rpc import (
     RPC_TIMEOUT,
     SearchAttributes,
@@ -77,6 +78,18 @@ class Services:
     @cached_property
     def search_attributes(self) -> SearchAttributes:
         return SearchAttributes(self.temporal)
+
+    @cached_property
+    def plain(self) -> Client:
+        """For what has no content. Under a key that no worker has, it would wait for good."""
+        config = self.temporal.config(active_config=True)
+        config["plugins"], config["data_converter"] = [], without_keys(config["data_converter"])
+        return Client(**config)
+
+    async def key_missed(self) -> KeyNeeded | None:
+        """Why this process must write no content: it would be plain, or no worker could read it."""
+        lacked = await self.store.read(workers.keys_lacked, self.task_queue, self.keys)
+        return KeyNeeded(f"The workers encrypt with {named(lacked)}", self.keys) if lacked else None
 
     async def admit(self, id: str, new: RunInput, continues: RunRow | None = None) -> RunRow:
         """Store a new run, or return the existing one that it stands for."""
@@ -175,8 +188,9 @@ class Services:
         """Deliver it once, from a workflow of its own, so that its retries hold up no run."""
         about = await self.store.read(requests.find, announcement.request)
         priority = share_of(about.tenant, about.opened.user) if about else Priority.default
-        with talking_to_temporal(self.temporal), suppress(WorkflowAlreadyStartedError):
-            await self.temporal.start_workflow(
+        temporal = self.plain if self.keys and await self.key_missed() else self.temporal
+        with talking_to_temporal(temporal), suppress(WorkflowAlreadyStartedError):
+            await temporal.start_workflow(
                 "SignoffAnnouncement",
                 announcement,
                 id=id or announcement.id,

@@ -3,6 +3,7 @@
 import asyncio
 import base64
 import json
+import sys
 import threading
 from dataclasses import replace
 
@@ -33,12 +34,13 @@ from signoff import (
 from signoff.hosting.replay import replay_export, replay_run
 from signoff.middleware import Middleware
 from signoff.store.people import workers
-from signoff.store.runs import mcp_calls
-from signoff.temporal import embedded, encryption, key_holders, labels
+from signoff.temporal import embedded, encryption, labels
 from signoff.testing import Kit, ScriptedModel, call
+from tests.mcp.stdio import client_of, said, wrapping
 from tests.support import at_length, events_of, next_event, statuses, until
 from tests.support.flows import Named
 from tests.support.keys import KEY, NEW, OLD, WRONG, OwnCodec, id_of
+from tests.support.processes import REPO
 from tests.support.webhooks import receiving
 
 
@@ -243,8 +245,8 @@ async def test_a_decision_waits_for_a_worker_that_can_read_it(
     await (await client(NEW)).approve(request, by="li", comment="Fine.")
     await host(wrong)
 
-    said = await until(lambda: stalled(kit.client.run(run.id)))
-    assert id_of(NEW) in said and KEY in said and KEY in caplog.text
+    why = await until(lambda: stalled(kit.client.run(run.id)))
+    assert id_of(NEW) in why and KEY in why and KEY in caplog.text
     assert ((await run.status()).status, host.paid) == ("waiting", [])
     await host(NEW)
     assert (await run.result(), host.paid) == ("Done.", [7])
@@ -341,7 +343,7 @@ async def test_a_worker_with_no_key_takes_no_step_while_another_has_one(
 
     async def refused():
         steps = (await handle.describe()).raw_description.pending_activities
-        return any("other workers encrypt" in step.last_failure.message for step in steps)
+        return any("workers encrypt" in step.last_failure.message for step in steps)
 
     await until(refused)
     await kit.client._store.transact(workers.refresh, row, stopped=True)
@@ -360,7 +362,7 @@ async def test_a_client_that_lacks_the_key_neither_leaks_nor_stops_a_run(
     keys(NEW)
     await kit.host(Agent("a", "", tools=[wire]))
     right, wrong, none = [await client(key) for key in (NEW, WRONG, None)]
-    for starter in (right, none):
+    for starter in (right, wrong, none):
         run = await starter.start("a", "planted")
         request = (await kit.request(run)).request
         for sender in (wrong, none):
@@ -375,8 +377,38 @@ async def test_a_client_that_lacks_the_key_neither_leaks_nor_stops_a_run(
     assert (await kit.request(direct)).arguments == {"to": "planted"}
     assert b"planted" not in await history(temporal, direct)
     assert "this process has no key" in caplog.text
-    wrap = replace(none._services, task_queue=mcp_calls.task_queue(kit.task_queue, "0" * 24))
-    assert await key_holders.lacked_by(wrap) == {id_of(NEW)}
+
+
+async def test_a_client_with_a_wrong_key_ends_and_continues_a_terminated_run(
+    kit, host, client, temporal, monkeypatch
+):
+    with receiving(monkeypatch.setenv) as hook:
+        await host(NEW)
+        run = await (await client(NEW)).start("a", "planted")
+        await kit.request(run)
+        await until(hook.events)
+        await temporal.get_workflow_handle(run.id).terminate()
+        again = await (await client(WRONG)).continue_run(run.id)
+
+        assert await again.result() == "Done."
+        await until(lambda: [each["type"] for each in hook.events()][1:] == ["request_closed"])
+        assert b"planted" not in await history(temporal, again)
+
+
+@pytest.mark.parametrize("wrong", ["", WRONG], ids=["no key", "a wrong key"])
+async def test_a_wrap_that_lacks_the_workers_key_tells_its_client(
+    wrong, site, keys, temporal, signoff_database_url
+):
+    keys(NEW)
+    command = wrapping([sys.executable, REPO / "tests/support/mcp_server.py", site.folder])
+    where = {"database_url": signoff_database_url, "task_queue": site.task_queue}
+    async with (
+        Worker(Agent("a", ""), temporal=temporal, **where),
+        client_of(site, command, **{KEY: wrong}) as mcp,
+    ):
+        answer = await said(mcp, "pay", amount=5)
+    assert "Nothing was started" in answer and id_of(NEW) in answer and KEY in answer
+    assert not await site.client.runs()
 
 
 async def test_a_gateway_with_no_key_refuses_a_comment(kit, web, host, client, caplog):

@@ -1,11 +1,12 @@
 """The worker processes, each of which keeps a row fresh for as long as it runs."""
 
 import time
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 import sqlalchemy as sql
 
-from signoff.store.db.tables import CrashRow, WorkerRow
+from signoff.store.db.tables import CrashRow, WorkerRow, shared_queue
 from signoff.store.db.transaction import Db, Values
 
 REFRESH_SECONDS = 10
@@ -59,6 +60,23 @@ def seen(db: Db, task_queue: str | None, within: float = RECENT_SECONDS) -> list
 def seen_if_any_has_a_key(db: Db) -> list[Sighting]:
     """All that are known. Where nobody encrypts, it is one small read."""
     return seen(db, None, KEPT_SECONDS) if db.execute(_HAS_A_KEY).first() else []
+
+
+def present(known: Sequence[Sighting], task_queue: str) -> list[WorkerRow]:
+    """Those that run or, if none does, the last. A wrap is held to the shared queue's too."""
+    queues = task_queue, shared_queue(task_queue)
+    known = [each for each in known if each.worker.task_queue in queues]
+    return [each.worker for each in [each for each in known if each.is_live] or known[:1]]
+
+
+def keys_lacked(db: Db, task_queue: str, held: Collection[str]) -> set[str]:
+    """What the workers encrypt with, if none of them has any of the keys that are `held`."""
+    found = present(seen_if_any_has_a_key(db), task_queue)
+    for queue in (task_queue, shared_queue(task_queue)):
+        theirs = [each.key_ids for each in found if each.key_ids and each.task_queue == queue]
+        if theirs and not any(id in held for ids in theirs for id in ids):
+            return {ids[0] for ids in theirs}
+    return set()
 
 
 def forget_long_gone(db: Db) -> None:
