@@ -97,7 +97,9 @@ class Mask:
         words = [*map(cautions.words, below)]
         # Below a masked value, a path tells its keys and its length.
         paths = [path for path in opened.origins if self._path(places, path)[0] == path]
-        undoes = opened.undoes
+        if undoes := opened.undoes:  # A result may have a value that no call has had.
+            own = own.replace(f"returned: {undoes.result}", f"returned: {MASK}")
+            undoes = undoes.model_copy(update=self._texts(undoes, "comment") | {"result": MASK})
         update = {
             "arguments": arguments,
             "summary": "\n".join([self._summary(opened, own, arguments), *words]),
@@ -106,7 +108,7 @@ class Mask:
             "lapses": [self._caution(tool, each) for each in opened.lapses],
             "origins": {path: opened.origins[path] for path in paths},
             "origin_notes": {k: note for k, note in opened.origin_notes.items() if k in paths},
-            "undoes": undoes and undoes.model_copy(update=self._texts(undoes, "result", "comment")),
+            "undoes": undoes,
         }
         return opened.model_copy(update=update)
 

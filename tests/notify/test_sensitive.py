@@ -197,7 +197,7 @@ async def test_an_outcome_an_undo_and_a_refused_call_repeat_nothing(kit, outside
         tries.append(iban)
         if len(tries) == 1:
             raise TimeoutError(iban)
-        return f"{'x' * 185}{iban}"
+        return f"From {THIRD}.\n{'x' * 160}{iban}"
 
     agent = Agent("a", "", model="unused", tools=[pay])
     run = await kit.call(agent, "pay", {"memo": "m" * 470, "iban": IBAN}, user="ann")
@@ -208,6 +208,7 @@ async def test_an_outcome_an_undo_and_a_refused_call_repeat_nothing(kit, outside
     await run.result()
     undo = await kit.client.undo(run.id, by="ann", comment=f"{IBAN} was wrong")
     reversal = await kit.request(undo)
+    assert THIRD in reversal.summary
     assert list(buttons(await outside.message(reversal.request))) == ["Deny"]
     await kit.client.approve(reversal.request, by="fay")
     refused = [
