@@ -70,11 +70,11 @@ async def _start_workflow(services: Services, row: RunRow, new: RunInput) -> Non
     kept_out = await services.store.read(agents.sensitive_tools, row.agent, row.started_at) != {}
     title = (new.call.tool if new.call else IN_THE_STORE) if kept_out else row.title
     given: dict[str, Any] | None = _for_history(new, kept_out)
-    if missed := await services.key_missed():
+    if not services.keys and (missed := await services.key_missed()):
         log.warning("Run %s starts, with its input only in the store. %s", row.id, missed)
         given, title = None, IN_THE_STORE
     start_workflow = partial(
-        (services.plain if missed else services.temporal).start_workflow,
+        services.temporal.start_workflow,
         WORKFLOW_TYPE,
         args=[given, *([row.agent] if row.kind == "agent" else [])],
         id=row.id,

@@ -362,7 +362,7 @@ async def test_a_client_that_lacks_the_key_neither_leaks_nor_stops_a_run(
     keys(NEW)
     await kit.host(Agent("a", "", tools=[wire]))
     right, wrong, none = [await client(key) for key in (NEW, WRONG, None)]
-    for starter in (right, wrong, none):
+    for starter in (right, none):
         run = await starter.start("a", "planted")
         request = (await kit.request(run)).request
         for sender in (wrong, none):
@@ -379,7 +379,7 @@ async def test_a_client_that_lacks_the_key_neither_leaks_nor_stops_a_run(
     assert "this process has no key" in caplog.text
 
 
-async def test_a_client_with_a_wrong_key_ends_and_continues_a_terminated_run(
+async def test_a_client_with_a_wrong_key_ends_a_terminated_run_and_what_it_starts_waits(
     kit, host, client, temporal, monkeypatch
 ):
     with receiving(monkeypatch.setenv) as hook:
@@ -390,8 +390,10 @@ async def test_a_client_with_a_wrong_key_ends_and_continues_a_terminated_run(
         await temporal.get_workflow_handle(run.id).terminate()
         again = await (await client(WRONG)).continue_run(run.id)
 
-        assert await again.result() == "Done."
         await until(lambda: [each["type"] for each in hook.events()][1:] == ["request_closed"])
+        assert id_of(WRONG) in await until(lambda: stalled(again))
+        await host(NEW, WRONG)
+        assert await again.result() == "Done."
         assert b"planted" not in await history(temporal, again)
 
 
