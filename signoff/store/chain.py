@@ -22,7 +22,7 @@ Stored = Mapping[Any, Any]
 
 DECIDED = ("serial", "at", "tenant", "decision", "request", "kind", "run", "tool", "waited")
 SAID = ("arguments", "comment", "text", "proposed")
-WRITTEN = ("run", "key", "seq", "at", "tenant", "agent", "tool", "status", "rules_version")
+WRITTEN = ("key", "seq", "at", "tenant", "agent", "tool", "status", "rules_version")
 
 _AS_A_NOTE = '{"erased":true,"after_seq":0,'
 _THEIRS = TipRow.tenant == sql.bindparam("theirs")
@@ -82,7 +82,7 @@ def decider(row: Stored) -> str | None:
 
 
 def of_write(row: Stored) -> Sealed:
-    facts = {name: row[name] for name in WRITTEN}
+    facts = {name: row[name] for name in WRITTEN if row[name] is not None}
     facts |= {n: json.loads(row[n]) for n in ("signers", "reasons") if row[n] is not None}
     return Sealed("calls", canonical(facts), row["arguments"], row["salt"], row["digest"])
 

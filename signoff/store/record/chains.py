@@ -22,6 +22,8 @@ _WRITERS = sql.text(
     " AND database = (SELECT oid FROM pg_database WHERE datname = current_database())"
     " AND mode = 'RowExclusiveLock'"
 )
+# With no statistics, as on a restored backup, each page would read the whole log.
+_BY_INDEX = sql.text("SELECT set_config('enable_seqscan','off',true), set_config('jit','off',true)")
 _IN_ORDER = LinkRow.chain, LinkRow.serial
 _LINKS = sql.select(*_IN_ORDER, LinkRow.link).order_by(*_IN_ORDER)
 _RUNS = chain.stored(
@@ -74,6 +76,8 @@ def page(
     first = sql.select(LinkRow.serial, LinkRow.chain, LinkRow.tenant).where(theirs)
     first = first.where(LinkRow.serial > after).order_by(LinkRow.serial).limit(size)
     with _snapshot(db):
+        if db.connection.dialect.name == "postgresql":
+            db.execute(_BY_INDEX)
         chains = [Chain(serial, id, whose or "") for serial, id, whose in db.execute(first)]
         found = Page(chains, defaultdict(list), defaultdict(list))
         by_id = {each.id: each for each in chains}
@@ -123,7 +127,7 @@ def _entries(db: Db, chains: dict[str, Chain]) -> Iterator[tuple[Chain, Sealed]]
 
 def _streamed(db: Db, query: sql.Select[Any]) -> Iterator[chain.Stored]:
     """An entry may have megabytes."""
-    found = db.execute(query.execution_options(yield_per=100))
+    found = db.execute(query.execution_options(yield_per=250))
     names = list(found.keys())
     return (dict(zip(names, row, strict=True)) for rows in found.partitions() for row in rows)
 
