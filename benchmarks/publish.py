@@ -31,8 +31,8 @@ def side_by_side(report: Report) -> str:
 
 
 def _write(page: Path, mark: str, figures: str) -> None:
-    place = re.compile(f"(?<=<!-- {mark} -->\n).*?(?=<!-- end -->)", re.DOTALL)
-    text, places = place.subn(lambda _: f"\n{figures}\n\n", page.read_text())
+    place = re.compile(f"(?<=<!-- {mark} -->\n).*?<!-- end -->", re.DOTALL)
+    text, places = place.subn(lambda _: f"\n{figures}\n\n<!-- end -->", page.read_text())
     if places != 1:
         sys.exit(f"{page} needs one line `<!-- {mark} -->`, and `<!-- end -->` below it.")
     page.write_text(text)
