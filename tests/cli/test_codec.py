@@ -114,7 +114,6 @@ async def test_temporals_ui_and_command_line_read_and_decide_a_run(site, monkeyp
                 await page.get_by_role("button", name=re.compile("Codec Server")).click()
                 await page.get_by_text("Use my browser setting").click()
                 await page.locator("dialog[open] textarea").fill(url)
-                await page.screenshot(path="/tmp/codec-try/setup.png")
                 await page.get_by_role("button", name="Apply").click()
                 await page.reload()
                 await expect(page.get_by_text("pay only asked: waits for").first).to_be_visible()
