@@ -40,10 +40,9 @@ def daily(*limits):
 
 def mixed(count, declining=False):
     chance = random.Random(1)
-    return [
-        {"amount": chance.randint(1, 200), "bank": "declines" if declining and n % 3 else "pays"}
-        for n in range(count)
-    ]
+    # By threes, so that each worker has both kinds. One of them may fill the limit alone.
+    banks = ("declines" if declining and n // 3 % 3 else "pays" for n in range(count))
+    return [{"amount": chance.randint(1, 200), "bank": bank} for bank in banks]
 
 
 def paid(site):
