@@ -60,8 +60,8 @@ async def mask_for_slack(services: Services, request: str, verb: str) -> Mask:
     if (row := await services.store.read(requests.find, request)) is None:
         return Mask()
     mask = await services.store.read(masks.of_run, row.run)
-    shown = await asyncio.to_thread(mask.view, RequestView(row.opened))
-    if verb == "approve" and row.is_open and shown.is_masked:
+    approves = mask and verb == "approve" and row.is_open
+    if approves and (await asyncio.to_thread(mask.view, RequestView(row.opened))).is_masked:
         raise SignoffError("not_allowed", words.not_in_slack(request, settings.public_url()))
     return mask
 

@@ -154,7 +154,7 @@ async def _send(
     if attached:
         await store.write(row.run, stored_files.add_for_answer, attached)
     content = sent.body.model_dump(mode="json", include=body.keys() & decisions.CONTENT)
-    if content and bool(await store.read(masks.of_run, row.run)):
+    if content and bool(await store.read(masks.applies, row.run)):
         await store.write(row.run, signatures.keep_content, signal_id, content)
         body = {k: v for k, v in body.items() if k not in content} | {"in_store": True}
     if await _signal(services, row.run, verb, body):

@@ -125,7 +125,9 @@ class Tracing(Middleware):
         attributes = _operation("execute_tool", ctx.path[-1], ctx.session)
         attributes |= {"gen_ai.tool.name": tool, "gen_ai.tool.call.id": ctx.key}
         if self._all_content or (self._content and tool in mask().tools):
-            shown = await asyncio.to_thread(mask().arguments, tool, arguments)
+            shown = (
+                await asyncio.to_thread(mask().arguments, tool, arguments) if mask() else arguments
+            )
             attributes["gen_ai.tool.call.arguments"] = cut(to_json(shown), _LONGEST_TEXT)
         span = self.tracer.start_span(f"execute_tool {tool}", attributes=attributes)
         with self._during(span):

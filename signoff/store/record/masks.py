@@ -8,10 +8,15 @@ from signoff.store.db.transaction import Db
 from signoff.store.people import agents
 
 
+def applies(db: Db, id: str) -> bool:
+    """Whether the run has a mask. It reads none of the values."""
+    return bool(_without_values(db, db.find(RunRow, {RunRow.id: id})))
+
+
 def of_run(db: Db, id: str) -> Mask:
     """It knows the values of its session's earlier runs too, since the model has read those."""
     run = db.find(RunRow, {RunRow.id: id})
-    mask = Mask((run and agents.sensitive_tools(db, run.agent, run.started_at)) or {})
+    mask = _without_values(db, run)
     if not (run and mask):
         return mask
     runs = sql.select(RunRow.id).where(RunRow.conversation == run.conversation)
@@ -23,3 +28,7 @@ def of_run(db: Db, id: str) -> Mask:
     for opened, closed in db.execute(asked.where(RequestRow.call == CallRow.key, *theirs)):
         mask.learn(opened.tool, opened.arguments, closed and closed.arguments)
     return mask
+
+
+def _without_values(db: Db, run: RunRow | None) -> Mask:
+    return Mask((run and agents.sensitive_tools(db, run.agent, run.started_at)) or {})

@@ -102,4 +102,4 @@ def _holder(db: Db, claim: ClaimRow, reader: Reader, masked: bool) -> Caution:
     call = call_text(holder.tool, holder.arguments) if holder and holder.arguments else ""
     names = [name, claim.holder, calls.holder_state(db, claim)]
     said = Caution(code="holder", names=names, detail=preview(call) if may_read else "")
-    return without_its_call(said) if masked and masks.of_run(db, claim.holder_run) else said
+    return without_its_call(said) if masked and masks.applies(db, claim.holder_run) else said
