@@ -19,11 +19,12 @@ from benchmarks.stage import NAMES, Stage
 _MOST_SECONDS = 1200
 _WHOLE = Sizes(against=tuple(NAMES))
 _RAM_DISK = Path("/dev/shm")
+_IN_RAM = ("growth", "parked")
 
 
 def scratch(name: str) -> Path:
     """Parking 10,000 runs makes the dev server write 24 GB, to keep 2% of it. Spare the disk."""
-    in_ram = name == "parked" and _RAM_DISK.is_dir() and shutil.disk_usage(_RAM_DISK).free > 1e9
+    in_ram = name in _IN_RAM and _RAM_DISK.is_dir() and shutil.disk_usage(_RAM_DISK).free > 1e9
     return Path(tempfile.mkdtemp(prefix=f"bench-{name}-", dir=_RAM_DISK if in_ram else None))
 
 
@@ -83,7 +84,7 @@ def main() -> int:
     if replace(sizes, against=()) != Sizes():
         report.setting["Sizes"] = "not the usual ones, so the verdicts may not hold"
     print(report.markdown())
-    return 1 if any(verdict.met is None for verdict in report.verdicts) else 0
+    return 0 if all(verdict.target for verdict in report.verdicts) else 1
 
 
 if __name__ == "__main__":

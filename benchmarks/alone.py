@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import random
 import subprocess
 import time
 from contextlib import aclosing
@@ -20,6 +21,8 @@ from signoff.events import RequestOpened
 _EARLY_STEP = 10
 _NEIGHBOURS = 5
 _TOKENS = 100
+_JOINS_AFTER_SECONDS = (1, 2)  # The tokens come from about 0.5 s to 2.5 s.
+_JOINS_APART_SECONDS = 0.5
 _PAGE = 100
 _IDLE_PERCENT = 2
 _PARKED_AT_A_TIME = 40
@@ -45,9 +48,9 @@ async def steps(stage: Stage, sizes: Sizes, report: Report) -> None:
     raw = await growth(ours, 1, "whole transcript sent")
     report.verdict(
         f"Time a step at step {late}, against step {_EARLY_STEP}, leaving aside the request's size",
-        "at most 1.5 ×",
+        "at most 1.2 ×",
         f"{windowed:.2f} ×; {raw:.2f} × with the whole transcript sent",
-        windowed <= 1.5,
+        windowed <= 1.2,
     )
 
 
@@ -62,9 +65,14 @@ async def live(stage: Stage, sizes: Sizes, report: Report) -> None:
     await approval()
     approvals = [await approval() for _ in range(sizes.approvals)]
     http = await stage.gateway(ours)
-    await _token_delays(http)
-    tokens = [ms for _ in range(sizes.streams) for ms in await _token_delays(http)]
+    await _read_tokens(http)
+    streams = [await _read_tokens(http) for _ in range(sizes.streams)]
+    tokens = [1000 * (got - sent) for _, times in streams for sent, got in times]
+    joins = await asyncio.gather(
+        *(_catching_up(http, n * _JOINS_APART_SECONDS) for n in range(sizes.late_readers))
+    )
     report.figure("Delay", "from the model's token to an SSE reader", "ms", tokens)
+    report.figure("Delay", "from joining in mid-reply to having the text so far", "ms", joins)
     report.figure("Delay", "from an approval to the tool's start", "ms", approvals)
     report.verdict(
         "From the model's token to an SSE reader, and from an approval to the tool's start",
@@ -149,21 +157,31 @@ async def _approve(ours: Signoff, opened: RequestOpened) -> float:
     return 1000 * (float(await ours.client.run(opened.run).result()) - sent)
 
 
-async def _token_delays(http: httpx2.AsyncClient) -> list[float]:
-    """Each token is the time at which the endpoint sent it, and a space."""
+async def _catching_up(http: httpx2.AsyncClient, start_after: float) -> float:
+    """Until a late reader has each token that was sent before it came, and at least the first."""
+    await asyncio.sleep(start_after)
+    joined, times = await _read_tokens(http, random.uniform(*_JOINS_AFTER_SECONDS))
+    return 1000 * (max((got for sent, got in times if sent < joined), default=times[0][1]) - joined)
+
+
+async def _read_tokens(
+    http: httpx2.AsyncClient, join_after: float = 0
+) -> tuple[float, list[tuple[float, float]]]:
+    """When a reader joined a new run, and when each token was sent and read."""
     given = {"agent": "plain", "input": jobs.prompt(jobs.new(_TOKENS, "tokens"))}
     run = (await http.post("/api/runs", json=given)).raise_for_status().json()["run"]
-    delays, rest = [], ""
+    await asyncio.sleep(join_after)
+    joined, times, rest = time.monotonic(), [], ""
     async with http.stream("GET", f"/api/runs/{run}/events") as response:
         async for line in response.raise_for_status().aiter_lines():
             now = time.monotonic()
             event = json.loads(line.removeprefix("data:")) if line.startswith("data:") else {}
             if event.get("type") == "text_delta":
                 *stamps, rest = (rest + event["text"]).split(" ")
-                delays += [1000 * (now - float(stamp)) for stamp in stamps]
-    if len(delays) != _TOKENS:
-        raise RuntimeError(f"The reader of {run} got {len(delays)} of {_TOKENS} tokens.")
-    return delays
+                times += [(float(stamp), now) for stamp in stamps]
+    if len(times) != _TOKENS:
+        raise RuntimeError(f"The reader of {run} got {len(times)} of {_TOKENS} tokens.")
+    return joined, times
 
 
 async def _first_page(ours: Signoff) -> float:

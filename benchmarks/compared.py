@@ -4,7 +4,7 @@ import asyncio
 import sqlite3
 import time
 from collections import defaultdict
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Container, Sequence
 from contextlib import closing
 from pathlib import Path
 
@@ -31,7 +31,7 @@ async def latency(stage: Stage, sizes: Sizes, report: Report) -> None:
     took = report.each(measure, "ms", times)
     report.each("Worker CPU a run", "ms", cpu)
     for whose, peer, most in (
-        ("the faster Temporal peer's", best(took, min), 0.4),
+        ("the faster Temporal peer's", best(took, min), 0.35),
         ("LangGraph's", _LANGGRAPH, 1.25),
     ):
         if peer in took:
@@ -78,8 +78,11 @@ async def history(stage: Stage, sizes: Sizes, report: Report) -> None:
 
 def best(figures: dict[str, float], choose: Callable[..., str | None]) -> str | None:
     """The name of the better Temporal peer, if either took part."""
-    present = [NAMES[peer] for peer in ON_TEMPORAL if NAMES[peer] in figures]
-    return choose(present, key=figures.__getitem__, default=None)
+    return choose(on_temporal(figures), key=figures.__getitem__, default=None)
+
+
+def on_temporal(names: Container[str]) -> list[str]:
+    return [NAMES[peer] for peer in ON_TEMPORAL if NAMES[peer] in names]
 
 
 async def _rounds(

@@ -17,7 +17,7 @@ _COLUMNS = {
     NAMES["langgraph"]: "LangGraph, with no server",
 }
 _ROWS = ("A run of", "Runs a second", "History at", "Temporal Cloud's", capacity.HELD, capacity.CPU)
-_APART = ("rules", "origins", "record", "wrap")
+_APART = ("growth", "rules", "origins", "record", "wrap")
 _PAGE = ROOT / "docs/benchmarks.md"
 
 

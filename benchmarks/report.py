@@ -46,7 +46,7 @@ class Figure:
 
 @dataclass(frozen=True)
 class Verdict:
-    """`met` is None when the measure failed to run."""
+    """`met` is None when the figures cannot tell. A measure that failed to run has no `target`."""
 
     measure: str
     target: str

@@ -62,7 +62,7 @@ class Contender:
         return seconds
 
     def cpu_seconds(self) -> float:
-        return sum(self.worker.cpu_times()[:2])
+        return cpu_seconds(self.worker)
 
 
 @dataclass
@@ -124,13 +124,14 @@ class Stage:
             "OPENAI_BASE_URL": f"http://127.0.0.1:{self._port}/v1",
             "OPENAI_API_KEY": "unused",
             "no_proxy": "127.0.0.1",
+            "PYTHONDONTWRITEBYTECODE": "",  # Or each start of signoff would compile it again.
         }
 
     @asynccontextmanager
     async def open(self) -> AsyncIterator[Self]:
         async with self._stack, asyncio.TaskGroup() as tasks:
             command = [sys.executable, "-m", "benchmarks.endpoint", str(self._port)]
-            self._spawn("endpoint", command, self._env)
+            self.endpoint = self._spawn("endpoint", command, self._env)
             watcher = tasks.create_task(self._watch())
             await _listening(self._port)
             yield self
@@ -230,6 +231,10 @@ class Stage:
                     raise RuntimeError(f"{name} has ended. Its log is in {self.folder}.")
 
 
+def cpu_seconds(process: psutil.Process) -> float:
+    return sum(process.cpu_times()[:2])
+
+
 def pins(peer: str) -> Path:
     return ROOT / "benchmarks/contenders" / f"{peer}.txt"
 
@@ -245,11 +250,16 @@ def peer_python(peer: str) -> str:
 
 
 async def _ask_signoff(
-    client: signoff.Client, temporal: temporalio.client.Client, agent: str, job: str, **whose: Any
+    client: signoff.Client,
+    temporal: temporalio.client.Client,
+    agent: str,
+    job: str,
+    outcome: Callable[[signoff.Run], Awaitable[Any]] = signoff.Run.result,
+    **whose: Any,
 ) -> str:
     run = await client.start(agent, jobs.prompt(job), id=job, **whose)
     # The store has the answer a moment earlier, but the others' clocks run until the workflow ends.
-    answer, _ = await asyncio.gather(run.result(), temporal.get_workflow_handle(job).result())
+    answer, _ = await asyncio.gather(outcome(run), temporal.get_workflow_handle(job).result())
     return str(answer)
 
 
