@@ -127,6 +127,31 @@ NOTES = [
 ]
 
 
+SEALED = {"0.1.0": "6c794024b393", "0.2.0": "79923a7e791b"}
+
+
+@on_both_stores
+@pytest.mark.parametrize(("release", "revision"), [("0.1.0", "0001"), ("0.2.0", "0014")])
+def test_migration_0015_seals_as_it_did_when_it_was_released(
+    release, revision, signoff_database_url, tmp_path
+):
+    restored(release, revision, signoff_database_url, tmp_path, NOTES * (release == "0.2.0"))
+    store = engine.create(signoff_database_url)
+    with store.begin() as connection, patch("secrets.token_hex", lambda size: "ab" * size):
+        engine.run_migrations(connection, "0015")
+        hashed = [
+            sorted(json.dumps([*row]) for row in connection.exec_driver_sql(query))
+            for query in (
+                "SELECT chain, tenant, link FROM signoff_links",
+                "SELECT holder, digest, loose, joined FROM signoff_claims",
+            )
+        ]
+    store.dispose()
+    assert hashlib.sha256(json.dumps(hashed).encode()).hexdigest()[:12] == SEALED[release], (
+        "Code that migration 0015 imports has changed. Give the migration a copy of it as it was."
+    )
+
+
 def is_within(old, new):
     """A later release may add fields, and changes none."""
     if isinstance(old, dict):
