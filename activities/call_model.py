@@ -24,6 +24,7 @@ from signoff.store.runs import runs, turns
 from signoff.turn import ends, interim
 from signoff.turn.attempt import OpenAttempt, open_attempt, postpone, record_fault, record_reply
 from signoff.turn.exchange import Exchange
+from signoff.turn.recent import Recent
 from signoff.wire import PAUSED, Endpoints, ModelFault
 from signoff.withheld import is_ours, withheld
 
@@ -32,6 +33,7 @@ class ModelCalls:
     def __init__(self, host: Host, endpoints: Endpoints) -> None:
         self._host = host
         self._endpoints = endpoints
+        self._recent = Recent()
 
     @step("signoff.call_model")
     async def call_model(self, turn: Turn) -> Replied:
@@ -63,7 +65,8 @@ class ModelCalls:
         run, write = current_run(), self._host.store.write
         if turn.begins and not (row := await self._host.store.read(runs.get, run)).iterations:
             await ends.check_input(self._host, row)
-        match open := await write(run, open_attempt, self._host, turn, handed_out_at()):
+        known = self._recent.take(run, turn.parent)
+        match open := await write(run, open_attempt, self._host, turn, handed_out_at(), known):
             case Replied():
                 return open
             case SignoffError():
@@ -110,6 +113,8 @@ class ModelCalls:
         replied, finished = await write(run, record)
         if isinstance(replied, SignoffError):
             raise replied
+        if not replied.final:
+            self._recent.keep(run, turn.parent, exchange.messages)
         return replace(replied, ended=ends.run_end(finished, reply.text) if finished else None)
 
 

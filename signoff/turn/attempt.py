@@ -28,8 +28,9 @@ from signoff.text import estimated_tokens, preview
 from signoff.turn import failover, interim, limits
 from signoff.turn.draft import Draft
 from signoff.turn.failover import Attempt
-from signoff.turn.left_out import Transcript
+from signoff.turn.left_out import Transcript, Why
 from signoff.turn.prompt import Sent
+from signoff.turn.recent import Messages
 from signoff.wire import ModelFault, to_stored
 from signoff.wire.address import identity
 
@@ -42,7 +43,8 @@ class OpenAttempt:
     lease: Lease
     attempts: list[Attempt]
     conversation: str
-    transcript: Callable[[], Transcript]
+    messages: Callable[[], Messages]
+    left_out: Mapping[str, Why]
     draft: Draft
     waiting: list[CallRow]
     """Calls of earlier turns whose results the transcript lacks."""
@@ -51,7 +53,7 @@ class OpenAttempt:
 
 
 def open_attempt(
-    tx: RunTx, host: Host, turn: Turn, handed_out_at: float
+    tx: RunTx, host: Host, turn: Turn, handed_out_at: float, known: Messages
 ) -> OpenAttempt | Replied | SignoffError:
     """Take the turn's next epoch, unless the turn has its reply or has run out of attempts."""
     require_in(tx, host, Requirement(turn.path))
@@ -97,11 +99,11 @@ def open_attempt(
         turns.append(tx, lease, first)
     if interrupted:
         _emit_retry(tx, turn, attempts[:-1])
-    messages = transcripts.of_agent(tx, turn.parent)
+    messages = known.catch_up(tx, turn.parent)
     before = transcripts.recall(tx, turn.parent, _memo(model)) or {}
     waiting = [] if turn.parent else queued.waiting(tx)
     earlier = interim.earlier_calls(tx, turn, waiting)
-    read = tx.run.conversation, lambda: Transcript(messages(), before)
+    read = tx.run.conversation, messages, before
     return OpenAttempt(scope, agent, model, lease, attempts, *read, draft, waiting, earlier)
 
 

@@ -22,12 +22,14 @@ from signoff.turn.attempt import OpenAttempt
 from signoff.turn.draft import OverlapTrimmer, continuation
 from signoff.turn.left_out import Piece, Transcript, Why
 from signoff.turn.prompt import Sent, output_schema, paired, system_prompt
+from signoff.turn.recent import Messages
 from signoff.wire import Endpoints, ModelFault, without_thinking
 from signoff.wire.faults import Blame
 
 
 class Exchange:
-    sent: Sent  # These two are set by `reply`.
+    sent: Sent  # These three are set by `reply`.
+    messages: Messages
     transcript: Transcript
 
     def __init__(self, open: OpenAttempt, endpoints: Endpoints, store: Store) -> None:
@@ -58,7 +60,8 @@ class Exchange:
         )
 
     async def reply(self) -> Reply:
-        self.transcript = self._open.transcript()
+        self.messages = self._open.messages()
+        self.transcript = Transcript(self.messages.stored, self._open.left_out)
         try:
             blame = self._open.attempts[-1].seeks
             reply = await (self._search(blame) if blame else self._ask({}))
@@ -175,7 +178,7 @@ class Exchange:
         agent = self._open.agent
         ctx = RunContext(**self._open.scope.context)
         instruction = await system_prompt(agent, ctx)
-        system = [{"role": "system", "content": instruction}] if instruction else []
+        system: list[Message] = [{"role": "system", "content": instruction}] if instruction else []
         tools = await self._open.scope.tools()
         withdraw = (
             [interim.offer(tools)] if interim.may_withdraw(self._open.lease.turn, tools) else []
@@ -183,10 +186,12 @@ class Exchange:
         may_change = any(
             hooks.overriding(self._middleware, f"{n}_model") for n in ("before", "around")
         )
-        stored, messages = self.transcript.stored, [*system, *paired(shown)]
-        built = [*system, *paired(stored)] if may_change or shown is not stored else None
+        is_whole, whole = shown is self.transcript.stored, self.messages.paired
+        built = system + whole if may_change or not is_whole else None
+        messages = whole if is_whole else paired(shown)
         if may_change:  # A hook may change a message where it is.
-            messages = deepcopy(messages)
+            system, messages = deepcopy(system), self.messages.lend(messages)
+        messages = system + messages
         if self.transcript.has_parts:
             messages = await self._read(self._contents.put_into, messages)
         request = ModelRequest(
@@ -194,7 +199,7 @@ class Exchange:
             [tool.offer for tool in tools.values()] + withdraw,
             output_schema(agent.output) if agent.output else None,
         )
-        self.sent = Sent(request, built, instruction, agent, ctx)
+        self.sent = Sent(request, built, self.messages, instruction, agent, ctx)
         return request
 
     async def _stream(self, request: ModelRequest) -> Reply:

@@ -2,8 +2,7 @@
 
 import asyncio
 import inspect
-from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property, partial
 from typing import Any
@@ -41,10 +40,12 @@ class Sent:
 
     Attributes:
         built: Its messages as they are stored, if a hook or a refusal may have changed them.
+        stored: Has the same, but for the instruction, and is quick to search.
     """
 
     request: ModelRequest
     built: Sequence[Message] | None
+    stored: Container[Message]
     system: str
     agent: Agent
     ctx: RunContext
@@ -58,12 +59,10 @@ class Sent:
         """The messages that hooks have added or changed, and those that they have kept."""
         if self.built is None or list(self.request.messages) == self.built:
             return None
-        by_text = defaultdict(list)
-        for message in self.built:
-            by_text[text_of(message)].append(message)
         added, kept = list[Message](), list[Message]()
         for message in self.request.messages:
-            (kept if message in by_text[text_of(message)] else added).append(message)
+            is_kept = message in self.stored or message in self.built[:1]
+            (kept if is_kept else added).append(message)
         return added, kept
 
     def instruction(self, trusted_values: bool) -> dict[str, str] | None:

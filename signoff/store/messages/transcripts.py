@@ -1,7 +1,7 @@
 """Messages, as the model is sent them, and what middleware keeps beside them."""
 
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import sqlalchemy as sql
@@ -17,18 +17,24 @@ from signoff.store.log import RunTx
 from signoff.store.messages import files
 from signoff.text import text_of
 
-# Read as text and parsed in one go, which is several times faster for a long transcript.
-_TEXT = sql.type_coerce(MessageRow.message, sql.Text)
+Stored = list[Any]
+"""A message's run, turn and position, and its JSON."""
+
+_STORED = (
+    sql.select(MessageRow.run, MessageRow.turn, MessageRow.position)
+    .add_columns(sql.type_coerce(MessageRow.message, sql.Text))
+    .limit(sql.literal_column(str(2**62)))
+    .offset(sql.bindparam("skip", 0, sql.Integer))
+)
 _CONVERSATION = Prepared(
-    sql.select(_TEXT)
-    .join_from(RunRow.table, MessageRow.table, MessageRow.run == RunRow.id)
+    _STORED.join_from(RunRow.table, MessageRow.table, MessageRow.run == RunRow.id)
     .where(RunRow.conversation == sql.bindparam("conversation"), MessageRow.parent == "")
     .order_by(RunRow.serial, MessageRow.turn, MessageRow.position)
 )
 _SUB_AGENT = Prepared(
-    sql.select(_TEXT)
-    .where(MessageRow.run == sql.bindparam("run"), MessageRow.parent == sql.bindparam("parent"))
-    .order_by(MessageRow.turn, MessageRow.position)
+    _STORED.where(
+        MessageRow.run == sql.bindparam("run"), MessageRow.parent == sql.bindparam("parent")
+    ).order_by(MessageRow.turn, MessageRow.position)
 )
 
 
@@ -55,14 +61,20 @@ def has_input(db: Db, run: str) -> bool:
 
 
 def of_conversation(db: Db, conversation: str) -> list[Message]:
-    stored = _parser(_CONVERSATION.select(db.connection, {"conversation": conversation}))()
+    stored = parsed(_CONVERSATION.select(db.connection, {"conversation": conversation}))
     return files.Contents(conversation).put_into(db, stored)
 
 
-def of_agent(tx: RunTx, parent: str) -> Callable[[], list[Message]]:
+def of_agent(tx: RunTx, parent: str, skip: int = 0) -> list[Stored]:
     """What the root agent or a sub-agent has seen so far, to be parsed once the lock is free."""
-    bound = {"conversation": tx.run.conversation, "run": tx.run.id, "parent": parent}
-    return _parser((_SUB_AGENT if parent else _CONVERSATION).select(tx.connection, bound))
+    bound = {"conversation": tx.run.conversation, "run": tx.run.id, "parent": parent, "skip": skip}
+    return (_SUB_AGENT if parent else _CONVERSATION).select(tx.connection, bound)
+
+
+def parsed(found: Sequence[Stored]) -> list[Message]:
+    """In one go, which is several times faster for a long transcript."""
+    messages: list[Message] = json.loads(f"[{','.join(row[-1] for row in found)}]")
+    return messages
 
 
 def leading_to(db: Db, request: RequestRow) -> list[Message]:
@@ -153,7 +165,3 @@ def remember(tx: RunTx, turn: Turn, epoch: int, name: str, value: Any) -> None:
 
 def _memos_of(tx: RunTx, parent: str) -> str:
     return within(tx.run.tenant, parent) if parent else tx.run.conversation
-
-
-def _parser(found: list[list[str]]) -> Callable[[], list[Message]]:
-    return lambda: json.loads(f"[{','.join(text for [text] in found)}]")
