@@ -1,7 +1,7 @@
 """Asking Temporal, just before a write starts, whether its run has been cancelled or terminated.
 
-An ordinary activity that was scheduled a moment ago need not ask: its workflow had heard of
-neither. A local one must, because a workflow hears nothing during a workflow task.
+A step that was scheduled a moment ago need not ask: its workflow had heard of neither. One that
+follows a local activity must, because a workflow hears nothing during a workflow task.
 """
 
 import asyncio
@@ -11,9 +11,9 @@ from temporalio import activity
 
 from signoff.errors import SignoffError
 from signoff.step.activity import current_run
-from signoff.step.timing import now
+from signoff.step.timing import follows_a_local_step, handed_out_at, now
 from signoff.store.log import cancelled
-from signoff.temporal.rpc import is_running
+from signoff.temporal.rpc import open_workflow
 from signoff.temporal.services import Services
 
 _FRESH_SECONDS = 0.5
@@ -32,21 +32,22 @@ def ask_ahead(services: Services, call: str) -> None:
 
 async def require_still_wanted(services: Services, call: str) -> None:
     info = activity.info()
-    if info.is_local:
+    if follows_a_local_step():
         since, asked = _asked.pop(call, (0, None))
         if asked:
             await asked
         age = time.monotonic() - since
     else:
         # Either clock can be behind: this worker's if it is wrong, and `now` if it was frozen.
-        age = max(time.time(), now().timestamp()) - info.scheduled_time.timestamp()
+        heard = handed_out_at() if info.is_local else info.scheduled_time.timestamp()
+        age = max(time.time(), now().timestamp()) - heard
     if age > _FRESH_SECONDS:
         await _ask(services)
 
 
 async def _ask(services: Services) -> None:
-    workflow = await services.describe(current_run())
-    if not workflow or not is_running(workflow):
+    found = await open_workflow(services.temporal, current_run())
+    if found is None:
         raise SignoffError("terminated", "The run's workflow has closed.")
-    if workflow.raw_description.workflow_extended_info.cancel_requested:
+    if found.workflow_extended_info.cancel_requested:
         raise cancelled()

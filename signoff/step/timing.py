@@ -19,6 +19,7 @@ class _HandedOut:
     at: datetime
     received: float = field(default_factory=time.monotonic)
     cpu: float = field(default_factory=time.process_time)
+    steps: set[str] = field(default_factory=set, compare=False)
 
 
 _handed_out: ContextVar[_HandedOut] = ContextVar("handed_out")
@@ -31,7 +32,13 @@ def note_start() -> None:
         _handed_out.set(_received(info.workflow_run_id, task.started_time))
     else:
         _handed_out.set(_HandedOut(info.started_time))
+    _handed_out.get().steps.add(info.activity_id)
     _first_here(info.workflow_run_id)
+
+
+def follows_a_local_step() -> bool:
+    """Whether another step has run since its workflow last heard from Temporal."""
+    return len(_handed_out.get().steps) > 1
 
 
 def attempt() -> int:

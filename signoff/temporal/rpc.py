@@ -7,12 +7,15 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from datetime import timedelta
 
+from temporalio.api.common import v1 as common
 from temporalio.api.enums.v1 import TaskQueueType
 from temporalio.api.taskqueue.v1 import TaskQueue
 from temporalio.api.workflowservice.v1 import (
     DescribeNamespaceRequest,
     DescribeNamespaceResponse,
     DescribeTaskQueueRequest,
+    DescribeWorkflowExecutionRequest,
+    DescribeWorkflowExecutionResponse,
 )
 from temporalio.client import (
     Client,
@@ -78,9 +81,29 @@ async def pollers(temporal: Client, task_queue: str, since: float) -> set[str]:
 
 
 def is_running(workflow: WorkflowExecutionDescription | None) -> bool:
+    return workflow is not None and _is_open(workflow.raw_description)
+
+
+async def open_workflow(temporal: Client, run: str) -> DescribeWorkflowExecutionResponse | None:
+    """As the server sent it. The SDK's own description costs more than the call."""
+    request = DescribeWorkflowExecutionRequest(
+        namespace=temporal.namespace, execution=common.WorkflowExecution(workflow_id=run)
+    )
+    with talking_to_temporal(temporal), suppress_not_found():
+        service = temporal.workflow_service
+        found = await service.describe_workflow_execution(request, retry=True, timeout=RPC_TIMEOUT)
+        return found if _is_open(found) else None
+    return None
+
+
+def _is_open(workflow: DescribeWorkflowExecutionResponse) -> bool:
     # A description taken just as a run continues as new can be of the execution that it left.
-    alive = (WorkflowExecutionStatus.RUNNING, WorkflowExecutionStatus.CONTINUED_AS_NEW)
-    return workflow is not None and (workflow.status in alive or not workflow.close_time)
+    alive: tuple[int, ...] = (
+        WorkflowExecutionStatus.RUNNING,
+        WorkflowExecutionStatus.CONTINUED_AS_NEW,
+    )
+    info = workflow.workflow_execution_info
+    return info.status in alive or not info.HasField("close_time")
 
 
 async def listed_as_running(temporal: Client, runs: set[str]) -> set[str]:

@@ -10,7 +10,7 @@ from temporalio.client import WorkflowFailureError
 
 from signoff import Agent, RunFailed, Worker, tool
 from signoff.hosting import handover
-from signoff.step import timing
+from signoff.step import still_wanted, timing
 from signoff.testing import ScriptedModel, call
 from tests.support import next_event, statuses, until
 
@@ -148,6 +148,21 @@ async def test_no_local_write_starts_after_a_stop_that_only_temporal_knows_of(
         await run.result()
     await kit.stop_worker()
     assert paid == [1]
+
+
+async def test_only_a_write_that_follows_a_local_step_asks_temporal(kit, all_quick, monkeypatch):
+    asked = []
+
+    async def ask(services):
+        asked.append(len(model.requests))
+
+    monkeypatch.setattr(still_wanted, "_ask", ask)
+    monkeypatch.setattr(still_wanted, "_FRESH_SECONDS", 60)
+    model = kit.script(call("pay"), call("pay"), "ok")
+    run = await kit.start(Agent("a", "", tools=[tool(lambda: "Paid.", name="pay")]), "hi")
+
+    assert await statuses(run) == ["ok", "ok"]
+    assert asked == [2]
 
 
 async def test_retries_are_counted_across_local_and_ordinary_attempts(kit, all_quick):
