@@ -36,6 +36,7 @@ class CallFacts:
         unknown_twin: The key of an equal call that may or may not have happened.
         last_denied: The key of a call of this tool that was denied since the user last wrote.
         denied_twin: That denial, if the call was equal to this one.
+        earlier_unread: The last three are left empty until the store finds such a call.
         origins: Of its values. They are traced only once the store has said that a rule needs them.
     """
 
@@ -54,6 +55,7 @@ class CallFacts:
     unknown_twin: str | None = None
     last_denied: str | None = None
     denied_twin: RequestClosed | None = None
+    earlier_unread: bool = False
     origins: Mapping[str, Sequence[str]] | None = None
 
 

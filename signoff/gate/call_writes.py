@@ -22,7 +22,7 @@ from signoff.step.masking import mask
 from signoff.step.still_wanted import require_still_wanted
 from signoff.step.timing import attempt, handed_out_at, now
 from signoff.store import RunTx
-from signoff.store.calls import call_ends, calls, claims, earlier, locks, requests, starts
+from signoff.store.calls import call_ends, calls, claims, locks, requests, starts
 from signoff.store.calls.calls import StoredCall
 from signoff.store.calls.requests import NewRequest
 from signoff.store.database import through_outages
@@ -80,9 +80,6 @@ class CallRecord:
             return taken
         self.call = taken
         return None
-
-    async def earlier(self) -> earlier.Earlier:
-        return await self.store.read(earlier.read, self.run)
 
     @asynccontextmanager
     async def alone(self, tool: str, worker: str) -> AsyncIterator[None]:

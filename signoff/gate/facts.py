@@ -110,16 +110,8 @@ class Inquiry:
             refusal = results.duplicate(held.name, held.holder, held.state)
             return CallFacts(declared, refusal=refusal)
 
-        may_be_asked = not tool.read_only or tool.policy.when or record.stored.ruled
-        earlier = await record.earlier() if may_be_asked else Earlier()
-        denials = [each for each in earlier.denials if self._is_same_tool(each.call)]
-        unknown = filter(
-            self._is_same_tool, earlier.unknown if declared.writes and not named else ()
-        )
-        twins = [each.key for each in unknown if await self._is_twin(each)]
-        if record.run.mcp_queue and declared.writes and not named:
-            twins += await record.store.read(joins.twins, record.run)
-        denied = [each.closed for each in denials if not approval and await self._repeats(each)]
+        may_join = record.run.mcp_queue and declared.writes and not named
+        twins = await record.store.read(joins.twins, record.run) if may_join else []
         approved, started = approval.opened if approval else None, record.call.effect is not None
         was_waived = started and "wants" in (record.call.cleared or {})
         settled = approved.own_approvers if approved else was_waived
@@ -142,8 +134,21 @@ class Inquiry:
             stale=bool(self._stale),
             rivals_shown=(approval and approval.rivals) or (),
             unknown_twin=twins[0] if twins else None,
+            earlier_unread=bool(not tool.read_only or tool.policy.when or record.stored.ruled),
+        )
+
+    async def with_earlier(self, facts: CallFacts, earlier: Earlier) -> CallFacts:
+        denials = [each for each in earlier.denials if self._is_same_tool(each.call)]
+        is_unnamed = facts.tool and facts.tool.writes and self.tool.once is None
+        unknown = filter(self._is_same_tool, earlier.unknown if is_unnamed else ())
+        twins = [each.key for each in unknown if await self._is_twin(each)]
+        denied = [each for each in denials if not self._approval and await self._repeats(each)]
+        return replace(
+            facts,
+            earlier_unread=False,
+            unknown_twin=twins[0] if twins else facts.unknown_twin,
             last_denied=denials[-1].call.key if denials else None,
-            denied_twin=denied[0] if denied else None,
+            denied_twin=denied[0].closed if denied else None,
         )
 
     async def means_what_it_did(self) -> bool:

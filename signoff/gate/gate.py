@@ -33,7 +33,7 @@ from signoff.step.activity import Elsewhere, TryAgain, uninterrupted
 from signoff.step.host import Host, Requirement, Scope, handed, require
 from signoff.step.timing import now
 from signoff.store.calls import calls
-from signoff.store.calls.starts import NeedsOrigins
+from signoff.store.calls.starts import HasEarlier, NeedsOrigins
 from signoff.store.people import workers
 
 Stop = CallEnd | Paused | AwaitingResult | Delegated | Held
@@ -139,9 +139,10 @@ class Gate:
         if not isinstance(found, Block | AskOutcome):
             try:
                 found = await self._start(facts)
+            except HasEarlier as earlier:
+                return await self._clear(await self._inquiry.with_earlier(facts, earlier.found))
             except NeedsOrigins:
-                traced = await self._inquiry.trace()
-                found = await self._start(replace(facts, origins=traced.all))
+                return await self._clear(replace(facts, origins=(await self._inquiry.trace()).all))
         record = self._record
         if isinstance(found, Ask):
             new = await self._inquiry.request(found)

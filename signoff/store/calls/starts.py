@@ -11,7 +11,7 @@ from signoff.core.notes import ToolRepeated
 from signoff.core.rules import Ruling, Scope, Share, Subject
 from signoff.core.state import Declaration
 from signoff.events import ToolPaused, ToolStarted
-from signoff.store.calls import calls, claims
+from signoff.store.calls import calls, claims, earlier
 from signoff.store.db.tables import CallRow, Cleared, RunRow
 from signoff.store.db.transaction import Db, Values
 from signoff.store.log import RunTx, require_wanted
@@ -22,6 +22,13 @@ from signoff.store.rules import pauses, shares, standing, versions
 
 class NeedsOrigins(Exception):
     """A rule does. They take too long to trace under the locks."""
+
+
+class HasEarlier(Exception):
+    """Only the tool's code can tell whether these calls are equal to this one."""
+
+    def __init__(self, found: earlier.Earlier) -> None:
+        self.found = found
 
 
 @dataclass(frozen=True)
@@ -120,6 +127,8 @@ def _clear(tx: RunTx, call: CallRow, facts: CallFacts, arguments: dict[str, Any]
     """The locks are taken in this order everywhere: names, starts, shares, standing approvals."""
     assert facts.tool
     run, subject = tx.run, subject_of(tx.run, call, facts.tool, arguments)
+    if facts.earlier_unread and ((found := earlier.read(tx, run)).unknown or found.denials):
+        raise HasEarlier(found)
     rivals = [claim.holder for claim in claims.rivals(tx, call, lock=True)]
     tx.lock(versions.STARTS, shared=True)
     today = versions.in_force(tx, run.tenant)
