@@ -6,6 +6,8 @@ digest of the content. Removing the content and the salt leaves that digest, and
 
 import hashlib
 import hmac
+import json
+import re
 import secrets
 from collections.abc import Mapping
 from typing import Any, Literal, NamedTuple, TypedDict
@@ -22,6 +24,9 @@ Removal = Literal["erased", "pruned", "unstarted"]
 
 OUTLINED = Outline.model_fields.keys() - {"run", "after_seq", "erased"}
 _LARGEST = 2**53 - 1  # Of the integers that RFC 8785 has.
+_COMPACT = json.JSONEncoder(ensure_ascii=False, sort_keys=True, separators=(",", ":"))
+# A number such as 1.0, 1e-07 or 2**53, and a character that sorts differently in UTF-16.
+_MAY_DIFFER = re.compile(r"(?:^|[:,\[])-?(?:\d+\.0\b|[\d.]+e|\d{16}|NaN|Inf)|[\ud800-\U0010ffff]")
 
 
 class Link(TypedDict, total=False):
@@ -66,7 +71,9 @@ class Sealed(NamedTuple):
 
 
 def canonical(value: Any) -> bytes:
-    return rfc8785.dumps(value)
+    """RFC 8785. Its library is ten times slower, so it gets only what Python writes differently."""
+    text = _COMPACT.encode(value)
+    return rfc8785.dumps(value) if _MAY_DIFFER.search(text) else text.encode()
 
 
 def link_hash(link: str) -> str:

@@ -41,6 +41,7 @@ class Store:
         # SQLite takes one writer at a time, and a queue is faster than its sleep-and-try-again.
         writers = 1 if self._sqlite else engine.CONNECTIONS
         self._writers = ThreadPoolExecutor(writers, "signoff-write")
+        self._writing: sql.Connection | None = None  # SQLite's one writer keeps its connection.
         self.changes = Changes(self._engine)
 
     @classmethod
@@ -54,6 +55,8 @@ class Store:
             yield store
         finally:
             await store.changes.close()
+            if store._writing:
+                await store._run(store._writers, store._writing.close)
             store._readers.shutdown(wait=False)
             store._writers.shutdown(wait=False)
             store._engine.dispose()
@@ -83,9 +86,12 @@ class Store:
         """Make a change that is not about one existing run."""
 
         def work() -> T:
-            with self._engine.begin() as connection:
-                if self._sqlite:
-                    _BEGIN_IMMEDIATE.change(connection, {})
+            if not self._sqlite:
+                with self._engine.begin() as connection:
+                    return change(Db(connection), *args, **kwargs)
+            connection = self._writing = self._writing or self._engine.connect()
+            with connection.begin():
+                _BEGIN_IMMEDIATE.change(connection, {})
                 return change(Db(connection), *args, **kwargs)
 
         return await self._run(self._writers, work)

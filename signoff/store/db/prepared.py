@@ -5,7 +5,6 @@ what SQLite then does.
 """
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -21,66 +20,65 @@ _Convert = Callable[[Any], Any]
 class _Compiled:
     text: str
     positional: bool
-    parameters: Sequence[tuple[str, Any, _Convert | None]]  # Each with the value that it was given.
+    names: list[str]
+    given: list[Any]
+    converted: list[tuple[int, _Convert]]
     columns: list[tuple[int, _Convert]] | None = None
 
     def bind(self, bound: Bound) -> Any:
-        values = [
-            convert(bound.get(name, given)) if convert else bound.get(name, given)
-            for name, given, convert in self.parameters
-        ]
-        if self.positional:
-            return values
-        return {name: value for (name, _, _), value in zip(self.parameters, values, strict=True)}
+        values = _converted(list(map(bound.get, self.names, self.given)), self.converted)
+        return values if self.positional else dict(zip(self.names, values, strict=True))
 
 
 class Prepared:
     def __init__(self, statement: sql.ClauseElement, sets: Sequence[str] | None = None) -> None:
         """`sets` names the columns of an insert or an update. `IN (list)` cannot be prepared."""
         self._statement, self._sets = statement, sets
+        self._has_rows = bool(getattr(statement, "exported_columns", ()))
         self._compiled: dict[str, _Compiled] = {}
 
     def change(self, connection: sql.Connection, *each: Bound) -> int:
         """Returns how many rows it changed."""
-        with self._cursor(connection) as (cursor, compiled):
+        return int(self._execute(connection, each)[0].rowcount)
+
+    def select(self, connection: sql.Connection, bound: Bound) -> list[list[Any]]:
+        cursor, compiled, rows = self._execute(connection, [bound])
+        if compiled.columns is None:
+            compiled.columns = list(self._conversions(connection.dialect, cursor.description))
+        return [_converted(list(row), compiled.columns) for row in rows]
+
+    def _execute(
+        self, connection: sql.Connection, each: Sequence[Bound]
+    ) -> tuple[Any, _Compiled, Sequence[Any]]:
+        dialect = connection.dialect
+        compiled = self._compiled.get(dialect.name) or self._compile(dialect)
+        try:
+            cursor = connection.connection.cursor()
             if len(each) == 1:
                 cursor.execute(compiled.text, compiled.bind(each[0]))
             else:
-                cursor.executemany(compiled.text, [compiled.bind(bound) for bound in each])
-            return int(cursor.rowcount)
-
-    def select(self, connection: sql.Connection, bound: Bound) -> list[list[Any]]:
-        with self._cursor(connection) as (cursor, compiled):
-            cursor.execute(compiled.text, compiled.bind(bound))
-            if compiled.columns is None:
-                compiled.columns = list(self._conversions(connection.dialect, cursor.description))
-            rows = list(map(list, cursor.fetchall()))
-        for row in rows:
-            for index, convert in compiled.columns:
-                row[index] = convert(row[index])
-        return rows
-
-    @contextmanager
-    def _cursor(self, connection: sql.Connection) -> Iterator[tuple[Any, _Compiled]]:
-        dialect, driver = connection.dialect, connection.dialect.loaded_dbapi
-        compiled = self._compiled.get(dialect.name) or self._compile(dialect)
-        try:
-            yield connection.connection.cursor(), compiled
-        except driver.Error as error:
+                cursor.executemany(compiled.text, list(map(compiled.bind, each)))
+            return cursor, compiled, cursor.fetchall() if self._has_rows else []
+        except dialect.loaded_dbapi.Error as error:
             if dialect.is_disconnect(error, connection.connection, None):
                 connection.invalidate(error)
-            raise exc.DBAPIError.instance(compiled.text, None, error, driver.Error) from error
+            base = dialect.loaded_dbapi.Error
+            raise exc.DBAPIError.instance(compiled.text, None, error, base) from error
 
     def _compile(self, dialect: sql.Dialect) -> _Compiled:
         compiler = self._statement.compile(dialect=dialect, column_keys=self._sets)
         assert isinstance(compiler, SQLCompiler)
-        parameters = []
-        for name in compiler.positiontup or compiler.bind_names.values():
-            bind = compiler.binds[name]
-            convert = bind.type.dialect_impl(dialect).bind_processor(dialect)
-            parameters.append((name, bind.value, convert))
-        self._compiled[dialect.name] = _Compiled(compiler.string, compiler.positional, parameters)
-        return self._compiled[dialect.name]
+        names = list(compiler.positiontup or compiler.bind_names.values())
+        binds = [compiler.binds[name] for name in names]
+        converts = (bind.type.dialect_impl(dialect).bind_processor(dialect) for bind in binds)
+        found = self._compiled[dialect.name] = _Compiled(
+            compiler.string,
+            compiler.positional,
+            names,
+            [bind.value for bind in binds],
+            [(index, convert) for index, convert in enumerate(converts) if convert],
+        )
+        return found
 
     def _conversions(self, dialect: sql.Dialect, found: Any) -> Iterator[tuple[int, _Convert]]:
         assert isinstance(self._statement, sql.Select | sql.Delete)
@@ -89,3 +87,11 @@ class Prepared:
                 dialect, found[index][1]
             ):
                 yield index, convert
+
+
+def _converted(values: list[Any], conversions: list[tuple[int, _Convert]]) -> list[Any]:
+    """Every type in the store takes null for None."""
+    for index, convert in conversions:
+        if values[index] is not None:
+            values[index] = convert(values[index])
+    return values

@@ -29,6 +29,7 @@ from signoff.events import CallStatus, Event, RequestClosed, RequestOpened
 from signoff.store.db.rows import Col, Row, column
 from signoff.text import to_json
 
+_parse = json.JSONDecoder().raw_decode  # On a short value, `loads` spends more on its checks.
 _EVENT: TypeAdapter[Event] = TypeAdapter(Event)
 _NOTE: TypeAdapter[Note] = TypeAdapter(StoredNote, config={"defer_build": True})
 
@@ -50,7 +51,7 @@ class Json(TypeDecorator[Any]):
         return None if value is None else Written(to_json(value))
 
     def process_result_value(self, value: str | None, dialect: Dialect) -> Any:
-        return None if value is None else json.loads(value)
+        return None if value is None else _parse(value)[0]
 
 
 class EntryJson(TypeDecorator[Entry]):

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Collection, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import Any, Literal
 
 import sqlalchemy as sql
@@ -204,7 +204,8 @@ def commit(
     )
     changes: Values = {
         TurnRow.attempts: attempts,
-        TurnRow.replied: asdict(stored),
+        TurnRow.replied: vars(stored)
+        | {"calls": [*map(vars, stored.calls)], "waiting": [*map(vars, waiting)]},
         TurnRow.output: output,
     }
     digest = hashlib.sha256(to_json([turn.parent, instruction]).encode()).hexdigest()[:16]
@@ -229,7 +230,7 @@ def commit(
 
 def spend(tx: RunTx, usage: Usage, seconds: float = 0) -> None:
     tx.run.seconds_worked += seconds
-    tx.run.usage = asdict(Usage(**tx.run.usage) + usage)
+    tx.run.usage = dict(vars(Usage(**tx.run.usage) + usage))
 
 
 def _where(tx: RunTx, turn: Turn) -> Values:
