@@ -29,7 +29,7 @@ _LET_US_SEND = (
 _REMEDIES: dict[Stage, str] = {
     "connection": "Check SIGNOFF_SMTP_URL, and that the server lets this machine in",
     "login": "Check the user and the password in SIGNOFF_SMTP_URL. For Exchange Online, which "
-    "takes no password, see docs/notifications.md",
+    "takes no password, see docs/reference/operations.md",
     "sender": _LET_US_SEND,
     "recipient": _LET_US_SEND,
     "message": "Check that the server lets this account send as SIGNOFF_EMAIL_FROM",
