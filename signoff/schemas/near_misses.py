@@ -55,7 +55,9 @@ class _Written(float):
 
 
 def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    found: dict[str, Any] = {}
+    if len(found := dict(pairs)) == len(pairs):
+        return found
+    found = {}
     for name, value in pairs:
         if name in found and found[name] != value:
             raise Misfit(misfit((name,), "Give it once", [found[name], value]))
@@ -128,23 +130,50 @@ def _fits(value: Any, form: Schema) -> bool:
     return any(kind in declared for kind in kinds)  # One name, or a list of them.
 
 
+class _Place:
+    """What a schema says of one place. A list has one for all its items, so this is found once.
+
+    Attributes:
+        taken: The types of which every value is taken as it is.
+    """
+
+    def __init__(self, schema: Any, root: Schema) -> None:
+        self.schema = schema  # Kept, so that its id is not reused.
+        self.forms = forms = alternatives(schema, root)
+        self.is_checked = not any(OWN_VALIDATOR in form for form in forms)
+        self._has_choices = any(_choices(form) is not None for form in forms)
+        self._by_type: dict[type, list[Schema]] = {}
+        free = [form for form in forms if _choices(form) is None]
+        is_plain = not any(form.get(PYTHON_TYPE) in ("datetime", "decimal") for form in forms)
+        singles = ("", 0, _Written("0"), True, None) if is_plain else ()
+        self.taken = {type(each) for each in singles if any(_fits(each, form) for form in free)}
+
+    def fitting(self, value: Any) -> list[Schema]:
+        if self._has_choices or type(value) not in self._by_type:
+            self._by_type[type(value)] = [form for form in self.forms if _fits(value, form)]
+        return self._by_type[type(value)]
+
+
 class _Reader:
     def __init__(self, root: Schema, how: str) -> None:
         self._root = root
         self._checks = how != "renamed"
         self._mends = how == "mended"
-        self._known_forms: dict[int, tuple[Any, list[Schema]]] = {}
+        self._places: dict[int, _Place] = {}
 
     def read(self, value: Any, schema: Any, path: Path) -> Any:
-        forms = self._forms(schema)
-        fitting = [form for form in forms if _fits(value, form)]
-        if self._checks and not any(OWN_VALIDATOR in form for form in forms):
+        place = self._places.get(id(schema)) or self._place(schema)
+        if type(value) in place.taken:
+            return value
+        forms, fitting = place.forms, place.fitting(value)
+        if self._checks and place.is_checked and type(value) is not dict:
             _check(value, fitting or forms, bool(fitting), path)
         if not fitting:
             readings = {to_json(each): each for each in self._near(value, forms, path)}
             return readings.popitem()[1] if len(readings) == 1 else value
         if isinstance(value, dict):
-            return self._object(value, self._likeliest(value, fitting), path)
+            form = self._likeliest(value, fitting) if len(fitting) > 1 else fitting[0]
+            return self._object(value, form, path)
         if isinstance(value, list) and len(fitting) == 1:
             first, rest = fitting[0].get("prefixItems", ()), fitting[0].get("items")
             return [
@@ -156,13 +185,13 @@ class _Reader:
             return value if Decimal(value.digits) == Decimal(repr(value)) else value.digits
         return value
 
-    def _forms(self, schema: Any) -> list[Schema]:
-        if id(schema) not in self._known_forms:  # The schema is kept, so its id is not reused.
-            self._known_forms[id(schema)] = schema, alternatives(schema, self._root)
-        return self._known_forms[id(schema)][1]
+    def _place(self, schema: Any) -> _Place:
+        if id(schema) not in self._places:
+            self._places[id(schema)] = _Place(schema, self._root)
+        return self._places[id(schema)]
 
     def _allows(self, value: Any, schema: Any) -> bool:
-        return any(_fits(value, form) for form in self._forms(schema))
+        return bool(self._place(schema).fitting(value))
 
     def _likeliest(self, value: dict[str, Any], forms: list[Schema]) -> Schema:
         """The one form that an object can be, or else what all of them agree on."""
@@ -183,24 +212,30 @@ class _Reader:
 
     def _object(self, value: dict[str, Any], form: Schema, path: Path) -> dict[str, Any]:
         declared, others = form.get("properties", {}), form.get("additionalProperties")
-        renames = {
-            other: name
-            for other, name in form.get(OTHER_NAMES, {}).items()
-            if name not in value and other not in declared
-        }
-        value = _unique([(renames.get(name, name), held) for name, held in value.items()])
-        # pydantic drops a name that it doesn't know, and fills the gap with a default.
-        if self._checks and OTHER_NAMES in form and others is None and OWN_VALIDATOR not in form:
-            unknown = [name for name in value if name not in declared]
-            if unknown and declared.keys() - value.keys():
-                wanted = f"There is no such field. The fields are {', '.join(declared)}"
-                raise Misfit(misfit((*path, unknown[0]), wanted, value[unknown[0]]))
+        if OTHER_NAMES in form and not value.keys() <= declared.keys():
+            value = self._renamed(value, form, path)
         optional = declared.keys() - {*form.get("required", ())} if self._mends else ()
         return {
             name: self.read(held, declared.get(name, others), (*path, name))
             for name, held in value.items()
             if held is not None or name not in optional or self._allows(None, declared[name])
         }
+
+    def _renamed(self, value: dict[str, Any], form: Schema, path: Path) -> dict[str, Any]:
+        declared, others = form.get("properties", {}), form.get("additionalProperties")
+        renames = {
+            other: name
+            for other, name in form[OTHER_NAMES].items()
+            if name not in value and other not in declared
+        }
+        value = _unique([(renames.get(name, name), held) for name, held in value.items()])
+        # pydantic drops a name that it doesn't know, and fills the gap with a default.
+        if self._checks and others is None and OWN_VALIDATOR not in form:
+            unknown = [name for name in value if name not in declared]
+            if unknown and declared.keys() - value.keys():
+                wanted = f"There is no such field. The fields are {', '.join(declared)}"
+                raise Misfit(misfit((*path, unknown[0]), wanted, value[unknown[0]]))
+        return value
 
     def _near(self, value: Any, forms: list[Schema], path: Path) -> Iterator[Any]:
         """Each thing that a value of the wrong type, or none of the choices, could mean."""

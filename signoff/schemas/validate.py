@@ -1,10 +1,12 @@
 """A model's arguments or answer as a pydantic object, that object as JSON, and the way back."""
 
 import json
+import math
 import re
 from collections.abc import Set
 from contextlib import suppress
 from decimal import Decimal
+from types import NoneType
 from typing import Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
@@ -19,6 +21,7 @@ Valid = TypeVar("Valid", bound=BaseModel)
 
 # A JSON string cannot hold a line break, so backticks at a line's end are outside one.
 _FENCED = re.compile(r"```\w*\s*(.*?)```(?![^\n]*\")", re.DOTALL)
+_SETTLED = {str, int, bool, NoneType}
 
 
 def validated(kind: type[Valid], text: str) -> Valid:
@@ -99,14 +102,20 @@ def shown(valid: BaseModel, *, exclude_unset: bool = False) -> Any:
 
 def _settled(value: Any, shown: Any) -> Any:
     """`shown`, with each set in an order that is the same in every process."""
-    # Refused at any depth, because `amount > 500` is false for NaN.
-    if isinstance(value, float | Decimal) and not Decimal(value).is_finite():
-        raise Misfit(f"{value} is not a finite number")
+    if type(value) in _SETTLED:
+        return shown
     if isinstance(value, dict) and isinstance(shown, dict) and len(value) == len(shown):
+        if _SETTLED.issuperset(map(type, value.values())):
+            return shown
         return dict(zip(shown, map(_settled, value.values(), shown.values()), strict=True))
+    # Refused at any depth, because `amount > 500` is false for NaN.
+    if (isinstance(value, float) and not math.isfinite(value)) or (
+        isinstance(value, Decimal) and not value.is_finite()
+    ):
+        raise Misfit(f"{value} is not a finite number")
     if (
-        isinstance(value, list | tuple | Set)
-        and isinstance(shown, list)
+        isinstance(shown, list)
+        and isinstance(value, list | tuple | Set)
         and len(value) == len(shown)
     ):
         items = list(map(_settled, value, shown))
