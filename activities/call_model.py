@@ -5,6 +5,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+from signoff.define.callables import aside_if_large
 from signoff.define.model import ToolCall
 from signoff.define.tools import Tool
 from signoff.errors import SignoffError, StoreUnavailable, TemporalUnavailable
@@ -123,7 +124,7 @@ async def _answer(open: OpenAttempt, text: str) -> Any:
         return text
     try:
         async with crashes.limited(f"a validator of {kind.__name__}"):
-            return shown(parsed(kind, text))
+            return await aside_if_large(text, lambda: shown(parsed(kind, text)))
     except Misfit as unfit:
         return unfit
     except crashes.KeepsCrashing as error:
@@ -136,9 +137,10 @@ async def _plan(
     plan = partial(interim.plan, open.lease.turn, made, open.earlier, tools)
     if not open.earlier:
         return plan()
+    texts = [call.arguments for call in made], [old.versions for old in open.earlier]
     retries = min((tools[call.name].retries for call in made if call.name in tools), default=1)
     try:
         async with crashes.limited("a validator of a repeated call", max(retries, 1)):
-            return plan()
+            return await aside_if_large(texts, plan)
     except crashes.KeepsCrashing:  # The gate will find which call it is, and refuse that one.
         return plan(validate=False)

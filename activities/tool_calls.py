@@ -12,6 +12,7 @@ from signoff.core.decisions import Sent
 from signoff.core.rules import Ruling
 from signoff.core.state import Duplicate
 from signoff.define.approval import lowerable_under
+from signoff.define.callables import aside_if_large
 from signoff.define.context import ToolContext
 from signoff.define.files import MAX_FILES, attachments
 from signoff.define.parameters import Arguments, InvalidArguments
@@ -24,7 +25,7 @@ from signoff.errors import (
     TemporalUnavailable,
 )
 from signoff.events import RequestOpened
-from signoff.gate.call_writes import SignedAhead, holder_has_gone
+from signoff.gate.call_writes import SignedAhead, holder_has_gone, read_ahead
 from signoff.gate.edits import validated_edit
 from signoff.gate.facts import declaration, find_tool, trace
 from signoff.gate.gate import Gate, Stop
@@ -242,11 +243,13 @@ class ToolCalls:
             with suppress(InvalidArguments):  # After a deploy, only the edit may still fit.
                 old, _ = await rebind(tool, call.source, row.opened.arguments)
                 old = Arguments(old.python, row.opened.arguments)
-                lowers = decisions.only_lowers(old, arguments, lowerable_under(tool.policy))
+                both = old, arguments, lowerable_under(tool.policy)
+                lowers = await aside_if_large(edit, decisions.only_lowers, *both)
             facts = CallFacts(declaration(tool), wants_approval=await code.needs_approval())
             store = self._host.store
             traced = await trace(store, call, tool, arguments.shown, by)
             facts = replace(facts, origins=traced.all)
+            facts = await read_ahead(store, call, facts, arguments.shown)
             verdict = await store.write(row.run, starts.verdict, call, facts, arguments.shown)
             request = await self._edited_request(row, code, verdict, by, lowers)
             return Edit(source, replace(request, trace=traced), once, lowers)

@@ -13,6 +13,7 @@ from signoff.errors import SignoffError
 T = TypeVar("T")
 
 BYTES_A_TOKEN = 3
+_LARGE = 30_000  # Characters.
 
 # `inert` and `isolated` have twins in the page's legible.js, and one table tests both.
 _EMOJI = (
@@ -119,6 +120,19 @@ def _texts(value: Any) -> list[str]:
 
 def to_json(value: Any) -> str:
     return clean(_ENCODER.encode(value))
+
+
+def is_large(value: Any) -> bool:
+    """Whether work on this text or JSON value would hold others up. It reads only its start."""
+    room, parts = _LARGE, [value]
+    for part in parts:
+        if isinstance(part, str):
+            room -= len(part)
+        elif isinstance(part, dict | list | tuple) and (room := room - 8 * len(part)) > 0:
+            parts += [*part, *part.values()] if isinstance(part, dict) else part
+        if room <= 0:
+            return True
+    return False
 
 
 def clean_json(value: T) -> T:

@@ -59,7 +59,7 @@ async def mask_for_slack(services: Services, request: str, verb: str) -> Mask:
     """Refuses to approve what Slack does not show. A button may be older than `sensitive=`."""
     if (row := await services.store.read(requests.find, request)) is None:
         return Mask()
-    mask = await services.store.read(masks.of_run, row.run)
+    mask = await asyncio.to_thread((await services.store.read(masks.of_run, row.run)).learnt)
     approves = mask and verb == "approve" and row.is_open
     if approves and (await asyncio.to_thread(mask.view, RequestView(row.opened))).is_masked:
         raise SignoffError("not_allowed", words.not_in_slack(request, settings.public_url()))

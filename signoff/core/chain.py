@@ -76,6 +76,11 @@ def canonical(value: Any) -> bytes:
     return rfc8785.dumps(value) if _MAY_DIFFER.search(text) else text.encode()
 
 
+def canonical_texts(by_column: Mapping[str, str | None]) -> str:
+    """`canonical`, which takes seconds to find that Python writes long texts no differently."""
+    return _COMPACT.encode(by_column)
+
+
 def link_hash(link: str) -> str:
     return hashlib.sha256(link.encode()).hexdigest()
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from signoff.core import policy, results
 from signoff.core.cautions import words
 from signoff.core.results import Result
-from signoff.core.rules import Ruling, Then
+from signoff.core.rules import Read, Ruling, Then
 from signoff.core.state import Crashed, Declaration, Declined, InDoubt, remedy
 from signoff.events import Caution, RequestClosed, RequestOpened
 
@@ -38,6 +38,7 @@ class CallFacts:
         denied_twin: That denial, if the call was equal to this one.
         earlier_unread: The last three are left empty until the store finds such a call.
         origins: Of its values. They are traced only once the store has said that a rule needs them.
+        read: What `Rules.read` has made of large arguments, before any lock was taken.
     """
 
     tool: Declaration | None
@@ -57,6 +58,7 @@ class CallFacts:
     denied_twin: RequestClosed | None = None
     earlier_unread: bool = False
     origins: Mapping[str, Sequence[str]] | None = None
+    read: Read = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

@@ -205,12 +205,15 @@ def _below(places: Places, key: str) -> Places:
 
 
 def _values(value: Any, places: Places) -> Iterator[Any]:
+    if places is False or value is None:
+        return
     if isinstance(value, dict):
         for key, each in value.items():
             if places is True and _NO_FIELD.search(key):
                 yield key
             yield from _values(each, _below(places, key))
     elif isinstance(value, list):
-        yield from (found for each in value for found in _values(each, places))
-    elif places is not False and value is not None:
+        for each in value:
+            yield from _values(each, places)
+    else:
         yield value

@@ -12,7 +12,7 @@ from typing import Any, Literal
 from signoff.core import cautions, decisions, edits, policy, standing
 from signoff.core.origins import in_words
 from signoff.events import Change, RequestClosed, RequestOpened, SentDecision
-from signoff.text import call_text, clean, cut
+from signoff.text import call_text, clean, cut, is_large
 
 Kind = Literal["approval", "confirmation", "question", "outcome"]
 
@@ -27,6 +27,11 @@ _SUBJECTS = {"approval": "Approval needed", "question": "A question", "outcome":
 
 def default_summary(tool: str, arguments: Mapping[str, Any]) -> str:
     return clean(cut(call_text(tool, arguments), 500))
+
+
+def as_json(arguments: Any, indent: int) -> str:
+    """Indenting is slow, and large ones are cut anyway."""
+    return json.dumps(arguments, ensure_ascii=False, indent=None if is_large(arguments) else indent)
 
 
 def outcome_opening(tool: str) -> str:
@@ -133,7 +138,7 @@ class RequestView:
         return self.masked_edit or edits.changes(self.arguments, edited)
 
     def arguments_as_json(self, indent: int) -> str:
-        return json.dumps(self.opened.arguments, ensure_ascii=False, indent=indent)
+        return as_json(self.opened.arguments, indent)
 
     @property
     def verbs(self) -> tuple[decisions.Verb, ...]:

@@ -8,10 +8,14 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from concurrent.futures import Future
 from contextlib import contextmanager
 from functools import partial
-from typing import Any
+from typing import Any, ParamSpec, TypeVar
 
 from signoff.define.context import Asked
+from signoff.text import is_large
 from signoff.withheld import Contained
+
+P = ParamSpec("P")
+T = TypeVar("T")
 
 
 class Crash(BaseException):
@@ -36,6 +40,14 @@ async def invoke_by_name(function: Callable[..., Any], available: Mapping[str, A
     """Call `function` with those of `available` that it names."""
     with contained():
         return await invoke(function, named_by(function, available))
+
+
+async def aside_if_large(about: Any, work: Callable[P, T], /, *a: P.args, **k: P.kwargs) -> T:
+    """Do work that grows with `about`, a text or a JSON value, and keep the event loop free.
+
+    A context variable that `work` sets may be lost.
+    """
+    return await _in_thread(partial(work, *a, **k)) if is_large(about) else work(*a, **k)
 
 
 @contextmanager
@@ -78,9 +90,9 @@ def bound_keywords(function: Callable[..., Any]) -> Collection[str]:
     return function.keywords if isinstance(function, partial) else ()
 
 
-def _in_thread(work: Callable[[], Any]) -> asyncio.Future[Any]:
+def _in_thread(work: Callable[[], T]) -> asyncio.Future[T]:
     # Not a pool: hung tools would fill it, and would keep the worker from exiting.
-    future: Future[Any] = Future()
+    future: Future[T] = Future()
 
     def run() -> None:
         if future.set_running_or_notify_cancel():

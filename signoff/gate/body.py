@@ -12,7 +12,7 @@ from typing import Any
 from signoff.core import results
 from signoff.core.state import Crashed, Declined, Deferred, Outcome, Question, Returned
 from signoff.define.approval import seconds_of
-from signoff.define.callables import NO_FAILURES, invoke
+from signoff.define.callables import NO_FAILURES, aside_if_large, invoke
 from signoff.define.context import Asked, ToolContext
 from signoff.define.parameters import Arguments
 from signoff.define.tools import Pending, Tool
@@ -97,7 +97,7 @@ class Body:
         tool = self._tool
         proceed: Callable[[], Awaitable[Any]] = partial(_awaited, self._invoke)
         for layer in hooks.overriding(self._middleware, "around_tool")[::-1]:
-            shown = deepcopy(self._arguments.shown)
+            shown = await aside_if_large(self._arguments.shown, deepcopy, self._arguments.shown)
             proceed = partial(_awaited, layer.around_tool, self._ctx, tool.name, shown, proceed)
         try:
             value = await proceed()
@@ -118,7 +118,7 @@ class Body:
             if self._error is None:
                 return Crashed("A hook did not wait for the tool.")
             return await self._crashed(self._error)
-        return self._result(reading)
+        return await aside_if_large(reading.data, self._result, reading)
 
     def _wrote(self) -> bool:
         return self._may_have_acted and self._returned

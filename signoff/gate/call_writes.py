@@ -5,6 +5,7 @@ import random
 import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
+from dataclasses import replace
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from signoff import settings
@@ -13,6 +14,7 @@ from signoff.core.policy import Policy
 from signoff.core.results import Result
 from signoff.core.rules import Ruling
 from signoff.core.state import Duplicate, Outcome, Returned
+from signoff.define.callables import aside_if_large
 from signoff.errors import SignoffError
 from signoff.events import Need, RequestOpened
 from signoff.gate.body import is_under_way
@@ -21,16 +23,17 @@ from signoff.step.activity import TryAgain, log
 from signoff.step.masking import mask
 from signoff.step.still_wanted import require_still_wanted
 from signoff.step.timing import attempt, handed_out_at, now
-from signoff.store import RunTx
+from signoff.store import RunTx, Store
 from signoff.store.calls import call_ends, calls, claims, locks, requests, starts
 from signoff.store.calls.calls import StoredCall
 from signoff.store.calls.requests import NewRequest
 from signoff.store.database import through_outages
 from signoff.store.db.tables import CallRow, StandingRow
 from signoff.store.db.transaction import Superseded, run_in
-from signoff.store.rules import standing
-from signoff.store.runs import turns
+from signoff.store.rules import standing, versions
+from signoff.store.runs import runs, turns
 from signoff.temporal.services import Services
+from signoff.text import is_large
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -104,6 +107,7 @@ class CallRecord:
         self, facts: CallFacts, arguments: dict[str, Any], worker: str, task: str | None = None
     ) -> Verdict | None:
         """Returns what stands in its way, if anything does."""
+        facts = await read_ahead(self.store, self.call, facts, arguments)
         if facts.tool and facts.tool.writes:
             await require_still_wanted(self._services, self.call.key)
         # Not through outages: if the commit was unsure, the body must not run.
@@ -116,6 +120,7 @@ class CallRecord:
         return None
 
     async def obstacle(self, facts: CallFacts, arguments: dict[str, Any]) -> Verdict | None:
+        facts = await read_ahead(self.store, self.call, facts, arguments)
         return await self._write(starts.obstacle, self.call, facts, arguments)
 
     async def inherited(self) -> list[Ruling]:
@@ -189,7 +194,8 @@ class CallRecord:
     async def paused(self, opened: RequestOpened, announced: bool) -> Paused:
         if announced:
             await self._services.announce(Announcement(opened.request, "request_opened"))
-        return requests.paused(await asyncio.to_thread(mask().opened, opened) if mask() else opened)
+        shown = await asyncio.to_thread(mask().opened, opened) if mask() else opened
+        return await aside_if_large([shown.arguments, shown.summary], requests.paused, shown)
 
     async def _record_late(self, late: asyncio.Task[Outcome] | None) -> None:
         [outcome] = await asyncio.gather(late, return_exceptions=True) if late else [None]
@@ -221,6 +227,18 @@ class CallRecord:
             lambda: self.store.write(self.run.id, counted),
             f"the outcome of call {self.call.key}",
         )
+
+
+async def read_ahead(
+    store: Store, call: CallRow, facts: CallFacts, arguments: dict[str, Any]
+) -> CallFacts:
+    """Or the rules would read large arguments under the locks of a start."""
+    if not (facts.tool and is_large(arguments)):
+        return facts
+    run = await store.read(runs.get, call.run)
+    rules = (await store.read(versions.in_force, run.tenant)).rules
+    subject = starts.subject_of(run, call, facts.tool, arguments)
+    return replace(facts, read=await aside_if_large(arguments, rules.read, subject))
 
 
 async def holder_has_gone(services: Services, duplicate: Duplicate) -> bool:

@@ -4,6 +4,7 @@ import json
 from contextlib import suppress
 from typing import Any
 
+from signoff.define.callables import aside_if_large
 from signoff.define.parameters import Arguments, InvalidArguments
 from signoff.define.tools import Tool
 from signoff.gate.tool_code import validated
@@ -18,22 +19,28 @@ async def validated_edit(
     An edit starts from what was `shown`, where a secret is asterisks and each validator has run
     once already. So whatever it leaves alone is taken from the `source` again.
     """
-    plain, text = to_json(edit), None
+    plain = to_json(edit)
     with suppress(InvalidArguments, ValueError, RecursionError):
-        if isinstance(written := json.loads(source), dict):
-            written = {tool.parameters.aliases.get(name, name): v for name, v in written.items()}
-            text = to_json(_restored(edit, shown, written))
+        text = await aside_if_large([plain, source], _as_written, tool, edit, shown, source)
         if text and text != plain:
             arguments = await validated(tool, text)
-            if _keeps(edit, shown, arguments.shown) and not arguments.misfit:
+            is_kept = await aside_if_large([plain, source], _keeps, edit, shown, arguments.shown)
+            if is_kept and not arguments.misfit:
                 return text, arguments
     if (arguments := await validated(tool, plain)).misfit:
         raise InvalidArguments(arguments.misfit)
     return plain, arguments
 
 
+def _as_written(tool: Tool, edit: dict[str, Any], shown: dict[str, Any], source: str) -> str | None:
+    if not isinstance(written := json.loads(source), dict):
+        return None
+    written = {tool.parameters.aliases.get(name, name): v for name, v in written.items()}
+    return to_json(_restored(edit, shown, written))
+
+
 def _restored(edit: Any, shown: Any, written: Any) -> Any:
-    if _same(edit, shown) and not isinstance(shown, dict | list):
+    if not isinstance(shown, dict | list) and _same(edit, shown):
         is_a_decimal = isinstance(written, float) and isinstance(shown, str)  # It has more digits.
         return shown if is_a_decimal else written
     if not (places := _shared(shown, edit, written)):
@@ -63,4 +70,6 @@ def _shared(*values: Any) -> list[Any]:
 
 def _same(one: Any, other: Any) -> bool:
     """For `==`, 1.0 and True are 1."""
+    if type(one) is type(other) and type(one) in (str, int):
+        return bool(one == other)
     return json.dumps(one, sort_keys=True) == json.dumps(other, sort_keys=True)

@@ -1,5 +1,6 @@
 """Gathering what `clearance` needs to know of a call, and wording the request if it says to ask."""
 
+import operator
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
@@ -16,6 +17,7 @@ from signoff.core.rules.kinds import Kind
 from signoff.core.state import Declaration
 from signoff.define.agent import SubAgent
 from signoff.define.approval import needs_of
+from signoff.define.callables import aside_if_large
 from signoff.define.context import ToolContext
 from signoff.define.parameters import Arguments, InvalidArguments
 from signoff.define.tools import Tool
@@ -97,8 +99,9 @@ class Inquiry:
         if approval and (closed := approval.closed):
             signed = approval.opened.arguments if closed.arguments is None else closed.arguments
             self.arguments, same = await rebind(tool, record.call.source, signed)
-            changes = edits.changes(signed, self.arguments.shown)
-            self._stale = [] if same else [Caution(code="new_arguments", changes=changes)]
+            if not same:
+                changes = await aside_if_large(signed, edits.changes, signed, self.arguments.shown)
+                self._stale = [Caution(code="new_arguments", changes=changes)]
         else:
             self.arguments = await validated(tool, record.call.source)
         if not record.call.effect:  # For the list of calls, should this one never start.
@@ -198,11 +201,13 @@ class Inquiry:
 
     async def _is_within(self, given: StandingRow) -> bool:
         terms, now = standing.Terms(**given.terms), self.arguments
-        if standing.covers(terms, given.arguments, now.shown, declaration(self.tool).arguments):
+        both, kind = (given.arguments, now.shown), declaration(self.tool).arguments
+        if await aside_if_large(both, standing.covers, terms, *both, kind):
             with suppress(InvalidArguments):  # As values too, since a secret shows no change.
                 then, _ = await rebind(self.tool, given.source, given.arguments)
                 fixed = set(self.tool.parameters.names) - terms.free
-                return all(then.python.get(name) == now.python.get(name) for name in fixed)
+                same = (then.python.get(name) == now.python.get(name) for name in fixed)
+                return await aside_if_large(both, all, same)
         return False
 
     def _is_same_tool(self, other: CallRow) -> bool:
@@ -218,8 +223,12 @@ class Inquiry:
     async def _means(self, text: str) -> bool:
         """The same as values (680 is 680.00), or as sent (a default may differ each time)."""
         with suppress(InvalidArguments):
-            if (await validated(self.tool, text)).python == self.arguments.python:
+            theirs = (await validated(self.tool, text)).python
+            if await aside_if_large(text, operator.eq, theirs, self.arguments.python):
                 return True
+        return await aside_if_large([text, self._record.call.source], self._was_sent_as, text)
+
+    def _was_sent_as(self, text: str) -> bool:
         with suppress(ValueError):
             return from_json(text) in (from_json(self._record.call.source), self.arguments.shown)
         return False

@@ -33,7 +33,7 @@ MAX_RESULT_CHARACTERS = 10_000_000
 
 _DEEPEST = 200
 _MOST_BITS = 10_000
-_BREATH_SECONDS = 0.02
+_BREATH_SECONDS = 0.002
 _ELLIPSIS = re.compile(r"\.\.\.|…")
 # How Python prints an object, and how pandas, polars, numpy and `reprlib` leave items out.
 _NOT_THE_DATA = re.compile(

@@ -16,7 +16,7 @@ from signoff.core.request_view import default_summary
 from signoff.core.state import Crashed, Declined, Deferred, Finding, Returned
 from signoff.define import guard_verdicts, templates
 from signoff.define.approval import Approval, needs_of, seconds_of
-from signoff.define.callables import invoke_by_name
+from signoff.define.callables import aside_if_large, invoke_by_name, named_by
 from signoff.define.context import ToolContext
 from signoff.define.parameters import Arguments, InvalidArguments
 from signoff.define.tools import Pending, Tool
@@ -38,6 +38,7 @@ class CodeFailed(Exception):
 @asynccontextmanager
 async def _validating(tool: Tool, text: str) -> AsyncIterator[None]:
     """A parameter's validator is the user's code too, and can take its worker down."""
+    masking.cover(tool)
     try:
         # Counted for these arguments, since others that pass would start the count again.
         these = hashlib.sha256(clean(text).encode()).hexdigest()
@@ -49,7 +50,7 @@ async def _validating(tool: Tool, text: str) -> AsyncIterator[None]:
 
 async def validated(tool: Tool, text: str) -> Arguments:
     async with _validating(tool, text):
-        return _validate(tool, text)
+        return await aside_if_large(text, _validate, tool, text)
 
 
 def _validate(tool: Tool, text: str) -> Arguments:
@@ -60,7 +61,7 @@ def _validate(tool: Tool, text: str) -> Arguments:
 
 async def rebind(tool: Tool, source: str, bound: dict[str, Any]) -> tuple[Arguments, bool]:
     async with _validating(tool, source):
-        return rebound(tool, source, bound)
+        return await aside_if_large([source, bound], rebound, tool, source, bound)
 
 
 def rebound(tool: Tool, source: str, bound: dict[str, Any]) -> tuple[Arguments, bool]:
@@ -70,9 +71,9 @@ def rebound(tool: Tool, source: str, bound: dict[str, Any]) -> tuple[Arguments, 
     goes second, as a default may differ each time it is filled in.
     """
     found = []
-    for text in (source, to_json(bound)):
+    for given in (source, bound):
         with suppress(InvalidArguments):
-            found.append(_validate(tool, text))
+            found.append(_validate(tool, given if isinstance(given, str) else to_json(given)))
             if found[-1].shown == bound:
                 return found[-1], True
     return (found[0] if found else tool.parameters.validate(source)), False
@@ -140,7 +141,8 @@ class ToolCode:
         """A fresh one raises `Blocked` if it fails. Any other gives way to the call itself."""
         policy, shown = self._tool.policy, self._arguments.shown
         if isinstance(given := policy.summary, str):
-            return fill(given, shown | templates.fields_in(given, self._arguments.python))
+            fields = shown | templates.fields_in(given, self._arguments.python)
+            return await aside_if_large(shown, fill, given, fields)
         # As it was before anyone approved, or it would differ for that reason alone.
         code = ToolCode(
             self._tool, replace(self._ctx, approved_by=None, signers=()), self._arguments
@@ -156,7 +158,7 @@ class ToolCode:
         except (CodeFailed, Blocked) as error:
             if policy.fresh:
                 raise Blocked(str(error)) from None
-        return default_summary(self._tool.name, shown)
+        return await aside_if_large(shown, default_summary, self._tool.name, shown)
 
     async def is_waivable(self) -> bool:
         if not self._tool.policy.waivable or self._ctx.undoes:
@@ -192,7 +194,7 @@ class ToolCode:
         return new
 
     async def _consult(self, role: str, rule: Callable[..., Any]) -> Any:
-        available, name = deepcopy(self._arguments.python) | {"ctx": self._ctx}, self._tool.name
+        available, name = await _copied_for(rule, self._arguments, self._ctx), self._tool.name
         with self._failing(role, KeepsCrashing):
             async with crashes.limited(f"the {role} of {name}", self._tool.retries, self._ctx.key):
                 with self._failing(role):
@@ -209,6 +211,14 @@ class ToolCode:
             rule = f"{role} of {self._tool.name}"
             cause = error if isinstance(error, KeepsCrashing) else withheld(error, f"the {rule}")
             raise CodeFailed(f"The {rule} failed: {cause}") from None
+
+
+async def _copied_for(
+    function: Callable[..., Any], arguments: Arguments, ctx: ToolContext
+) -> dict[str, Any]:
+    """So that it cannot change what the body gets."""
+    named = named_by(function, arguments.python)
+    return await aside_if_large(arguments.shown, deepcopy, named) | {"ctx": ctx}
 
 
 def followed_up(new: NewRequest, approval: Approval) -> NewRequest:
@@ -234,8 +244,9 @@ async def reconcile(tool: Tool, ctx: ToolContext, arguments: Arguments) -> Findi
 async def _found(tool: Tool, ctx: ToolContext, arguments: Arguments) -> Finding:
     assert tool.reconcile
     try:
+        available = await _copied_for(tool.reconcile, arguments, ctx)
         async with asyncio.timeout(tool.timeout):
-            found = await invoke_by_name(tool.reconcile, deepcopy(arguments.python) | {"ctx": ctx})
+            found = await invoke_by_name(tool.reconcile, available)
             reading = await Reading(found).finish()
             is_false = _is_false(reading)
     except ToolError as error:
@@ -252,7 +263,8 @@ async def _found(tool: Tool, ctx: ToolContext, arguments: Arguments) -> Finding:
             "reconcile= could not tell: a false or empty value is no answer. It returns the "
             "result, or raises ToolError if nothing happened."
         )
-    return Returned(replace(result_of(reading, final=tool.return_directly), by="reconcile"))
+    result = await aside_if_large(reading.data, result_of, reading, final=tool.return_directly)
+    return Returned(replace(result, by="reconcile"))
 
 
 def _is_false(reading: Reading) -> bool:

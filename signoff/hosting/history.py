@@ -7,6 +7,7 @@ from typing import Any
 
 from temporalio import activity
 
+from signoff.define.callables import aside_if_large
 from signoff.payloads import CallEnd, Replied, RunEnd, Turn
 from signoff.step import masking
 from signoff.step.activity import current_run
@@ -27,7 +28,8 @@ async def load_mask(host: Host, arguments: Any) -> None:
     if not known and (row := await host.store.read(runs.find, run)):
         known["agent"] = row.agent
     if (hosted := host.described.get(known.get("agent", ""))) is None or hosted.sensitive:
-        masking.use(await host.store.read(masks.of_run, run))
+        mask = await host.store.read(masks.of_run, run)
+        masking.use(await aside_if_large(mask.given, mask.learnt))
 
 
 async def without_content(host: Host, result: Any) -> Any:

@@ -44,18 +44,21 @@ class Email:
         return await store.read(find) if announcement.type in words.ASKING else []
 
     async def send(self, store: Store, announcement: Announcement, to: str) -> None:
-        def still_wanted(db: Db, at: datetime) -> tuple[RequestView, str] | None:
+        def still_wanted(db: Db, at: datetime) -> tuple[RequestView, str, masks.Unlearnt] | None:
             row = requests.find(db, announcement.request)
             person = people.find(db, row.tenant, to) if row else None
             if not (row and person and person.email):
                 return None
             reader = access.in_their_role(person, row)
-            [view] = request_views.of(db, [row], reader, at=at, mask=masks.of_run(db, row.run))
-            return (view, person.email) if view.may_decide else None
+            [view] = request_views.of(db, [row], reader, at=at, masked=True)
+            return (view, person.email, masks.of_run(db, row.run)) if view.may_decide else None
+
+        def submit(view: RequestView, address: str, mask: masks.Unlearnt) -> None:
+            masked = mask.learnt().view(view)
+            self._server.submit(address, self._compose(announcement, masked, address))
 
         if wanted := await store.read(still_wanted, now()):
-            message, loop = self._compose(announcement, *wanted), asyncio.get_running_loop()
-            await loop.run_in_executor(self._threads, self._server.submit, wanted[1], message)
+            await asyncio.get_running_loop().run_in_executor(self._threads, submit, *wanted)
 
     def _compose(self, announcement: Announcement, view: RequestView, to: str) -> EmailMessage:
         def message_id(about: Announcement) -> str:

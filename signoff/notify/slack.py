@@ -105,7 +105,7 @@ class Slack:
 
     async def send(self, store: Store, announcement: Announcement, to: str) -> None:
         request, lead = announcement.request, words.ASKING.get(announcement.type, "")
-        due, posted = await store.read(self._look, request, to, now())
+        due, posted = await self._look(store, request, to)
         if due is None:
             return
         if posted:
@@ -123,26 +123,25 @@ class Slack:
     async def _keep_up(self, store: Store, posted: SlackMessageRow, shown: _Message | None) -> None:
         """Deliveries overtake each other, so each looks again after it has written to Slack."""
         while True:
-            due, _ = await store.read(self._look, posted.request, posted.member, now())
+            due, _ = await self._look(store, posted.request, posted.member)
             if due is None or due == shown:
                 return
             await self._show(self._client.chat_update, due, channel=posted.channel, ts=posted.ts)
             shown = due
 
-    def _look(
-        self, db: Db, id: str, member: str, at: datetime
+    async def _look(
+        self, store: Store, id: str, member: str
     ) -> tuple[_Message | None, SlackMessageRow | None]:
-        if (row := requests.find(db, id)) is None:  # Erased since.
+        if (found := await store.read(_as_it_stands, id, member, now())) is None:  # Erased since.
             return None, None
-        mask = masks.of_run(db, row.run)
-        view = mask.view(RequestView(row.opened, row.closed))
-        if person := people.by_slack(db, row.tenant, member):
-            reader = access.in_their_role(person, row)
-            [theirs] = request_views.of(db, [row], reader, at=at, mask=mask)
-            view = theirs if theirs.may_deny else replace(view, expired=theirs.expired)
+        view, mask, posted = found
+        loop = asyncio.get_running_loop()
+        return await loop.run_in_executor(self._threads, self._compose, view, mask), posted
+
+    def _compose(self, view: RequestView, mask: masks.Unlearnt) -> _Message:
+        view = mask.learnt().view(view)
         forms = _blocks(view, self._public_url), _without_blocks(view, self._public_url)
-        due = _Message(row.run, view.may_decide, words.title(view), *forms)
-        return due, _posted(db, row).get(member)
+        return _Message(view.opened.run, view.may_decide, words.title(view), *forms)
 
     async def _show(
         self, method: Callable[..., SlackResponse], due: _Message, lead: str = "", **where: str
@@ -201,6 +200,19 @@ def _posted(db: Db, request: RequestRow) -> dict[str, SlackMessageRow]:
 
 def _record(db: Db, message: SlackMessageRow) -> None:
     RunTx(db.connection, message.run).insert_first(message)  # The run may be erased by now.
+
+
+def _as_it_stands(
+    db: Db, id: str, member: str, at: datetime
+) -> tuple[RequestView, masks.Unlearnt, SlackMessageRow | None] | None:
+    if (row := requests.find(db, id)) is None:
+        return None
+    view = RequestView(row.opened, row.closed)
+    if person := people.by_slack(db, row.tenant, member):
+        reader = access.in_their_role(person, row)
+        [theirs] = request_views.of(db, [row], reader, at=at, masked=True)
+        view = theirs if theirs.may_deny else replace(view, expired=theirs.expired)
+    return view, masks.of_run(db, row.run), _posted(db, row).get(member)
 
 
 def _blocks(view: RequestView, public_url: str | None) -> list[_Block]:

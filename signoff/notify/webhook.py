@@ -14,7 +14,7 @@ from temporalio import activity
 
 from signoff import settings
 from signoff.errors import SignoffError
-from signoff.events import Event
+from signoff.events import Event, RequestOpened
 from signoff.notify.channel import SECONDS, Undelivered
 from signoff.payloads import Announcement
 from signoff.store import Db, Store
@@ -37,11 +37,11 @@ class Webhook:
         return [""]
 
     async def send(self, store: Store, announcement: Announcement, to: str) -> None:
-        if (event := await store.read(_event, announcement)) is None:
+        if (found := await store.read(_event, announcement)) is None:
             return
         if not self._gone:
             id = f"msg_{hashlib.sha256(announcement.id.encode()).hexdigest()[:32]}"
-            response = await self._post(id, event.model_dump_json().encode())
+            response = await self._post(id, await asyncio.to_thread(_body, *found))
             if response.is_success:
                 return
             if response.status_code != HTTPStatus.GONE:
@@ -63,10 +63,16 @@ class Webhook:
             raise Undelivered(type(error).__name__) from None
 
 
-def _event(db: Db, announcement: Announcement) -> Event | None:
+def _event(
+    db: Db, announcement: Announcement
+) -> tuple[Event, RequestOpened, masks.Unlearnt] | None:
     row = requests.find(db, announcement.request)
     event = row and requests.announced_event(db, row, announcement)
-    return masks.of_run(db, row.run).event(event, row.opened) if row and event else None
+    return (event, row.opened, masks.of_run(db, row.run)) if row and event else None
+
+
+def _body(event: Event, request: RequestOpened, mask: masks.Unlearnt) -> bytes:
+    return mask.learnt().event(event, request).model_dump_json().encode()
 
 
 def _signed(key: bytes, id: str, body: bytes) -> dict[str, str]:

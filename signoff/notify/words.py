@@ -1,13 +1,12 @@
 """What Slack and email say about a request. Only `title` and `link` are free of others' text."""
 
-import json
 import re
 import shlex
 from collections.abc import Iterable
 from urllib.parse import quote
 
 from signoff.core import edits
-from signoff.core.request_view import RequestView
+from signoff.core.request_view import RequestView, as_json
 from signoff.text import inert, isolated
 
 ASKING = {
@@ -54,7 +53,7 @@ def unlinked(text: str) -> str:
 def details(view: RequestView) -> list[str]:
     """What someone must read before they decide, or else the edit that was approved."""
     if view.closed and (changed := view.edit):
-        edited = json.dumps(view.closed.arguments, ensure_ascii=False, indent=2)
+        edited = as_json(view.closed.arguments, 2)
         parts = [f"Edited: {edits.in_words(changed)}", f"Arguments: {edited}"]
         parts.append(f"Before the edit: {view.headline}")
         return [isolated(inert(part), [view.arguments, view.closed.arguments]) for part in parts]

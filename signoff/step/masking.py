@@ -25,12 +25,18 @@ def use(given: Mask) -> None:
         _mask_the_log()
 
 
+def cover(tool: Tool) -> None:
+    """In the step's own task, so that it keeps what a thread of its goes on to `learn`."""
+    if tool.masked:
+        (current := mask()).tools.setdefault(tool.name, tool.masked)
+        use(current)
+
+
 def learn(tool: Tool, arguments: Any) -> None:
     """Before the tool's code sees them. An edit or a default is not in the store by then."""
     if tool.masked:
-        (current := mask()).tools.setdefault(tool.name, tool.masked)
-        current.learn(tool.name, arguments)
-        use(current)
+        cover(tool)
+        mask().learn(tool.name, arguments)
 
 
 def _mask_the_log() -> None:

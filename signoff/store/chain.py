@@ -11,7 +11,7 @@ from typing import Any
 
 import sqlalchemy as sql
 
-from signoff.core.chain import ERASED, Link, Sealed, canonical, link_hash
+from signoff.core.chain import ERASED, Link, Sealed, canonical, canonical_texts, link_hash
 from signoff.store.db import identity
 from signoff.store.db.prepared import Prepared
 from signoff.store.db.rows import Row
@@ -71,7 +71,8 @@ def erased_entry(row: Stored) -> Any:
 def of_decision(row: Stored) -> Sealed:
     facts = canonical({name: row[name] for name in DECIDED} | {"by": decider(row)})
     is_blank = row["user"] == ERASED and all(row[name] is None for name in SAID)
-    content = None if is_blank else canonical({n: row[n] for n in ("by", "user", *SAID)}).decode()
+    said = {name: row[name] for name in ("by", "user", *SAID)}
+    content = None if is_blank else canonical_texts(said)
     return Sealed("decisions", facts, content, row["salt"], row["digest"])
 
 

@@ -5,6 +5,7 @@ They only speak. `clearance` weighs what they say against everything else.
 
 import json
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import UTC, date, datetime, time, timedelta, tzinfo
 from decimal import Context, Decimal
@@ -31,7 +32,11 @@ TOOL = "tool:"
 """Begins every other origin."""
 PERIODS = ("day", "week", "month")
 
+Read = Mapping[tuple[str, tzinfo], Any]
+"""Arguments as expressions see them, by their name and the zone of their dates."""
+
 _ZERO, _ONE = Decimal(), Decimal(1)
+_NOTHING: Read = {}
 
 
 @dataclass(frozen=True)
@@ -109,8 +114,8 @@ class Share:
 class Scope(dict[str, Any]):
     """An expression's names. Each is read when it is first used, as an argument may be huge."""
 
-    def __init__(self, call: Subject, zone: tzinfo) -> None:
-        self.call, self.zone = call, zone
+    def __init__(self, call: Subject, zone: tzinfo, read: Read = _NOTHING) -> None:
+        self.call, self.zone, self._read = call, zone, read
 
     def __missing__(self, name: str) -> Any:
         call = self.call
@@ -127,6 +132,8 @@ class Scope(dict[str, Any]):
             value = datetime.combine(self["$now"], time.min, self.zone)
         elif call.misfit:
             raise Unclear(_MISFIT)
+        elif (name, self.zone) in self._read:
+            value = self._read[name, self.zone]
         elif name in call.arguments or name in call.kind.fields:
             value = call.kind.field(name).read(call.arguments.get(name), self.zone)
         else:
@@ -292,6 +299,16 @@ class Rules:
     def trace(self, call: Subject) -> bool:
         """Whether it takes the call's origins to rule on it."""
         return self._any_traces and any(rule.unless_from for rule in self.covering(*call.reach))
+
+    def read(self, call: Subject) -> Read:
+        """The arguments that an expression may name."""
+        texts = [e.text for rule in self.covering(*call.reach) for _, e in rule.expressions]
+        scope, found = Scope(call, self.zone), {}
+        for name in call.arguments:
+            with suppress(Unclear):
+                if any(name in text for text in texts):
+                    found[name, self.zone] = scope[name]
+        return found
 
     @cached_property
     def _any_traces(self) -> bool:

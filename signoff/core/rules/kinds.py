@@ -167,6 +167,8 @@ class Kind:
 
     def left_out(self, given: Mapping[str, Any]) -> dict[str, Any]:
         """Each has its default, or is null, unless it may be hidden or shown by another name."""
+        if given.keys() >= self.fields.keys():
+            return {}
         forms = [form for form, _ in self._forms]
         takes_others = any(form.get("additionalProperties") for form in forms)
         if given.keys() - self.fields.keys() and not takes_others:

@@ -140,7 +140,7 @@ def _clear(tx: RunTx, call: CallRow, facts: CallFacts, arguments: dict[str, Any]
     subject = replace(
         subject, at=at, groups=sorted(groups), origins=facts.origins, misfit=facts.misfit
     )
-    scope = Scope(subject, today.rules.zone)
+    scope = Scope(subject, today.rules.zone, facts.read)
     own = today.rules.shares(subject, today.key, scope) if counts else []
     # A call has one share of a limit, however often it starts.
     own = [share for share in own if call.effect is None or share.amount is None]

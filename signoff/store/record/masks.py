@@ -1,5 +1,8 @@
 """A run's mask, from the store alone: whoever sends a message may not host the run's agent."""
 
+from dataclasses import dataclass, field
+from typing import Any
+
 import sqlalchemy as sql
 
 from signoff.core.mask import Mask
@@ -8,26 +11,38 @@ from signoff.store.db.transaction import Db
 from signoff.store.people import agents
 
 
+@dataclass(frozen=True)
+class Unlearnt:
+    """A mask and its calls' arguments. Learning those can take too long for a store's thread."""
+
+    _mask: Mask
+    given: list[tuple[str, Any, Any]] = field(default_factory=list)
+
+    def learnt(self) -> Mask:
+        for each in self.given:
+            self._mask.learn(*each)
+        return self._mask
+
+
 def applies(db: Db, id: str) -> bool:
     """Whether the run has a mask. It reads none of the values."""
     return bool(_without_values(db, db.find(RunRow, {RunRow.id: id})))
 
 
-def of_run(db: Db, id: str) -> Mask:
+def of_run(db: Db, id: str) -> Unlearnt:
     """It knows the values of its session's earlier runs too, since the model has read those."""
     run = db.find(RunRow, {RunRow.id: id})
     mask = _without_values(db, run)
     if not (run and mask):
-        return mask
+        return Unlearnt(mask)
     runs = sql.select(RunRow.id).where(RunRow.conversation == run.conversation)
     theirs = CallRow.run.in_(runs), CallRow.tool.in_(mask.tools)
     made = sql.select(CallRow.tool, CallRow.source, CallRow.arguments).where(*theirs)
-    for tool, source, arguments in db.execute(made):
-        mask.learn(tool, source, arguments)
+    given = [(tool, source, arguments) for tool, source, arguments in db.execute(made)]
     asked = sql.select(RequestRow.opened, RequestRow.closed)
     for opened, closed in db.execute(asked.where(RequestRow.call == CallRow.key, *theirs)):
-        mask.learn(opened.tool, opened.arguments, closed and closed.arguments)
-    return mask
+        given.append((opened.tool, opened.arguments, closed and closed.arguments))
+    return Unlearnt(mask, given)
 
 
 def _without_values(db: Db, run: RunRow | None) -> Mask:

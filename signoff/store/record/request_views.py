@@ -6,7 +6,7 @@ from datetime import datetime
 from typing import Literal
 
 from signoff.core import cautions, policy
-from signoff.core.mask import Mask, without_its_call
+from signoff.core.mask import without_its_call
 from signoff.core.request_view import RequestView
 from signoff.define.person import Person
 from signoff.events import Caution, RequestOpened
@@ -34,14 +34,14 @@ def of(
     *,
     warnings: bool = False,
     at: datetime | None = None,
-    mask: Mask | None = None,
+    masked: bool = False,
 ) -> list[RequestView]:
     """Views of requests that the reader is known to have access to.
 
     Args:
         warnings: Say why nobody can approve one. It costs a read of every group that they name.
         at: The time by Temporal's clock, if known. Or else deadlines go by the store's.
-        mask: Their run's, if they are for Slack or email.
+        masked: They are for Slack or email, and the caller puts them through their run's mask.
     """
     person = reader if isinstance(reader, Person) else None
     waiting = [row for row in rows if row.is_open]
@@ -53,7 +53,6 @@ def of(
     signers = inboxes.signers_of(db, waiting)
     sent = signatures.sent_to(db, rows)
     written = since.written(db, [row.opened for row in waiting])
-    masked = mask is not None
     found = [_with_holders(db, _counted(row, signers.get(row.id)), reader, masked) for row in rows]
     if warnings:
         found = requests.with_warnings(db, found)
@@ -68,7 +67,7 @@ def of(
         stands = row.id in to_deny, row.id in expired, signers.get(row.id, {})
         view = RequestView(opened, row.closed, row.id in theirs, shown, paused, *stands)
         views.append(replace(view, since=written.get(row.id, ())))
-    return [*map(mask.view, views)] if mask else views
+    return views
 
 
 def _counted(row: RequestRow, signers: policy.Groups | None) -> RequestOpened:
