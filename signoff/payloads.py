@@ -29,6 +29,11 @@ ANSWER = "signoff.answer"
 """A workflow with this memo may return `{"output": …, ANSWER: …}` in place of a typed output."""
 
 
+def reserve(places: int) -> int:
+    """How many places are kept for urgent steps, such as a call that has been approved."""
+    return places // 10
+
+
 @dataclass(frozen=True)
 class Turn:
     """One model call and its tool calls. `parent` is the key of the call behind a sub-agent."""

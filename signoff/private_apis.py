@@ -1,17 +1,25 @@
 """All that signoff uses of other packages' private parts. A test fails if one of them moves."""
 
 import signal
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from temporalio import activity
 from temporalio.client import Client
 from temporalio.converter import DataConverter
+
+if TYPE_CHECKING:
+    from temporalio.worker import Worker
 
 
 def workflow_task() -> "activity.WorkflowTaskAttempt | None":
     """The workflow task that this local activity is part of, if the SDK and the server tell."""
     task = getattr(activity.info(), "_workflow_task", None)
     return task if task and task.started_time else None
+
+
+async def shutdown_requested(worker: "Worker") -> None:
+    """The SDK tells a plugin only once the worker has drained."""
+    await worker._shutdown_event.wait()
 
 
 def set_data_converter(client: Client, converter: DataConverter) -> None:

@@ -2,7 +2,7 @@
 
 A step may begin as a local activity, which costs no call to Temporal. A worker can answer any
 attempt with a `Redirect` to one worker's own queue. Whatever fails in either place goes to the
-run's queue, where Temporal retries it.
+run's queue, or its urgent queue, where Temporal retries it.
 """
 
 import json
@@ -20,7 +20,7 @@ from temporalio.workflow import ActivityCancellationType as OnCancel
 from temporalio.workflow import ActivityHandle
 
 from signoff.payloads import CANCELLED, TRIED, Redirect
-from signoff.temporal.constants import LONGEST_STEP
+from signoff.temporal.constants import LONGEST_STEP, URGENT, urgent_queue
 from signoff.temporal.labels import fit
 
 _FIRST_PAUSE, _LONGEST_PAUSE = timedelta(seconds=0.5), timedelta(seconds=10)
@@ -43,8 +43,9 @@ class Step:
     def __init__(
         self, name: str, argument: Any, result: Any, label: str, on_cancel: OnCancel, urgent: bool
     ) -> None:
-        """An `urgent` step goes ahead of those that are queued for busy workers."""
-        self._priority = Priority(priority_key=1 if urgent else None)
+        """An `urgent` step is taken by a worker that is full."""
+        self._priority = URGENT if urgent else Priority.default
+        self._queue = urgent_queue(workflow.info().task_queue) if urgent else None
         self.name, self.argument, self.label = name, argument, label
         self.was_slow = False
         self.began_at = workflow.info().get_current_history_length()
@@ -91,7 +92,7 @@ class Step:
             f"signoff.{self.name}",
             self.argument,
             activity_id=f"{workflow.uuid4().hex[:8]}{TRIED}{to.tried}" if to.tried else None,
-            task_queue=to.queue or None,
+            task_queue=to.queue or self._queue,
             schedule_to_start_timeout=_SILENCE if to.queue else None,
             heartbeat_timeout=_SILENCE,
             priority=self._priority,

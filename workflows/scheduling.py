@@ -34,6 +34,7 @@ from signoff.payloads import (
     Signal,
     Turn,
     Verdict,
+    reserve,
 )
 from signoff.workflows.attempts import Step, StepFailed, fitted
 from signoff.workflows.display import plain
@@ -159,7 +160,7 @@ class Steps:
         await self._wait_while(lambda: self._held() or self._continuing())
         agent = plain("/".join(turn.path))
         label = f"{agent} turn {turn.number}{after}"
-        reply = await self._run("call_model", turn, Replied, label, agent)
+        reply = await self._run("call_model", turn, Replied, label, agent, urgent=False)
         self._ended = None if self._first_release else reply.ended
         self._room, self._calls[turn.parent] = reply.room, len(reply.calls) + len(reply.waiting)
         return reply
@@ -194,7 +195,7 @@ class Steps:
         return await self._run("sift", signals, list[int], f"Sift {len(signals)} signals")
 
     async def check_messages(self) -> Heard:
-        await self._wait_while(self._held)
+        await self._wait_while(lambda: self._held(urgent=True))
         return await self._run("check_messages", None, Heard, "Check the user's message")
 
     async def expire(self, request: str) -> Verdict:
@@ -257,7 +258,7 @@ class Steps:
 
     async def _judge(self, signal: Signal, label: str) -> Verdict:
         try:
-            return await self._run("decide", signal, Verdict, label, urgent=True)
+            return await self._run("decide", signal, Verdict, label)
         except StepFailed as error:
             if error.code == REFUSED:
                 return Verdict(*error.details)
@@ -272,10 +273,12 @@ class Steps:
     def _continuing(self) -> bool:
         return self._history_full and self._signals.can_be_carried()
 
-    def _held(self) -> bool:
-        crowded = len(self._in_flight) >= self._room
-        if len(self._in_flight) == self._room and self._root_turn():
+    def _held(self, urgent: bool = False) -> bool:
+        crowded = (over := len(self._in_flight) - self._room) >= 0
+        if over == 0 and self._root_turn():
             crowded = not _turns_can_wait()  # It must not keep a request from expiring.
+        if crowded and urgent and over < reserve(self._room):
+            crowded = not workflow.patched("urgent-steps-have-room")
         return self._halted or crowded or self.ready_to_continue_as_new()
 
     def _root_turn(self) -> Step | None:
@@ -285,7 +288,7 @@ class Steps:
     async def _wait_in_line(self, waited: bool) -> None:
         """Only the first in each line looks for a free place, or each place would wake them all."""
         async with nullcontext() if self._first_release else self._lines[waited]:
-            await self._wait_while(self._held)
+            await self._wait_while(lambda: self._held(urgent=waited))
 
     async def _wait_while(self, held: Callable[[], bool]) -> None:
         while held():  # Another waiter may have taken the free place first.
@@ -298,7 +301,7 @@ class Steps:
         result: type[T],
         label: str,
         of: str = "",
-        urgent: bool = False,
+        urgent: bool = True,
     ) -> T:
         """A step is local if it is alone, and none `of` the same agent or tool has been slow."""
         waits = self._first_release and name == "run_tool"

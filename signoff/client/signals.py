@@ -281,10 +281,10 @@ async def _signal(services: Services, run: str, name: str, *args: Any) -> bool:
 
 async def _verdict(store: Store, accepted: Callable[[Db], bool]) -> Receipt:
     """Wait a moment for a worker to judge what was sent. `accepted` raises if it was refused."""
-    deadline = time.monotonic() + VERDICT_SECONDS
-    while time.monotonic() < deadline:
+    sent = time.monotonic()
+    while (waited := time.monotonic() - sent) < VERDICT_SECONDS:
         with suppress(StoreUnavailable):  # It has been sent, so this is no failure.
             if await store.read(accepted):
                 return "accepted"
-        await asyncio.sleep(0.025)
+        await asyncio.sleep(max(0.025, waited / 5))  # Many may wait for one worker.
     return "queued"

@@ -13,11 +13,12 @@ from typing import Any, NamedTuple
 
 from temporalio import activity, worker
 
-from signoff.payloads import Redirect
+from signoff.payloads import Redirect, reserve
 from signoff.private_apis import workflow_task
 from signoff.step.activity import Elsewhere, TryAgain, heartbeats, reporting_errors, uninterrupted
 from signoff.step.host import Host
 from signoff.step.timing import attempt, note_start, seconds_idle
+from signoff.temporal.constants import URGENT
 
 # Both are in `seconds_idle`: handing steps over would only add to the load of a busy worker.
 _QUICK_SECONDS = 0.25
@@ -41,8 +42,9 @@ class Handover:
 
     @asynccontextmanager
     async def open(self, config: worker.WorkerConfig) -> AsyncIterator[None]:
-        # Temporal's own limit leaves out local activities, and those on this worker's queue.
-        self._places = asyncio.Semaphore(self._host.slots)
+        # Temporal's own limit leaves out local activities, and those on the other queues.
+        self._places = asyncio.Semaphore(slots := self._host.slots)
+        self._unreserved = asyncio.Semaphore(slots - reserve(slots))
         self._drain = config["graceful_shutdown_timeout"]
         try:
             yield
@@ -68,7 +70,7 @@ class Handover:
         if workflow_task() is None:  # There would be no telling a frozen worker's attempt.
             return Redirect("", slow=True)
         note_start()
-        busy = self._places.locked() or activity.is_worker_shutdown()
+        busy = self._places.locked() or self._unreserved.locked() or activity.is_worker_shutdown()
         if busy or seconds_idle() > _LONGEST_TASK_SECONDS:
             return Redirect("")
         job, limit = self._begin(work), seconds_idle() + _QUICK_SECONDS
@@ -83,8 +85,10 @@ class Handover:
 
     def _begin(self, work: Work) -> _Job:
         async def in_its_place() -> Any:
-            counted = activity.info().activity_type in _COUNTED
-            async with self._places if counted else nullcontext():
+            if (info := activity.info()).activity_type not in _COUNTED:
+                return await work()
+            is_urgent = info.priority.priority_key == URGENT.priority_key
+            async with nullcontext() if is_urgent else self._unreserved, self._places:
                 return await work()
 
         context = copy_context()

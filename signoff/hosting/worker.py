@@ -1,12 +1,12 @@
 """Hosting agents: as a plugin on your Temporal worker, or on signoff's own, which uses that."""
 
+import asyncio
 import secrets
 from collections import Counter
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
 from contextlib import AsyncExitStack, aclosing, asynccontextmanager
 from dataclasses import replace
 from datetime import timedelta
-from functools import partial
 from typing import TYPE_CHECKING, Any, Self
 
 from temporalio import worker, workflow
@@ -28,9 +28,10 @@ from signoff.hosting.interceptor import AroundSteps
 from signoff.hosting.presence import VERSION, present
 from signoff.middleware import Middleware
 from signoff.notify.channel import AT_ONCE
+from signoff.private_apis import shutdown_requested
 from signoff.step.host import Host, toolsets, with_sub_agents
 from signoff.temporal.connect import encrypt_with, open_services
-from signoff.temporal.constants import HEARTBEAT_INTERVAL, delivery_queue
+from signoff.temporal.constants import HEARTBEAT_INTERVAL, delivery_queue, urgent_queue
 from signoff.temporal.encryption import data_converter
 from signoff.temporal.services import Services
 from signoff.wire import Endpoints
@@ -57,7 +58,8 @@ class Worker:
         middleware: Runs for every agent, outside the agent's own.
         temporal: Your own Temporal client. This, `database_url` and `task_queue` come from the
             environment by default.
-        max_concurrent_steps: Model and tool calls in flight at once.
+        max_concurrent_steps: Model and tool calls in flight at once. A tenth of these places are
+            kept for calls that have waited, as for an approval.
     """
 
     def __init__(
@@ -69,7 +71,7 @@ class Worker:
         temporal: Client | None = None,
         database_url: str | None = None,
         task_queue: str | None = None,
-        max_concurrent_steps: int = 200,
+        max_concurrent_steps: int = 400,
         drain_seconds: float = 10,
     ) -> None:
         self._plugin = SignoffPlugin(agents, deps=deps, middleware=middleware)
@@ -80,7 +82,7 @@ class Worker:
             graceful_shutdown_timeout=timedelta(seconds=drain_seconds),
             # How long a dead worker's runs wait for it before another takes them.
             sticky_queue_schedule_to_start_timeout=timedelta(seconds=2),
-            max_cached_workflows=300,
+            max_cached_workflows=max(max_concurrent_steps, 300),
             # Workflows run on the event loop, with no watch for deadlocks. They hold no user
             # code, and a thread would cost each step more than its workflow does.
             debug_mode=True,
@@ -93,7 +95,9 @@ class Worker:
             where = WorkerConfig(client=services.temporal, task_queue=services.task_queue)
             config = self._plugin.configure_worker(self._config | where)
             await stack.enter_async_context(self._plugin._open(services, config))
-            await stack.enter_async_context(worker.Worker(**config))
+            main = worker.Worker(**config)
+            await stack.enter_async_context(self._plugin._taking_urgent_steps(main))
+            await stack.enter_async_context(main)
             self._stack = stack.pop_all()
         return self
 
@@ -158,6 +162,7 @@ class SignoffPlugin(SimplePlugin):
         async with (
             open_services(worker.client, self._database_url, worker.task_queue) as services,
             self._open(services, worker.config(active_config=True)),
+            self._taking_urgent_steps(worker),
         ):
             await next(worker)
 
@@ -180,31 +185,59 @@ class SignoffPlugin(SimplePlugin):
             async with self._handover.open(config), present(host, config.get("identity")):
                 yield
 
-    def _side_workers(self, services: Services, shared: WorkerConfig) -> Iterator[worker.Worker]:
-        """They poll the task queues beside the one that is shared with other workers."""
-        # A worker inherits its client's plugins, and this one would start these once more.
-        config = services.temporal.config(active_config=True)
-        config["plugins"] = []
-        client = Client(**config)
-        side = partial(
-            worker.Worker, client, build_id=_BUILD_ID, interceptors=shared["interceptors"]
-        )
-        yield side(
-            task_queue=self._host.queue,
+    @asynccontextmanager
+    async def _taking_urgent_steps(self, main: worker.Worker) -> AsyncIterator[None]:
+        """They are shared among workers like those of `main`, so it has its version and its end."""
+        shared = main.config(active_config=True)
+        urgent = self._step_worker(urgent_queue(main.task_queue), shared, versioned=True)
+
+        async def drain_along() -> None:
+            await shutdown_requested(main)
+            await urgent.shutdown()
+
+        async with urgent:
+            draining = asyncio.create_task(drain_along())
+            try:
+                yield
+            finally:
+                draining.cancel()
+
+    def _step_worker(self, queue: str, shared: WorkerConfig, versioned: bool) -> worker.Worker:
+        deployment = shared.get("deployment_config") if versioned else None
+        return worker.Worker(
+            _without_plugins(self._host.services.temporal),
+            task_queue=queue,
             activities=self._steps,
-            max_concurrent_activities=10_000,  # They only wait for steps that have their places.
+            interceptors=shared["interceptors"],
+            build_id=None if deployment else _BUILD_ID,
+            deployment_config=deployment,
+            max_concurrent_activities=10_000,  # The handover has the places for what is slow.
             activity_task_poller_behavior=worker.PollerBehaviorSimpleMaximum(2),
             max_heartbeat_throttle_interval=HEARTBEAT_INTERVAL,
             graceful_shutdown_timeout=shared["graceful_shutdown_timeout"],
         )
+
+    def _side_workers(self, services: Services, shared: WorkerConfig) -> Iterator[worker.Worker]:
+        """They poll the task queues beside those that hold runs' steps for any worker."""
+        yield self._step_worker(self._host.queue, shared, versioned=False)
         # Each channel has its own slots, so one that hangs holds up no run and no other channel.
         for channel in self._notifications.channels:
-            yield side(
+            yield worker.Worker(
+                _without_plugins(services.temporal),
+                build_id=_BUILD_ID,
+                interceptors=shared["interceptors"],
                 task_queue=delivery_queue(services.task_queue, channel),
                 activities=[self._notifications.deliver],
                 max_concurrent_activities=AT_ONCE,
                 graceful_shutdown_timeout=timedelta(seconds=3),  # What is cut off is sent again.
             )
+
+
+def _without_plugins(client: Client) -> Client:
+    """A worker inherits its client's plugins, and ours would start its side workers once more."""
+    config = client.config(active_config=True)
+    config["plugins"] = []
+    return Client(**config)
 
 
 def _add_tracing(host: Host) -> "Tracing | None":

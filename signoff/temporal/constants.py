@@ -16,6 +16,13 @@ KEPT_OUT_MEMO = "SignoffKeptOut"
 AGENT_ATTRIBUTE = "SignoffAgent"
 WAITING_ATTRIBUTE = "SignoffWaiting"
 
+URGENT = Priority(priority_key=1)
+
+
+def urgent_queue(task_queue: str) -> str:
+    """For steps that must not wait behind slow ones. A full worker takes none from the run's."""
+    return f"{task_queue}.urgent"
+
 
 def delivery_queue(task_queue: str, channel: str) -> str:
     return f"{task_queue}.{channel}"

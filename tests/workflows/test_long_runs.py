@@ -1,5 +1,7 @@
 """History stays small, and the workflow continues as new without losing anything."""
 
+import gc
+
 import pytest
 
 from signoff import Agent, Approval, tool
@@ -102,3 +104,16 @@ async def test_an_approval_costs_the_same_however_many_wait_beside_it(kit, monke
         return read.count(CallRow) / count
 
     assert await calls_read_for_each(24) < 1.5 * await calls_read_for_each(6)
+
+
+async def test_a_run_that_ends_while_its_calls_wait_leaves_a_quiet_log(kit, caplog):
+    kit.script([call("pay"), call("pay")])
+    agent = Agent("a", "", tools=[tool(lambda: "paid", name="pay", approval=True)])
+    run = await kit.start(agent, "hi")
+    await kit.approve(run)
+    await run.cancel()
+    await statuses(run)
+    await kit.stop_worker()
+    gc.collect()
+
+    assert "never retrieved" not in caplog.text

@@ -18,6 +18,7 @@ from signoff.text import inert
 
 with lazy_imports():
     import asyncio
+    from concurrent.futures import ThreadPoolExecutor
 
     import uvloop
     from temporalio import activity, runtime
@@ -49,6 +50,8 @@ def worker(
 
 
 async def _serve(agents: list[Agent], lifespan: str | None) -> None:
+    # The default has a few threads, which tools that use `asyncio.to_thread` would hold.
+    asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(1000))
     async with AsyncExitStack() as stack:
         deps = await enter_lifespan(lifespan, stack) if lifespan else None
         if not agents:
