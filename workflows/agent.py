@@ -220,7 +220,7 @@ class AgentWorkflow:
 
     async def _see_through(self, work: Coroutine[Any, Any, LoopEnd]) -> RunEnd | Carried:
         loop = asyncio.create_task(work)
-        loop.add_done_callback(lambda _: loop.cancelled() or loop.exception())  # Moot once halted.
+        loop.add_done_callback(_may_go_unheard)  # Moot once halted.
         await workflow.wait_condition(
             lambda: loop.done() or self._cancelled or self._steps.ready_to_continue_as_new()
         )
@@ -279,6 +279,11 @@ class AgentWorkflow:
         return self._display.state() | {"steps": self._steps.in_flight()}
 
 
+def _may_go_unheard(done: asyncio.Future[Any]) -> None:
+    """Or asyncio would log its failure."""
+    _ = done.cancelled() or done.exception()
+
+
 class OpenCalls:
     """One agent's calls in progress. A user's message can keep one going over several turns."""
 
@@ -300,6 +305,7 @@ class OpenCalls:
             for call in [*reply.waiting, *reply.calls]
         }
         ended = asyncio.gather(*(self._tasks[call.key] for call in reply.calls or reply.waiting))
+        ended.add_done_callback(_may_go_unheard)  # After a message, nothing waits for it.
         written = asyncio.create_task(
             workflow.wait_condition(lambda: has_message() and self._any_parked())
         )

@@ -1,14 +1,15 @@
 """History stays small, and the workflow continues as new without losing anything."""
 
-import gc
+import asyncio
+from itertools import cycle
 
 import pytest
 
 from signoff import Agent, Approval, tool
 from signoff.store.db.rows import Row
-from signoff.store.db.tables import CallRow
+from signoff.store.db.tables import CallRow, RequestRow
 from signoff.testing import call
-from tests.support import at_length, statuses, until
+from tests.support import at_length, next_event, statuses, until
 from tests.support.bank import Bank, refund
 
 
@@ -85,35 +86,44 @@ async def test_a_turn_wider_than_the_history_limit_still_ends(kit, limits):
     assert await statuses(run) == ["ok"] * 21
 
 
-async def test_an_approval_costs_the_same_however_many_wait_beside_it(kit, monkeypatch, limits):
+async def test_a_request_costs_the_same_however_many_wait_beside_it(kit, monkeypatch, limits):
     limits(history_events=40)  # As 1,000 calls are to the real one.
-    paid, read, of = [], [], Row.of.__func__
+    read, of = [], Row.of.__func__
     monkeypatch.setattr(Row, "of", classmethod(lambda *row: read.append(row[0]) or of(*row)))
-    pay = tool(lambda: paid.append(1), name="pay", approval=True)
+    # Its senders would read a request for as long as the worker takes.
+    limits(verdict_seconds=0)
+    pay = tool(lambda: "paid", name="pay", approval=True)
     kit.script(lambda request: [call("pay")] * int(request["messages"][0]["content"]))
 
-    async def calls_read_for_each(count):
+    async def rows_read_for_each(count):
         read.clear()
-        paid.clear()
         run = await kit.start(Agent("a", "", tools=[pay], max_iterations=1), str(count))
-        asked = [await kit.request(run) for _ in range(count)]
-        for number, opened in enumerate(asked, 1):
-            await kit.client.approve(opened.request, by="lisi")
-            await until(lambda: len(paid) == number)  # noqa: B023
-        assert await statuses(run) == ["ok"] * count
-        return read.count(CallRow) / count
+        asked, seq = [await kit.request(run) for _ in range(count)], 0
+        for opened, decide in zip(asked, cycle([kit.client.deny, kit.client.approve])):
+            await decide(opened.request, by="lisi")
+            seq = (await next_event(run, "tool_finished", seq)).seq
+        assert await statuses(run) == ["denied", "ok"] * (count // 2)
+        return {kind: read.count(kind) / count for kind in (CallRow, RequestRow)}
 
-    assert await calls_read_for_each(24) < 1.5 * await calls_read_for_each(6)
+    few, many = await rows_read_for_each(6), await rows_read_for_each(30)
+    assert all(many[kind] < 1.3 * few[kind] for kind in few), (few, many)
 
 
-async def test_a_run_that_ends_while_its_calls_wait_leaves_a_quiet_log(kit, caplog):
-    kit.script([call("pay"), call("pay")])
-    agent = Agent("a", "", tools=[tool(lambda: "paid", name="pay", approval=True)])
-    run = await kit.start(agent, "hi")
-    await kit.approve(run)
+async def test_a_cancel_that_races_with_a_decision_leaves_a_quiet_log(kit, caplog):
+    async def guard(ctx) -> None:
+        if ctx.approved_by:
+            checking.set()
+            await asyncio.Event().wait()
+
+    checking, pay = asyncio.Event(), tool(lambda: "paid", name="pay", approval=True, guard=guard)
+    kit.script(call("pay"), "It is waiting.")
+    run = await kit.start(Agent("a", "", tools=[pay]), "hi")
+    asked = await kit.request(run)
+    await run.send("Well?")
+    await next_event(run, "message", asked.seq)
+    await kit.client.approve(asked.request, by="lisi")
+    await checking.wait()
     await run.cancel()
     await statuses(run)
-    await kit.stop_worker()
-    gc.collect()
 
     assert "never retrieved" not in caplog.text

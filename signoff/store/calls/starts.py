@@ -6,7 +6,7 @@ from decimal import Decimal
 from typing import Any
 
 from signoff.core import state
-from signoff.core.clearance import Allow, Around, CallFacts, Hold, Verdict, clearance, fate
+from signoff.core.clearance import Allow, Around, Ask, CallFacts, Hold, Verdict, clearance, fate
 from signoff.core.notes import ToolRepeated
 from signoff.core.rules import Ruling, Scope, Share, Subject
 from signoff.core.state import Declaration
@@ -127,8 +127,9 @@ def _clear(tx: RunTx, call: CallRow, facts: CallFacts, arguments: dict[str, Any]
     """The locks are taken in this order everywhere: names, starts, shares, standing approvals."""
     assert facts.tool
     run, subject = tx.run, subject_of(tx.run, call, facts.tool, arguments)
-    if facts.earlier_unread and ((found := earlier.read(tx, run)).unknown or found.denials):
-        raise HasEarlier(found)
+    # Earlier calls bear on one that people have signed only if it must be asked about again.
+    if not (is_signed := facts.approved and not facts.approved.signed_ahead):
+        _require_no_earlier(tx, facts)
     rivals = [claim.holder for claim in claims.rivals(tx, call, lock=True)]
     tx.lock(versions.STARTS, shared=True)
     today = versions.in_force(tx, run.tenant)
@@ -156,8 +157,14 @@ def _clear(tx: RunTx, call: CallRow, facts: CallFacts, arguments: dict[str, Any]
         paused=today.any_pause and _is_paused(tx, run, call, facts.tool),
         groups=standing.signers(tx, facts.approved, asks, today.version) if facts.approved else {},
     )
-    said = clearance(facts, around)
+    if isinstance(said := clearance(facts, around), Ask) and is_signed:
+        _require_no_earlier(tx, facts)
     return _Clearing(said, subject, today.version, ledger, used, today.rules.reads_groups)
+
+
+def _require_no_earlier(tx: RunTx, facts: CallFacts) -> None:
+    if facts.earlier_unread and ((found := earlier.read(tx, tx.run)).unknown or found.denials):
+        raise HasEarlier(found)
 
 
 def _is_paused(db: Db, run: RunRow, call: CallRow, tool: Declaration) -> bool:

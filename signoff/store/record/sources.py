@@ -85,8 +85,17 @@ _OF_A_CALL = [CallRow.table.c[name] for name in _Call._fields]
 _UNPARSED = [sql.type_coerce(c, sql.Text) if isinstance(c.type, Json) else c for c in _OF_A_CALL]
 _NO_REPLY = (MessageRow.position != 0) | (MessageRow.turn == 0)
 _RUNS = Prepared(_so_far(RunRow.id, RunRow.table))
-_REQUESTS = Prepared(_so_far(RequestRow.run, RequestRow.table).order_by(RequestRow.serial))
-_CALLS = Prepared(_so_far(CallRow.run, *_UNPARSED))
+# A reply may have hundreds of calls, and none of them is a source for another.
+_BESIDE = sql.and_(
+    CallRow.key != sql.bindparam("key"),
+    *(each == sql.bindparam(each.name) for each in (CallRow.run, CallRow.parent, CallRow.turn)),
+)
+_REQUESTS = Prepared(
+    _so_far(CallRow.run, RequestRow.table)
+    .where(RequestRow.call == CallRow.key, ~_BESIDE)
+    .order_by(RequestRow.serial)
+)
+_CALLS = Prepared(_so_far(CallRow.run, *_UNPARSED).where(~_BESIDE | CallRow.effect.is_not(None)))
 _MESSAGES = Prepared(_so_far(MessageRow.run, MessageRow.table).where(_NO_REPLY))
 _INSTRUCTIONS = Prepared(
     _so_far(TurnRow.run, TurnRow.table).where(TurnRow.instruction.is_not(None))
@@ -112,8 +121,10 @@ class Conversation:
         self._call = call = calls.brief(db, call.undoes) if call and call.undoes else call
         self.run = run = db.one(RunRow, {RunRow.id: call.run if call else run_in(key)})
 
+        own = {name: getattr(call, name, None) for name in ("key", "run", "parent", "turn")}
+
         def rows(query: Prepared) -> list[list[Any]]:
-            return query.select(db.connection, vars(run))
+            return query.select(db.connection, vars(run) | own)
 
         self._runs = {each.id: each for each in map(RunRow.of, rows(_RUNS))}
         self._asked = defaultdict[str, list[RequestRow]](list)
