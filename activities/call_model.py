@@ -21,11 +21,12 @@ from signoff.step.timing import attempt, handed_out_at
 from signoff.store import RunTx
 from signoff.store.calls import calls
 from signoff.store.db.transaction import Superseded
-from signoff.store.runs import runs, turns
+from signoff.store.runs import runs
 from signoff.turn import ends, interim
 from signoff.turn.attempt import OpenAttempt, open_attempt, postpone, record_fault, record_reply
 from signoff.turn.exchange import Exchange
 from signoff.turn.recent import Recent
+from signoff.turn.saving import Saving
 from signoff.wire import PAUSED, Endpoints, ModelFault
 from signoff.withheld import is_ours, withheld
 
@@ -35,6 +36,7 @@ class ModelCalls:
         self._host = host
         self._endpoints = endpoints
         self._recent = Recent()
+        self._saving = Saving(host)
 
     @step("signoff.call_model")
     async def call_model(self, turn: Turn) -> Replied:
@@ -75,9 +77,7 @@ class ModelCalls:
 
         exchange = Exchange(open, self._endpoints, self._host.store)
         try:
-            reply = await open.draft.stored_during(
-                exchange.reply(), lambda batch: write(run, turns.append, open.lease, batch)
-            )
+            reply = await self._saving.during(exchange.reply(), run, open.lease, open.draft)
         except ModelFault as fault:
             fault.__traceback__ = None  # It holds the request, in a cycle.
             added = len(open.draft.text) - open.attempts[-1].kept

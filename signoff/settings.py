@@ -23,7 +23,7 @@ def get(name: str) -> str:
     value = os.environ.get(name, "").strip()
     if quoted := _QUOTED.fullmatch(value):
         value = quoted[2].strip()
-    elif not os.path.exists(value):
+    elif "#" in value and not os.path.exists(value):
         value = _COMMENT.sub("", value)
     for fault, remedy in _FAULTS.items():
         if re.search(fault, value):  # Not quoted in the error, as it may be a secret.

@@ -23,13 +23,13 @@ from signoff.errors import RunFailed, SignoffError, StoreUnavailable, TemporalUn
 from signoff.events import Event
 from signoff.payloads import CANCELLED, NO_WORKER
 from signoff.schemas.validate import restored
-from signoff.store import log
+from signoff.store import Store, log
 from signoff.store.database import through_outages
 from signoff.store.db.tables import RunRow
 from signoff.store.log import unknown_run
 from signoff.store.messages import files
 from signoff.store.people import workers
-from signoff.store.runs import runs, turns
+from signoff.store.runs import deltas, runs, turns
 from signoff.temporal import key_holders
 from signoff.temporal.constants import WORKFLOW_TYPE
 from signoff.temporal.encryption import KEY_NEEDED, named
@@ -77,6 +77,7 @@ class Run:
                 if after >= row.last_seq:
                     if row.status != "running":
                         return
+                    await watch(self._store, row)
                     await next_change()
 
     @overload
@@ -240,6 +241,13 @@ class Run:
             if not any(each.is_live for each in seen):
                 return status.untaken(workflow.task_queue, agent)
         return None
+
+
+async def watch(store: Store, run: RunRow) -> None:
+    """Have the run's next deltas saved as they come. Call it before each wait for a change."""
+    if deltas.is_due_a_watch(run):
+        with suppress(SignoffError):  # One who may only read the database gets them every 2 s.
+            await store.write(run.id, deltas.watch)
 
 
 def _has_untaken_work(workflow: WorkflowExecutionDescription) -> bool:

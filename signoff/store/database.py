@@ -116,7 +116,7 @@ class Store:
             result = change(tx, *args, **kwargs)
             emitted, ended = tx.save(), tx.run.status != "running"
             if emitted:
-                self.changes.announce(db, run, ended)
+                self.changes.announce(db, run, ended=ended)
             return result, emitted, ended
 
         result, emitted, ended = await self.transact(work)

@@ -1,17 +1,13 @@
 """A reply in the making, and how a cut one is joined to the text that continues it."""
 
-import asyncio
 import re
-from collections.abc import Awaitable, Callable, Coroutine, Sequence
+from collections.abc import Callable, Sequence
 from itertools import takewhile
-from typing import Any, Literal, TypeVar
+from typing import Literal
 
 from signoff.define.model import Message
 from signoff.store.runs.turns import Delta
-
-T = TypeVar("T")
-
-_BATCH_SECONDS = 0.04
+from signoff.wire import Pace
 
 _GO_ON = (
     "Your last message was cut off by a connection error. Continue it from exactly where it "
@@ -37,6 +33,7 @@ class Draft:
         self._shown = shown or bool(text)
         self._pending: list[Delta] = []
         self.taken = int(self._shown)  # At least so many deltas have gone to the store.
+        self.pace = Pace()
 
     @property
     def text(self) -> str:
@@ -69,18 +66,9 @@ class Draft:
         self.taken += len(taken)
         return taken
 
-    async def stored_during(
-        self, work: Coroutine[Any, Any, T], store: Callable[[list[Delta]], Awaitable[None]]
-    ) -> T:
-        """Store deltas in small batches while `work` adds them. The last batch stays pending."""
-        task = asyncio.create_task(work)
-        try:
-            while not (await asyncio.wait([task], timeout=_BATCH_SECONDS))[0]:
-                if self._pending:
-                    await store(self.take())
-            return task.result()
-        finally:
-            task.cancel()
+    def put_back(self, taken: list[Delta]) -> None:
+        self._pending[:0] = taken
+        self.taken -= len(taken)
 
 
 def continuation(messages: Sequence[Message], draft: str) -> list[Message]:

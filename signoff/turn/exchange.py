@@ -38,7 +38,7 @@ class Exchange:
         self._middleware = open.scope.middleware
         own = (open.attempts[-1].index, open.model.name)  # A list may hold one name twice.
         self._without = {a.drop for a in open.attempts if a.drop and (a.index, a.model) == own}
-        self._complete = partial(endpoints.complete, open.model)
+        self._complete = partial(endpoints.complete, open.model, pace=open.draft.pace)
         self._options: set[str] = set()
         self._contents = files.Contents(open.conversation)
         self._read = store.read

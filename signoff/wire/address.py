@@ -6,6 +6,7 @@ import os
 import re
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import lru_cache
 
 import httpx2
 
@@ -48,7 +49,7 @@ def address(model: Model) -> Address:
     """Raises `ModelFault` for a setting that no request could work with."""
     sdk, base = _SDKS[model.api], base_url(model)
     url_variable = f"{sdk.upper()}_BASE_URL"
-    url = _parsed(base, "base_url" if model.base_url else url_variable)
+    url, own_query = _parsed(base, "base_url" if model.base_url else url_variable)
     is_home, is_default = base == _HOMES[sdk], base == base_url(Model(model.name, api=model.api))
     # Another provider's endpoint must not be handed the API's own key.
     is_own = is_home or is_default or url.host in _LOOPBACK
@@ -72,11 +73,11 @@ def address(model: Model) -> Address:
         custom = os.environ.get(f"{sdk.upper()}_CUSTOM_HEADERS", "").split("\n")
         withheld = [line.partition(":")[0].strip().title() for line in custom if ":" in line]
         withheld += [] if is_home else ["Openai-Organization", "Openai-Project"]
-    query = {**url.params, **model.query}
+    query = {**own_query, **model.query}
     values = [key, *_credentials_in(url), *headers.values(), *map(str, query.values())]
     # A server may quote a token without the "Bearer" before it.
     secrets = [form for value in values for form in (value, *value.split()[-1:])]
-    return Address(sdk, url.copy_with(query=None), variable, headers, withheld, query, secrets)
+    return Address(sdk, url, variable, headers, withheld, query, secrets)
 
 
 def _credentials_in(url: httpx2.URL) -> list[str]:
@@ -86,9 +87,10 @@ def _credentials_in(url: httpx2.URL) -> list[str]:
     return login + [part for part in url.path.split("/") if len(part) >= 16]
 
 
-def _parsed(base: str, setting: str) -> httpx2.URL:
+@lru_cache(256)
+def _parsed(base: str, setting: str) -> tuple[httpx2.URL, httpx2.QueryParams]:
     with suppress(httpx2.InvalidURL, ValueError):
         url = httpx2.URL(base)
         if url.scheme in ("http", "https") and url.host and 0 <= (url.port or 0) < 2**16:
-            return url
+            return url.copy_with(query=None), url.params
     raise ModelFault(f"{setting} is not a URL. Write it like http://localhost:8000/v1.")

@@ -83,7 +83,7 @@ class Assembly(ABC):
         if self.done or value is DONE:
             self.done = True
             return
-        for event in as_dicts(value):
+        for event in (value,) if type(value) is dict else as_dicts(value):
             self._read(event)
         if self.progress > MAX_REPLY_CHARACTERS:
             raise endless(f"{MAX_REPLY_CHARACTERS:,} characters")

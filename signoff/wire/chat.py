@@ -126,6 +126,10 @@ class ChatAssembly(Assembly):
         return self.done or bool(self.finish_reason)
 
     def _read(self, event: dict[str, Any]) -> None:
+        if (piece := _only_text(event)) and not self.finish_reason:
+            self._streamed.add("content")
+            self._add_text(piece, is_last=False)
+            return
         choices = as_dicts(event.get("choices"))
         for holder in (event, *choices, as_dict(event.get("x_groq"))):
             if usage := holder.get("usage"):
@@ -184,9 +188,12 @@ class ChatAssembly(Assembly):
             else:
                 self._add_content(content.get("text"), is_last)
         elif content not in (None, ""):  # A proxy may have parsed "4" into a number.
-            new = self._increments.feed(str(content), is_last)
-            self._advance(new or " ")
-            self._tags.feed(new)
+            self._add_text(str(content), is_last)
+
+    def _add_text(self, piece: str, is_last: bool) -> None:
+        new = self._increments.feed(piece, is_last)
+        self._advance(new or " ")
+        self._tags.feed(new)
 
     def _take_back(self) -> bool:
         """Turn the text so far into reasoning, if the caller can be told."""
@@ -197,6 +204,23 @@ class ChatAssembly(Assembly):
             self._emit("reasoning", "".join(self._text))
             self._text.clear()
         return True
+
+
+def _only_text(event: dict[str, Any]) -> str:
+    """The text of an event that says nothing else, as nearly all do."""
+    try:
+        [choice] = event["choices"]
+        delta = choice["delta"]
+        others = event.get("usage") or event.get("error") or event.get("x_groq")
+        others = others or choice.get("usage") or choice.get("error") or choice.get("message")
+        if others or choice.get("finish_reason"):
+            return ""
+        for key, value in delta.items():
+            if value is not None and key != "content" and key != "role":
+                return ""
+        return as_text(delta["content"])
+    except (KeyError, TypeError, ValueError, AttributeError):
+        return ""
 
 
 def _words(value: Any) -> str:

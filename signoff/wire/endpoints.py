@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Callable, Collection
 from contextlib import aclosing
 from dataclasses import replace
-from functools import cache, partial
+from functools import partial
 from importlib import import_module
 from types import ModuleType
 from typing import Any
@@ -23,6 +23,7 @@ from signoff.wire import anthropic, chat, responses
 from signoff.wire.address import Address, address, identity
 from signoff.wire.aliases import Aliases
 from signoff.wire.assembly import GO_ON, Assembly, EmptyReply, OnDelta, endless
+from signoff.wire.connections import Client, Pace
 from signoff.wire.faults import ErrorInBody, ModelFault, classify, redact
 from signoff.wire.history import Body, apis_used
 from signoff.wire.sse import Decoder
@@ -40,11 +41,10 @@ _KEEP_ALIVE_PATIENCE = 5  # Keep-alives hold a stream open for this many times t
 _FIRST_TOKEN = 300
 _WAIT_FOR_USAGE = 10
 _WAIT_FOR_CLOSE = 0.25
+_LONGEST_REST = 0.5
 
 # These say something about one conversation, and nothing about the model.
 _NOT_REMEMBERED = frozenset({"own_reasoning", "thinking_in_turn", "silence"})
-
-_tls = cache(httpx2.create_ssl_context)  # It is a quarter of the time of a test that has a worker.
 
 
 class Endpoints:
@@ -53,8 +53,7 @@ class Endpoints:
     def __init__(self) -> None:
         import openai  # It takes half a second, which only a worker should pay.
 
-        # A redirect would carry headers such as `api-key` to whichever host it names.
-        self._http = openai.DefaultAsyncHttpxClient(follow_redirects=False, verify=_tls())
+        self._http = Client()
         self._sdks: dict[str, ModuleType] = {"openai": openai}
         self._clients: dict[tuple[str, str], Any] = {}
         self._blamed: dict[tuple[str, Api], set[str]] = defaultdict(set)
@@ -71,6 +70,7 @@ class Endpoints:
         on_delta: OnDelta,
         without: Collection[str] = (),
         on_discard: Callable[[], None] | None = None,
+        pace: Pace | None = None,
     ) -> Reply:
         """Stream one reply through `on_delta` and return it, or raise `ModelFault`.
 
@@ -79,6 +79,7 @@ class Endpoints:
                 worked, they stay out of later requests like this one.
             on_discard: Called if the deltas so far turn out to be reasoning whose opening tag was
                 in the prompt. They are void. Without it, such reasoning stays in the text.
+            pace: Deltas come in batches, twice a second and whenever this is hurried.
         """
         who = _likeness(model, request)
         has_results = any(message.get("role") == "tool" for message in request.messages)
@@ -99,7 +100,7 @@ class Endpoints:
             if request.tools and not aliases:
                 body.optional.insert(0, "property_names")  # A gateway may pass them on to Claude.
             try:
-                await self._send(model, where, body, assembly)
+                await self._send(model, where, body, assembly, pace or Pace())
                 reply = aliases.undone(assembly.finish()) if aliases else assembly.finish()
             except ModelFault as raw:
                 reason = redact(raw.reason, where.secrets)
@@ -143,7 +144,9 @@ class Endpoints:
             except ImportError:
                 raise ModelFault(str(missing_extra("This model", sdk))) from None
 
-    async def _send(self, model: Model, where: Address, body: Body, assembly: Assembly) -> None:
+    async def _send(
+        self, model: Model, where: Address, body: Body, assembly: Assembly, pace: Pace
+    ) -> None:
         """Give `assembly` the response, or raise a `ModelFault` that may still quote a secret."""
         sdk = self._sdks[where.sdk]
         variable = where.key_variable or "a variable that Model(api_key_env=) names"
@@ -159,7 +162,7 @@ class Endpoints:
                 post = partial(self._client(where).post, cast_to=httpx2.Response, stream=True)
                 response = await post(body.path, content=_encode(body.fields), options=options)
                 async with aclosing(response):
-                    await _read(response, assembly, clock)
+                    await _read(response, assembly, clock, pace)
         except sdk.APIStatusError as error:
             raise explain(error.status_code, error.response.text, error.response.headers) from None
         except ErrorInBody as error:
@@ -223,6 +226,11 @@ class _Clock:
         if not self.limit.expired():
             self.limit.reschedule(min(now + silence, self._progressed_at + patience, self._end))
 
+    @property
+    def time_to_rest(self) -> float:
+        """Well within the deadline, or a rest would pass for the model's silence."""
+        return min(((self.limit.when() or 0) - self._now()) / 4, _LONGEST_REST)
+
     def fault(self) -> ModelFault:
         if self.limit.when() == self._end or self._now() >= self._end:
             reason = f"The reply timed out after {self._seconds['timeout']:g} s. Raise timeout"
@@ -232,7 +240,7 @@ class _Clock:
         return ModelFault(f"{reason} if the model needs longer.", transient=True)
 
 
-async def _read(response: httpx2.Response, assembly: Assembly, clock: _Clock) -> None:
+async def _read(response: httpx2.Response, assembly: Assembly, clock: _Clock, pace: Pace) -> None:
     """Reads past `[DONE]`, since only a response that was read to its end frees its connection."""
     decoder, size = Decoder(assembly.add), 0
     clock.heard(assembly)
@@ -243,6 +251,7 @@ async def _read(response: httpx2.Response, assembly: Assembly, clock: _Clock) ->
             decoder.feed(packet)
         clock.heard(assembly)
         await asyncio.sleep(0)  # A stream that always has more would keep a cancel waiting.
+        await pace.rest(response, clock.time_to_rest)
     decoder.close()
     said = decoder.unread or assembly.stray
     if said and not (assembly.progress or assembly.finish_reason):

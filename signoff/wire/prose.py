@@ -100,7 +100,8 @@ class ThinkTags:
         return self.feed(text)
 
     def _untagged(self, text: str) -> None:
-        tag = _FIRST_TAG.search(self._tail + text, max(len(self._tail) - len("</think"), 0))
+        start = len(self._tail) - len("</think")  # Below zero is as zero.
+        tag = _FIRST_TAG.search(self._tail + text, start) if ">" in text else None
         if tag and tag["closing"] and self._take_back():
             self._on_delta("reasoning", text[: max(tag.start() - len(self._tail), 0)])
             self._state = "after"

@@ -6,12 +6,15 @@ import json
 from collections.abc import Callable
 from typing import Any
 
+from pydantic_core import from_json
+
 from signoff.wire.faults import ModelFault
 from signoff.wire.values import BROKEN, as_dict, parse
 
 DONE = object()
 
 _lenient = json.JSONDecoder(strict=False).decode
+_quick = from_json  # It takes less, and what it refuses gets a second reading.
 
 
 class Decoder:
@@ -37,9 +40,17 @@ class Decoder:
     def feed(self, packet: bytes) -> None:
         # Not `splitlines`, which also splits at U+2028 inside a JSON string.
         *ends, rest = self._text.decode(packet).split("\n")
-        for end in ends:
-            self._read("".join([*self._line, end]))
+        if ends:
+            ends[0] = "".join([*self._line, ends[0]])
             self._line.clear()
+        for line in ends:
+            if self._data or self._event == "error":
+                self._read(line)
+            elif line.startswith("data: {") and (value := parse(line[6:], _quick)) is not BROKEN:
+                self._event = ""
+                self._on_value(value)
+            elif line:
+                self._read(line)
         self._line.append(rest)
 
     def close(self) -> None:

@@ -76,6 +76,8 @@ async def record(address, folder):
         (folder / "checkpoint.jsonl").write_text(f"{await client.checkpoint()}\n")
         await asyncio.sleep(2)  # For the list of executions to catch up.
     async for execution in temporal.list_workflows():
+        if execution.id == "erased":  # The list may still have it, but its history is gone.
+            continue
         handle = temporal.get_workflow_handle(execution.id, run_id=execution.run_id)
         is_run = execution.workflow_type == "AgentWorkflow"  # Of the others, one is enough.
         name = f"{execution.id if is_run else 'announcement'}-{execution.status.name.lower()}.json"

@@ -12,7 +12,7 @@ from pydantic import BaseModel
 
 from signoff.client import access
 from signoff.client.caller import Caller
-from signoff.client.run import Run
+from signoff.client.run import Run, watch
 from signoff.define.person import Person
 from signoff.errors import SignoffError
 from signoff.store import Db
@@ -73,6 +73,8 @@ async def follow(caller: Caller, watched: Watched) -> AsyncGenerator[Changes, No
             latest = Changes(lists=lists, screen=screen, needs_worker=stuck)
             if beat or latest != sent:
                 yield (sent := latest)
+            if run:
+                await watch(caller.services.store, run)
             await asyncio.sleep(_PAUSE_IN_A_REPLY_SECONDS if moving else _PAUSE_SECONDS)
             with suppress(TimeoutError):
                 await asyncio.wait_for(changed.wait(), _BEAT_SECONDS)

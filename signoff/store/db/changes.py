@@ -14,7 +14,7 @@ from signoff.store.db.transaction import Db
 logger = logging.getLogger(__name__)
 
 _CHANNEL = "signoff"
-_NOTIFY = sql.select(sql.func.pg_notify(_CHANNEL, sql.bindparam("payload")))
+_NOTIFY = sql.text(f"SELECT pg_notify('{_CHANNEL}', unnest(CAST(:payloads AS text[])))")
 _SQLITE_INTERVAL = 0.015
 _SLOW_INTERVAL = 0.5
 _POLLS_BEFORE_LISTENING = 60
@@ -46,10 +46,10 @@ class Changes:
             if not self._readers[run]:
                 del self._readers[run]
 
-    def announce(self, db: Db, run: str, ended: bool) -> None:
+    def announce(self, db: Db, *runs: str, ended: bool) -> None:
         """Tell other processes, once this transaction commits."""
         if self._postgresql:
-            db.execute(_NOTIFY, {"payload": f"{ended:d}{run}"})
+            db.execute(_NOTIFY, {"payloads": [f"{ended:d}{run}" for run in runs]})
 
     def wake(self, run: str, ended: bool) -> None:
         readers = self._readers.get(run, {}) | self._readers.get(ANY_RUN, {})

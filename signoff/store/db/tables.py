@@ -104,6 +104,7 @@ class RunRow(Row, table="signoff_runs"):
     finished_at: Col[float | None] = column(Double, nullable=True, default=None)
     last_seq: Col[int] = column(Integer, default=0)
     acknowledged: Col[int] = column(Integer, default=0)
+    watched_to: Col[int] = column(Integer, default=0, server_default="0")  # See deltas.py.
     iterations: Col[int] = column(Integer, default=0)
     tool_calls: Col[int] = column(Integer, default=0)
     # The number of its last `QueuedRow`. Most runs have none, and never look for one.

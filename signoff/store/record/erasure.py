@@ -101,7 +101,7 @@ def _empty(tx: RunTx) -> None:
     _blank_decisions(tx)
     blank_writes(tx, [run.id])
     tx.link["removed"] = "erased"
-    run.last_seq = run.acknowledged = 0
+    run.last_seq = run.acknowledged = run.watched_to = 0
     run.user, run.session, run.conversation = ERASED, None, f"run {run.id}"
     run.instructed = None
     run.title, run.given_values, run.undo_by, run.erased = ERASED, {}, None, True

@@ -1,5 +1,10 @@
-"""Packing a finished reply's deltas, whose rows would otherwise cost many times their text.
+"""Deltas: who is watching them, saving many runs' at once, and packing a finished reply's.
 
+A reader asks for deltas to be saved promptly up to the `seq` in its run's `watched_to`, and asks
+again before that is reached. So a reader that dies is soon forgotten, an idle one writes nothing,
+and no two clocks need agree.
+
+Unpacked, deltas cost many times their text.
 The last delta keeps its row, and its `earlier` holds the `seq`, time and text of those before it.
 Reading unpacks them, so a reader gets the same events as before, from any `seq`.
 """
@@ -7,20 +12,24 @@ Reading unpacks them, so a reader gets the same events as before, from any `seq`
 import json
 import zlib
 from collections import defaultdict
-from collections.abc import Sequence
-from datetime import datetime, timedelta
+from collections.abc import Collection, Sequence
+from datetime import UTC, datetime, timedelta
 from itertools import accumulate, pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 import sqlalchemy as sql
 
 from signoff.core.notes import Entry
-from signoff.events import Event
+from signoff.errors import SignoffError
+from signoff.events import DraftDiscarded, Event, ReasoningDelta, TextDelta
 from signoff.payloads import Turn
 from signoff.store import log
-from signoff.store.db.tables import LogRow, TurnRow
-from signoff.store.db.transaction import Db, Values
+from signoff.store.db.changes import Changes
+from signoff.store.db.prepared import Prepared
+from signoff.store.db.tables import LogRow, RunRow, TurnRow
+from signoff.store.db.transaction import Db, Superseded, Values
 from signoff.store.log import RunTx
+from signoff.store.runs.turns import Delta, Lease
 from signoff.text import to_json
 
 PAGE = 500
@@ -38,6 +47,81 @@ _OF_A_TURN = (
     .where(log.IS_EVENT, LogRow.type.in_(log.DELTAS))
     .order_by(LogRow.seq)
 )
+
+_WATCHED_AHEAD = 200
+_AMONG = sql.bindparam("runs", expanding=True)
+# A run that is ending counts, so that its last words are kept and its model is stopped.
+_WATCHED = sql.select(RunRow.id).where(
+    RunRow.id.in_(_AMONG),
+    (RunRow.last_seq < RunRow.watched_to) | RunRow.cancelling | (RunRow.status != "running"),
+)
+# Waiting for one run's lock would hold up all the others, and could deadlock.
+_LOCK = sql.select(RunRow.id, RunRow.status, RunRow.last_seq).where(RunRow.id.in_(_AMONG))
+_LOCK = _LOCK.with_for_update(skip_locked=True)
+_EPOCHS = sql.select(TurnRow.run, TurnRow.parent, TurnRow.turn, TurnRow.epoch).where(
+    TurnRow.run.in_(_AMONG), TurnRow.turn.in_(sql.bindparam("turns", expanding=True))
+)
+_ADVANCE = Prepared(RunRow.table.update().where(RunRow.id == sql.bindparam("run")), ["last_seq"])
+
+
+class Batch(NamedTuple):
+    run: str
+    lease: Lease
+    deltas: list[Delta]
+
+
+def is_due_a_watch(run: RunRow) -> bool:
+    is_low = run.watched_to - run.last_seq < _WATCHED_AHEAD // 2
+    return is_low and run.kind == "agent" and run.status == "running"
+
+
+def watch(tx: RunTx) -> None:
+    if is_due_a_watch(tx.run):
+        tx.run.watched_to = tx.run.last_seq + _WATCHED_AHEAD
+
+
+def watched(db: Db, runs: Collection[str]) -> set[str]:
+    return set(db.execute(_WATCHED, {"runs": list(runs)}).scalars())
+
+
+def save(db: Db, changes: Changes, batches: Sequence[Batch]) -> list[bool | Exception]:
+    """As `turns.append` for each, in as many statements as for one.
+
+    Returns, for each, whether it is saved or must wait for its run's lock, or why it never will be.
+    """
+    among = {"runs": [batch.run for batch in batches]}
+    locked = {run.id: run for run in db.execute(_LOCK, among)}
+    # Apart from the lock, or this could read an epoch from before it was taken.
+    turns = {"turns": list({batch.lease.turn.number for batch in batches})}
+    held = set(map(tuple, db.execute(_EPOCHS, among | turns)))
+    seqs, rows, outcomes = dict[str, int](), list[LogRow](), list[bool | Exception]()
+    for run, lease, deltas in batches:
+        if run not in locked:
+            outcomes.append(False)
+        elif (status := locked[run].status) != "running":
+            outcomes.append(SignoffError("run_ended", f"Run {run} has already ended: {status}."))
+        elif (run, lease.turn.parent, lease.turn.number, lease.epoch) not in held:
+            outcomes.append(Superseded())
+        else:
+            outcomes.append(True)
+            for delta in deltas:
+                seqs[run] = seq = seqs.get(run, locked[run].last_seq) + 1
+                event = _event(run, seq, lease, delta)
+                rows.append(LogRow(run=run, seq=seq, type=event.type, entry=event))
+    if rows:
+        db.insert(*rows)
+        _ADVANCE.change(db.connection, *({"run": r, "last_seq": seq} for r, seq in seqs.items()))
+        changes.announce(db, *seqs, ended=False)
+    return outcomes
+
+
+def _event(run: str, seq: int, lease: Lease, delta: Delta) -> Event:
+    (kind, text), turn = delta, lease.turn
+    fields: dict[str, Any] = {"run": run, "seq": seq, "at": datetime.now(UTC)}
+    fields |= {"agent": turn.path[-1], "path": turn.path, "parent": turn.parent or None}
+    if kind == "discard":
+        return DraftDiscarded(**fields)
+    return (TextDelta if kind == "text" else ReasoningDelta)(text=text, model=lease.model, **fields)
 
 
 def pack(tx: RunTx, turn: Turn) -> None:

@@ -48,7 +48,8 @@ _NEW_TABLES = {
 }
 _NEW_COLUMNS = {
     # Nothing says who chose an earlier run's values, so they are not trusted.
-    "runs": "erased:flag trusted_values:flag mcp_queue? instructed? head? salt? digest?",
+    "runs": "erased:flag trusted_values:flag mcp_queue? instructed? head? salt? digest?"
+    " watched_to:count",
     "calls": "under_way:flag held:flag declined:flag writes:flag cleared? rulings?"
     " started_at:float? ended_at:float?",
     "claims": "loose? joined? place:count worker? start:int?",
