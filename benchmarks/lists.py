@@ -173,7 +173,7 @@ def _requests(db: Db, name: str | None) -> Sized:
 
 
 def _inbox(db: Db, person: Person, words: str, order: waiting.Order) -> Sized:
-    return waiting.search(db, person, words, None, None, order, 30).rows
+    return next(waiting.search(db, person, words, None, None, order, 30).pages)
 
 
 def _approver(name: str) -> Person:

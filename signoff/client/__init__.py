@@ -21,7 +21,6 @@ from signoff.client.run import Run
 from signoff.client.search import CallRecord, DecisionRecord, alive, find_runs, open_requests
 from signoff.client.signals import Decided, Receipt
 from signoff.client.status import RunSummary
-from signoff.core import decisions
 from signoff.define import inputs
 from signoff.define.files import File, attachments
 from signoff.define.inputs import RunInput, check_names
@@ -295,11 +294,8 @@ class Client(Controls):
         Args:
             by: Only those that this person may decide. A bare name is taken for an approver's.
         """
-        check_names(user=user)
-        if after is not None and not decisions.is_request_id(after):
-            raise decisions.unknown_request(after)
-        tenant = self._services.tenant_for(tenant)
-        return await open_requests(self._services, by, user, tenant, after, limit)
+        pages = open_requests(self._services, by, user, tenant, after, limit)
+        return [request async for page in pages for request in page]
 
     async def approve(
         self,

@@ -109,11 +109,14 @@ class Caller:
         async for page in search.pages(self.in_tenant, listing, **filters):
             yield page
 
-    async def pending(self, after: str | None, limit: int) -> list[RequestOpened]:
+    async def pending(
+        self, after: str | None, limit: int
+    ) -> AsyncGenerator[list[RequestOpened], None]:
         if after is not None:
             await self.read(access.request, after)
         by = self.person if self._only_theirs else None
-        return await self._client.pending(by=by, after=after, limit=limit)
+        async for page in search.open_requests(self.in_tenant, by, None, None, after, limit):
+            yield page
 
     async def messages(self, session: str) -> list[Message]:
         await self.read(access.session, session)

@@ -13,7 +13,7 @@ from signoff.client import Client, connect, evidence, signals
 from signoff.client.controls import Controls, Pause, StandingApproval, doubts_about_rules, pause_of
 from signoff.client.evidence import Evidence
 from signoff.client.run import Run
-from signoff.client.search import Listing, R, pages
+from signoff.client.search import Listing, R, open_requests, pages
 from signoff.core.request_view import RequestView
 from signoff.define.inputs import check_names
 from signoff.define.person import Person
@@ -81,6 +81,12 @@ async def left_open(client: Client, request: str) -> RequestOpened | None:
 def by_pages(client: Client, listing: Listing[R], **filters: Any) -> AsyncIterator[list[R]]:
     """`Client.decisions` or `Client.calls`."""
     return pages(client._services, listing, **filters)
+
+
+def pending_by_pages(
+    client: Client, by: str | None, user: str | None, tenant: str | None
+) -> AsyncIterator[list[RequestOpened]]:
+    return open_requests(client._services, by, user, tenant, None, None)
 
 
 @asynccontextmanager

@@ -1,26 +1,28 @@
 """Finding runs, open requests, decisions and calls."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any, Generic, Literal, TypeVar, get_args
 
 from pydantic import BaseModel, ConfigDict
+from pydantic_core import to_json
 
 from signoff.client import status
 from signoff.client.dates import When, period
 from signoff.client.status import RunSummary
-from signoff.core import edits
+from signoff.core import decisions, edits
 from signoff.define.inputs import check_names
 from signoff.define.person import Person
 from signoff.errors import SignoffError
 from signoff.events import Change, RequestKind, RequestOpened
 from signoff.store import Db
+from signoff.store.db.pages import Found, fitting
 from signoff.store.db.tables import DecisionRow
 from signoff.store.db.tables import WriteStatus as WriteStatus
 from signoff.store.record import search, waiting, writes
-from signoff.store.record.search import Found, Search
+from signoff.store.record.search import Search
 from signoff.temporal.rpc import listed_as_running
 from signoff.temporal.services import Services
 from signoff.text import preview
@@ -30,7 +32,6 @@ R = TypeVar("R", bound=BaseModel)
 RecordedDecision = Literal["signed", "approved", "denied", "answered", "expired"]
 
 _RECORDS_A_PAGE = 1000
-_CHARACTERS_A_PAGE = 4_000_000
 _REQUESTS_A_PAGE = 200
 
 
@@ -133,17 +134,23 @@ async def open_requests(
     tenant: str | None,
     after: str | None,
     limit: int | None,
-) -> list[RequestOpened]:
-    found: list[RequestOpened] = []
+) -> AsyncGenerator[list[RequestOpened], None]:
+    """Oldest first, in pages of bounded size. None is empty."""
+    check_names(user=user)
+    if after is not None and not decisions.is_request_id(after):
+        raise decisions.unknown_request(after)
+    tenant = services.tenant_for(tenant)
     size = _REQUESTS_A_PAGE if limit is None else min(_REQUESTS_A_PAGE, limit)
-    while limit is None or len(found) < limit:
+    while limit is None or limit > 0:
         page, after = await services.store.read(waiting.page, by, user, tenant, after, size)
         running, is_past = await alive(services, [o.run for o in page]), services.clock.is_past
-        found += [o for o in page if o.run in running and not await is_past(o.expires_at)]
+        page = [o for o in page if o.run in running and not await is_past(o.expires_at)]
+        if page:
+            yield page[:limit]
         if after is None:
             break
         size = _REQUESTS_A_PAGE  # Some were left out, and many more may be.
-    return found[:limit]
+        limit = limit and limit - len(page)
 
 
 async def alive(services: Services, runs: Iterable[str]) -> set[str]:
@@ -174,21 +181,16 @@ async def pages(
     while limit is None or limit > 0:
         size = min(limit or _RECORDS_A_PAGE, _RECORDS_A_PAGE)
         found = await services.store.read(listing.find, wanted, before, size)
-        for some in _fitting(found):
+        for some in fitting(found):
             yield [*map(listing.parse, await services.store.read(listing.read, some))]
         if len(found) < size:
             return
         before, limit = found[-1].id, limit and limit - size
 
 
-def _fitting(found: list[Found]) -> Iterator[list[Found]]:
-    start = size = 0
-    for number, each in enumerate(found):
-        if size > _CHARACTERS_A_PAGE:
-            yield found[start:number]
-            start, size = number, 0
-        size += each.size
-    yield found[start:]
+def room_for(items: Iterable[Any]) -> int:
+    """How many of these fit in a page, as JSON."""
+    return len(next(fitting((None, len(to_json(each))) for each in items)))
 
 
 def _search(

@@ -12,7 +12,7 @@ from signoff.define.inputs import RunKind
 from signoff.events import Change, RequestOpened, RunError, Usage
 from signoff.store import Db
 from signoff.store.calls import requests, undos
-from signoff.store.db.tables import DecisionRow, RunRow, TurnRow, is_wrap_queue
+from signoff.store.db.tables import RunRow, TurnRow, is_wrap_queue
 from signoff.store.record import request_views, search
 from signoff.store.rules import pauses
 from signoff.store.runs import mcp_calls, runs, turns
@@ -96,17 +96,24 @@ class RunStatus(RunSummary):
 def summaries(db: Db, rows: Sequence[RunRow]) -> list[RunSummary]:
     waiting = search.waiting(db, [row.id for row in rows if row.status == "running"])
     paused = pauses.of_runs(db, rows)
-    edited = defaultdict[str, list[DecisionRow]](list)
-    for decision in search.edited(db, [row.id for row in rows if not row.pruned]):
-        edited[decision.run].append(decision)
-    return [_summary(row, row.id in waiting, row.id in paused, edited[row.id]) for row in rows]
+    direct, titles = {row.id for row in rows if row.kind == "call"}, dict[str, str]()
+    edited = defaultdict[str, list[Edit]](list)
+    for each in search.edited(db, [row.id for row in rows if not row.pruned]):
+        edit = Edit(tool=each.tool, changes=edits.changes(each.proposed, each.arguments))
+        if each.run in direct:
+            titles[each.run] = preview(call_text(each.tool, each.arguments))
+            edited[each.run] = [edit]
+        elif each.decision == "approved":
+            edited[each.run].append(edit)
+    return [
+        _summary(r, titles.get(r.id, r.title), r.id in waiting, r.id in paused, edited[r.id])
+        for r in rows
+    ]
 
 
-def _summary(row: RunRow, waiting: bool, paused: bool, edited: list[DecisionRow]) -> RunSummary:
-    title, shown = row.title, [each for each in edited if each.decision == "approved"]
-    if row.kind == "call" and edited:
-        title, shown = preview(call_text(edited[-1].tool, edited[-1].arguments)), edited[-1:]
-    changed = (Edit(tool=e.tool, changes=edits.changes(e.proposed, e.arguments)) for e in shown)
+def _summary(
+    row: RunRow, title: str, waiting: bool, paused: bool, changed: list[Edit]
+) -> RunSummary:
     return RunSummary(
         run=row.id,
         agent=row.agent,

@@ -34,9 +34,9 @@ def _between(name: str, before: Any, after: Any) -> list[Change]:
         parts = _within(f"{name}.", dict(enumerate(before)), dict(enumerate(after)))
     if 0 < len(parts) <= _MOST_WITHIN_A_VALUE:
         return parts
-    return [Change(name=name, before=_short(before), after=_short(after))]
+    return [Change(name=name, before=short(before), after=short(after))]
 
 
-def _short(value: Any) -> Any:
+def short(value: Any) -> Any:
     text = value if isinstance(value, str) else to_json(value)
     return value if len(text) <= _LONGEST else preview(text, _LONGEST)

@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import AsyncIterator
-from contextlib import aclosing
 from datetime import UTC
 from typing import Annotated, Any, Literal
 
@@ -260,7 +259,8 @@ async def list_requests(
     caller: TheCaller, page: Page, after: str | None = None
 ) -> list[RequestOpened]:
     """The open requests that you may decide, oldest first. An auditor gets all of the tenant's."""
-    return page.of(await caller.pending(after, page.wanted), lambda last: {"after": last.request})
+    parts = caller.pending(after, page.wanted)
+    return await page.gathered(parts, lambda last: {"after": last.request})
 
 
 @router.get("/requests/{request}")
@@ -365,10 +365,8 @@ async def _listed(
     caller: Caller, listing: search.Listing[Any], page: Page, format: Format, **filters: Any
 ) -> Any:
     if format == "json":
-        async with aclosing(caller.pages(listing, limit=page.wanted, **filters)) as pages:
-            found, more = await anext(pages), await anext(pages, list[Any]())
-        page.limit = min(page.limit, len(found))  # Of large ones, fewer fit.
-        return page.of(found + more, lambda last: {"before": getattr(last, listing.cursor)})
+        parts = caller.pages(listing, limit=page.wanted, **filters)
+        return await page.gathered(parts, lambda last: {"before": getattr(last, listing.cursor)})
     chunks = as_csv(listing.record, caller.pages(listing, **filters))
     headers = {"Content-Disposition": f'attachment; filename="{listing.name}.csv"'}
     return StreamingResponse(_after(await anext(chunks), chunks), 200, headers, "text/csv")

@@ -1,9 +1,11 @@
 """The routes under /api/views, which only the page uses."""
 
+import asyncio
 from collections.abc import Mapping
 from typing import Annotated
 
 from fastapi import Depends, Header, Query, Request, Response
+from pydantic import BaseModel
 
 from signoff.client import access, dates
 from signoff.client.views import changes, rules, screens, shapes
@@ -15,6 +17,11 @@ router = guarded_router("/api/views")
 router.include_in_schema = False
 
 Limit = Annotated[int, Query(ge=1, le=1000)]
+
+
+async def _shown(view: BaseModel) -> Response:
+    """For a screen that may have one call's arguments in many places."""
+    return Response(await asyncio.to_thread(shapes.as_json, view), media_type="application/json")
 
 
 @router.get("/changes", response_model=None)
@@ -49,13 +56,15 @@ async def show_inbox(
 @router.get("/chats/{session}")
 async def show_chat(
     gateway: TheGateway, caller: TheCaller, session: Id, limit: Limit = 10, sent: str = ""
-) -> shapes.Chat:
-    return await caller.read(screens.chat, session, limit, sent, await gateway.served())
+) -> Response:
+    served = await gateway.served()
+    return await _shown(await caller.read(screens.chat, session, limit, sent, served))
 
 
 @router.get("/requests/{request}")
-async def show_request(caller: TheCaller, request: Id, limit: Limit = 10) -> shapes.RequestScreen:
-    return await caller.read(screens.request, request, limit, caller.services.task_queue)
+async def show_request(caller: TheCaller, request: Id, limit: Limit = 10) -> Response:
+    queue = caller.services.task_queue
+    return await _shown(await caller.read(screens.request, request, limit, queue))
 
 
 @router.get("/requests/{request}/runs/{run}/files/{file}", response_class=Response)
@@ -64,9 +73,9 @@ async def download_for_request(caller: TheCaller, request: Id, run: Id, file: Id
 
 
 @router.get("/runs/{run}")
-async def show_timeline(caller: TheCaller, run: Id) -> shapes.Timeline:
+async def show_timeline(caller: TheCaller, run: Id) -> Response:
     url = (await caller.run(run)).url
-    return await caller.read(screens.timeline, run, caller.services.task_queue, url)
+    return await _shown(await caller.read(screens.timeline, run, caller.services.task_queue, url))
 
 
 @router.get("/labels/{agent}")

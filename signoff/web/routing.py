@@ -1,7 +1,8 @@
 """What routes share: a caller who has been identified, a body of bounded size, files and pages."""
 
 import json
-from collections.abc import Callable, Collection, Coroutine, Sequence
+from collections.abc import AsyncGenerator, Callable, Collection, Coroutine, Sequence
+from contextlib import aclosing
 from dataclasses import dataclass
 from typing import Annotated, Any, TypeVar
 from urllib.parse import quote, unquote
@@ -14,6 +15,7 @@ from starlette.datastructures import MutableHeaders, UploadFile
 from starlette.types import Message
 
 from signoff.client.caller import Caller
+from signoff.client.search import room_for
 from signoff.define.files import MAX_FILE_BYTES, MAX_FILES, File, is_readable
 from signoff.errors import SignoffError
 from signoff.web import shapes
@@ -148,10 +150,22 @@ class _Page:
 
     def of(self, found: Sequence[T], next: Callable[[T], dict[str, Any]]) -> list[T]:
         """`next` turns this page's last item into the next page's parameters."""
+        self.limit = room_for(found[: self.limit])  # Of large ones, fewer fit.
         if len(found) > self.limit:
             url = self.request.url.include_query_params(**next(found[self.limit - 1]))
             self.response.headers["Link"] = f'<{url}>; rel="next"'
         return list(found[: self.limit])
+
+    async def gathered(
+        self, parts: AsyncGenerator[list[T], None], next: Callable[[T], dict[str, Any]]
+    ) -> list[T]:
+        """`of`, reading no further than shows that there is a next page."""
+        found: list[T] = []
+        async with aclosing(parts):
+            async for part in parts:
+                if room_for(found := found + part) < len(found):
+                    break
+        return self.of(found, next)
 
     def sliced(self, everything: Sequence[T], offset: int) -> list[T]:
         return self.of(everything[offset:], lambda _: {"offset": offset + self.limit})

@@ -214,7 +214,7 @@ async def test_erasing_and_pruning_take_only_the_arguments_and_the_users_name(ki
 async def test_an_export_has_each_call_once_while_they_change(kit, web, monkeypatch):
     await (bank := Company(kit)).open(LARGE)
     runs = [await bank.pay(100 + n, "x" * 500) for n in range(5)]
-    monkeypatch.setattr(search, "_CHARACTERS_A_PAGE", 900)
+    monkeypatch.setattr("signoff.store.db.pages.CHARACTERS", 900)
     audrey = await web.login("audrey", auditor=True)
     url, sizes = "/api/calls", []
     while url:

@@ -73,10 +73,10 @@ async def test_a_store_of_0_1_0_migrates_whole(signoff_database_url, tmp_path):
         assert (run.id, run.kind) == ("parked", "agent")
         lisi = Person("lisi", approver=True)
         inbox = waiting.search(db, lisi, "NESTED", "approval", "refund", "deadline", 10)
-        assert ([row.run for row in inbox.rows], inbox.total) == (["nested"], 4)
+        assert ([row.run for row in next(inbox.pages)], inbox.total) == (["nested"], 4)
         for name, asked in [("ann", ["question"]), ("eve", [])]:
             found = waiting.search(db, Person(name), "", None, None, "oldest", 10)
-            assert ([row.run for row in found.rows], found.total) == (asked, len(asked))
+            assert ([row.run for row in next(found.pages)], found.total) == (asked, len(asked))
         ann = Person("ann", approver=True)
         assert waiting.search(db, ann, "", None, None, "oldest", 10).total == 1
 

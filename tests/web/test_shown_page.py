@@ -223,3 +223,30 @@ async def test_a_bulk_approval_signs_only_what_it_showed_and_nobody_wrote_about(
     await expect(bob.locator(".several li")).to_contain_text(["written", "too long", "written"])
     await runs[whole].result()
     assert (ran, len(await kit.client.pending())) == ([whole], 3)
+
+
+async def test_a_large_request_is_cut_in_the_inbox_and_signed_only_where_it_is_whole(kit, tab):
+    @tool(approval=True)
+    def file(account: int, text: str):
+        return "Filed."
+
+    agent, whole = Agent("a", "", tools=[file]), f"start {'x' * 40_000} end"
+    large = await kit.call(agent, "file", {"account": 2**63 - 1, "text": whole})
+    opened = await kit.request(large)
+    await kit.request(small := await kit.call(agent, "file", {"account": 1, "text": "Short."}))
+    page = await tab("bob", approver=True, auditor=True)
+    await go(page, "inbox")
+    await page.get_by_label("Select all shown").check()
+    await button(page, "Approve 2").click()
+    await expect(page.locator("dialog ol.chosen > li")).to_have_count(1)
+    await expect(page.locator("dialog")).to_contain_text("It is too long to read here.")
+    await button(page.locator("dialog"), "Approve").click()
+    await small.result()
+
+    await go(page, f"inbox/{opened.request}")
+    await expect(page.locator(".request .arguments .value")).to_have_text([str(2**63 - 1), whole])
+    await button(page, "Approve").click()
+    await large.result()
+    await go(page, f"runs/{large.id}")
+    ran = json.dumps(opened.arguments)
+    await expect(page.locator(".timeline .tool pre")).to_have_text(f"{ran}\nFiled.")

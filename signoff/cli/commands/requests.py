@@ -21,7 +21,6 @@ RequestIds = Annotated[
 ]
 Comment = Annotated[str | None, Option(metavar="TEXT", help="For the model and the audit.")]
 
-_PAGE = 100
 _DONE = {"approve": "Approved", "deny": "Denied", "answer": "Answered"}
 
 
@@ -34,11 +33,9 @@ async def pending(
     json: Json = False,
 ) -> None:
     """List the open requests of all runs."""
-    last = None
+    page = None
     async with connect() as client:
-        while page := await client.pending(
-            user=user, by=by, tenant=tenant, after=last, limit=_PAGE
-        ):
+        async for page in operator.pending_by_pages(client, by, user, tenant):
             pauses = {} if json else await operator.pauses_over(client, page)
             evidence = {} if json else await operator.evidence_on(client, *page)
             wrote = {} if json else await operator.written_since(client, [r.request for r in page])
@@ -50,8 +47,7 @@ async def pending(
                 show_request(request, paused(pauses[request.request]), since=since)
                 if request.request in evidence:
                     show_evidence(evidence[request.request])
-            last = page[-1].request
-    if last is None and not json:
+    if page is None and not json:
         say(f"No request is waiting for {by}." if by else "No request is waiting.")
 
 

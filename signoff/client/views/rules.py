@@ -10,7 +10,7 @@ from typing import Any
 from signoff.client import access
 from signoff.client.caller import Caller
 from signoff.client.controls import LimitUse
-from signoff.client.views import conditions, shapes
+from signoff.client.views import conditions, large, shapes
 from signoff.core.rules import Limit, Rule
 from signoff.define.person import Person
 from signoff.store import Db
@@ -22,7 +22,8 @@ _BARS = 5
 
 async def screen(caller: Caller, most_versions: int, most_standing: int) -> shapes.Rules:
     found = await caller.read(access.standing_approvals, 0, most_standing + 1)
-    shown = shapes.Rules(standing=found[:most_standing], more_standing=len(found) > most_standing)
+    listed = [*map(large.standing_for_a_list, found[:most_standing])]
+    shown = shapes.Rules(standing=listed, more_standing=len(found) > most_standing)
     if may_control(caller.person, "read"):
         await caller.read(_add_rules, shown, await caller.limits(_BARS + 1), most_versions)
     return shown

@@ -1,6 +1,6 @@
 """The page's screens. Each checks access first."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime, time, timedelta, tzinfo
 from itertools import zip_longest
@@ -9,7 +9,7 @@ from urllib.parse import quote
 from signoff.client import access, conversations, status
 from signoff.client.caller import Caller
 from signoff.client.search import alive
-from signoff.client.views import shapes
+from signoff.client.views import large, shapes
 from signoff.client.views.transcript import STAND_IN, Fold, Reader
 from signoff.core import policy
 from signoff.core.notes import NameReleased
@@ -41,7 +41,7 @@ async def inbox(
         reads_rules = may_control(person, "read")
         return shapes.Inbox(
             **vars(found),
-            cards=_cards(db, person, found.rows),
+            cards=_cards(db, person, found.pages),
             paused=reads_rules and bool(pauses.live(db, person.tenant or "")),
             has_standing=not reads_rules and bool(access.standing_rows(db, person)),
         )
@@ -165,7 +165,7 @@ def overview(db: Db, person: Person, days: int, zone: tzinfo) -> shapes.Overview
         oldest=datetime.fromtimestamp(oldest, UTC) if oldest else None,
         ages=[by_age[index][0] if index in by_age else 0 for index in range(len(_AGES) + 1)],
         in_doubt=doubts.matching,
-        doubts=_cards(db, person, doubts.rows),
+        doubts=_cards(db, person, doubts.pages),
         tools=sorted(tools.values(), key=lambda each: (-each.approved - each.denied, each.tool)),
         days=by_day,
     )
@@ -231,6 +231,9 @@ def _offer_release(db: Db, person: Person, run: RunRow, fold: Fold) -> None:
             call.released_by = note.by
 
 
-def _cards(db: Db, person: Person, rows: Sequence[RequestRow]) -> list[shapes.Card]:
-    reader = Reader(person, request_views.of(db, rows, person))
-    return [reader.card(row.id) for row in rows]
+def _cards(db: Db, person: Person, pages: Iterable[Sequence[RequestRow]]) -> list[shapes.Card]:
+    cards = []
+    for rows in pages:
+        reader = Reader(person, request_views.of(db, rows, person))
+        cards += [large.for_a_list(reader.card(row.id)) for row in rows]
+    return cards

@@ -1,10 +1,12 @@
 """The JSON of the page's views. It changes with the page, and is not part of the public API."""
 
+import hashlib
 from datetime import date, datetime
 from decimal import Decimal
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel
+from pydantic import BaseModel, PlainSerializer, SerializationInfo
+from pydantic_core import to_json
 
 from signoff.client.access import PauseInForce, Standing
 from signoff.client.controls import LimitUse
@@ -24,6 +26,31 @@ from signoff.events import (
     SentDecision,
 )
 from signoff.store.record.stories import Reversal
+from signoff.text import is_large
+
+
+def as_json(view: BaseModel) -> bytes:
+    """Large arguments are in `shared`, and each place that has them has their name there."""
+    shared: dict[str, bytes] = {}
+    rest = to_json(view, context=shared)
+    listed = b",".join(b'"%s":%s' % (name.encode(), text) for name, text in shared.items())
+    return b'{"shared":{%s},%s' % (listed, rest[1:]) if shared else rest
+
+
+def _once(arguments: Any, info: SerializationInfo) -> Any:
+    if info.context is None or not is_large(arguments):
+        return arguments
+    # By their text, since `==` takes true and 1.0 for 1.
+    name = hashlib.sha256(text := to_json(arguments)).hexdigest()
+    info.context[name] = text
+    return name
+
+
+def _closed(closed: RequestClosed, info: SerializationInfo) -> Any:
+    return dict(closed) | {"arguments": _once(closed.arguments, info)}
+
+
+_ONCE = PlainSerializer(_once)
 
 
 class FileLink(BaseModel):
@@ -48,7 +75,7 @@ class Card(BaseModel):
     """The tool's own words, or a question. It is empty if the tool has no summary."""
     undoes: Reversed | None
     cautions: list[Caution]
-    arguments: dict[str, Any]
+    arguments: Annotated[dict[str, Any], _ONCE]
     origins: dict[str, list[str]]
     origin_notes: dict[str, str]
     user: str | None
@@ -61,7 +88,7 @@ class Card(BaseModel):
     escalated: bool
     queued: list[SentDecision]
     refused: SentDecision | None
-    closed: RequestClosed | None
+    closed: Annotated[RequestClosed, PlainSerializer(_closed)] | None
     expired: bool
     may_decide: bool
     may_deny: bool
@@ -77,6 +104,8 @@ class Card(BaseModel):
     """The arguments that a standing approval may be able to bound."""
     paused: bool
     written_since: int
+    is_cut: bool = False
+    """It has only enough for a line of a list, so nobody can approve by it."""
 
 
 class Ruled(BaseModel):
@@ -113,6 +142,7 @@ class Step(BaseModel):
     start: datetime
     end: datetime | None = None
     by: list[str] = []
+    arguments: Annotated[dict[str, Any] | None, _ONCE] = None
     detail: str = ""
     reason: str = ""
     request: str | None = None
@@ -130,7 +160,7 @@ class Call(BaseModel):
     key: str
     tool: str
     status: str = "proposed"
-    arguments: Any
+    arguments: Annotated[Any, _ONCE]
     changes: list[Change] = []
     """From what was proposed to `arguments`, if an approver edited them."""
     result: str | None = None

@@ -117,7 +117,7 @@ class CallLog:
                 self._step("pause", call.tool, "held", event.at)
             case events.ToolStarted():
                 call.arguments = event.arguments
-                self._start(event.at, to_json(event.arguments))
+                self._start(event.at, event.arguments)
                 if event.approval == "not_needed":  # Or else its request has named the rules.
                     call.steps[-1].ruled = self._reader.ruled("allow", event)
             case events.ToolPending():
@@ -174,7 +174,8 @@ class CallLog:
             start=opened.at,
             end=closed.at if closed else None,
             by=by,
-            detail=card.headline or to_json(opened.arguments),
+            arguments=None if card.headline else opened.arguments,
+            detail=card.headline,
             changes=call.changes,
             request=opened.request,
             ruled=self._reader.ruled("ask", opened),
@@ -201,8 +202,8 @@ class CallLog:
         call.status, call.result = status, result if ok else self._reader.detail(result)
         call.code = kind
 
-    def _start(self, at: datetime, detail: str = "") -> None:
-        self._attempt("running", at, detail)
+    def _start(self, at: datetime, arguments: dict[str, Any] | None = None) -> None:
+        self._attempt("running", at, arguments)
         # To go on after its own question is no new attempt.
         self._tries = [step for step in self._tries if step.status != "paused"]
         self._tries.append(self.call.steps[-1])
@@ -210,9 +211,9 @@ class CallLog:
         for number, step in enumerate(self._tries, 1) if len(self._tries) > 1 else ():
             step.attempt = number
 
-    def _attempt(self, status: str, at: datetime, detail: str = "") -> None:
+    def _attempt(self, status: str, at: datetime, arguments: dict[str, Any] | None = None) -> None:
         self.call.status = status
-        self._step("tool", self.call.tool, status, at, detail=detail)
+        self._step("tool", self.call.tool, status, at, arguments=arguments)
 
     def _step(self, kind: Any, name: str, status: str, at: datetime, **more: Any) -> None:
         self.call.steps.append(
@@ -233,7 +234,7 @@ class CallLog:
                 step.status, step.end = status, at
                 step.code = status if status in ("interrupted", "in_doubt") else code
                 if status == "ok":
-                    step.detail = "\n".join(filter(None, [step.detail, detail]))
+                    step.detail = detail
                 else:
                     step.reason = self._reader.detail(detail)
 

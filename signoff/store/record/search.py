@@ -1,16 +1,17 @@
 """Finding and counting runs and decisions. A page is a few queries, each on an index."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from statistics import median
-from typing import Any, NamedTuple
+from typing import Any
 
 import sqlalchemy as sql
 
 from signoff.store import chain
 from signoff.store.db import filters
 from signoff.store.db.filters import Filter
+from signoff.store.db.pages import Found, fitting, size_of
 from signoff.store.db.rows import Row
 from signoff.store.db.tables import DecisionRow, RequestRow, RunRow, RunValueRow
 from signoff.store.db.transaction import Db
@@ -50,14 +51,6 @@ class Search:
     involving: str | None = None
     # Of calls, which also take `agent`, `status`, `tool` and `run`, but no `values`:
     unsigned: bool = False
-
-
-class Found(NamedTuple):
-    """A decision or a call whose content is yet to be read. `last` is a call's latest `seq`."""
-
-    id: Any
-    size: int
-    last: int = 0
 
 
 def runs(db: Db, search: Search, before: str | None, limit: int) -> list[RunRow]:
@@ -107,11 +100,6 @@ def read_decisions(db: Db, found: Sequence[Found]) -> list[DecisionRow]:
     return db.rows(DecisionRow, query.order_by(DecisionRow.at.desc(), DecisionRow.serial.desc()))
 
 
-def size_of(*texts: sql.Column[Any]) -> sql.ColumnElement[int]:
-    first, *others = (sql.func.coalesce(sql.func.length(each), 0) for each in texts)
-    return sum(others, first + 0)
-
-
 def approvals_by_tool(db: Db, tenant: str, since: float) -> Sequence[Any]:
     """Each tool, a way that its approvals ended, and how many did."""
     query = sql.select(DecisionRow.tool, DecisionRow.decision, sql.func.count()).where(
@@ -139,11 +127,13 @@ def times_to_decide(db: Db, tenant: str, since: float) -> dict[str, tuple[float,
     return {tool: (median(each) / 1000, max(each) / 1000) for tool, each in times.items()}
 
 
-def edited(db: Db, among: Collection[str]) -> list[DecisionRow]:
+def edited(db: Db, among: Collection[str]) -> Iterator[DecisionRow]:
     """These runs' decisions on arguments that were edited, oldest first."""
     where = DecisionRow.run.in_(among), DecisionRow.proposed.is_not(None)
-    found = db.rows(DecisionRow, DecisionRow.table.select().where(*where)) if among else []
-    return sorted(found, key=lambda row: row.serial)
+    sizes = sql.select(DecisionRow.serial, size_of(DecisionRow.arguments, DecisionRow.proposed))
+    found = sorted(map(tuple, db.execute(sizes.where(*where)))) if among else []
+    for some in filter(None, fitting(found)):
+        yield from sorted(read_decisions(db, some), key=lambda row: row.serial)
 
 
 def runs_over_time(db: Db, tenant: str, since: float) -> Sequence[Any]:

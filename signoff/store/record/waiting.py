@@ -1,6 +1,6 @@
 """The open requests: which they are, by pages, searched and counted."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -9,6 +9,7 @@ import sqlalchemy as sql
 from signoff.define.person import Person
 from signoff.events import RequestOpened
 from signoff.store.db.filters import Condition
+from signoff.store.db.pages import fitting, size_of
 from signoff.store.db.tables import RequestRow, RunRow
 from signoff.store.db.transaction import Db
 from signoff.store.people import inboxes
@@ -19,13 +20,17 @@ from signoff.store.rules import versions
 Order = Literal["oldest", "newest", "deadline"]
 
 _MOST_WORDS = 10
+_SIZES = sql.select(RequestRow.serial, size_of(RequestRow.opened))
 
 
 @dataclass(frozen=True)
 class Found:
-    """`total` and `tools` are of the whole inbox, and `matching` of the search."""
+    """`total` and `tools` are of the whole inbox, and `matching` of the search.
 
-    rows: list[RequestRow]
+    The rows are read as they are drawn from `pages`, so that large ones need not be held at once.
+    """
+
+    pages: Iterator[list[RequestRow]]
     matching: int
     total: int
     tools: list[str]
@@ -56,7 +61,10 @@ def page(
     after: str | None,
     size: int,
 ) -> tuple[list[RequestOpened], str | None]:
-    """Oldest first, with the next page's `after`. A bare name is taken for an approver's."""
+    """Oldest first, with the next page's `after`. Of large ones, fewer than `size` fit.
+
+    A bare name is taken for an approver's.
+    """
     person = by if by is None or isinstance(by, Person) else Person(by, approver=True)
     if isinstance(by, Person):
         if tenant not in (None, by.tenant or ""):
@@ -68,11 +76,17 @@ def page(
         where.append(RequestRow.serial > sql.func.coalesce(start.scalar_subquery(), 0))
     if user is not None:
         where.append(RequestRow.run.in_(sql.select(RunRow.id).where(RunRow.user == user)))
-    rows = _rows(db, where, "oldest", size)
+    found = db.execute(_SIZES.where(*where).order_by(RequestRow.serial).limit(size)).all()
+    serials = [each.id for each in next(fitting(found))]
+    rows = _rows(db, serials, "oldest")
+    more = len(found) == size or len(serials) < len(found)
+    if more and not rows:  # They have all been erased since.
+        return page(db, by, user, tenant, after, size)
+    last, rows = rows[-1].id if more else None, [row for row in rows if row.is_open]
     kept = decidable(db, person, rows) if person else rows
     reader: request_views.Reader = by if isinstance(by, Person) else "operator"
     views = request_views.of(db, kept, reader, warnings=reader == "operator")
-    return [view.opened for view in views], rows[-1].id if len(rows) == size else None
+    return [view.opened for view in views], last
 
 
 def search(
@@ -100,9 +114,15 @@ def search(
     ).all()
     by_tool = [rest for serial, *rest in both if serial is None]
     shown = RequestRow.serial.in_([serial for serial, *_ in both if serial is not None])
-    rows = _rows(db, [shown], order, limit)
+
+    def pages() -> Iterator[list[RequestRow]]:
+        sizes = db.execute(_SIZES.where(shown).order_by(*_in(order, RequestRow))).all()
+        for some in fitting(sizes):
+            rows = _rows(db, [each.id for each in some], order)
+            yield rows if reads_all(person) else decidable(db, person, rows)
+
     return Found(
-        rows if reads_all(person) else decidable(db, person, rows),
+        pages(),
         matching=sum(matching for _, _, matching in by_tool),
         total=sum(count for _, count, _ in by_tool),
         tools=sorted(str(name) for name, _, _ in by_tool if name),
@@ -119,9 +139,9 @@ def by_age(db: Db, tenant: str, now: float, ages: Sequence[float]) -> dict[int, 
     return {age: (count, since) for age, count, since in db.execute(query.group_by(age_of.age))}
 
 
-def _rows(db: Db, where: Sequence[Condition], order: Order, limit: int) -> list[RequestRow]:
-    query = RequestRow.table.select().where(*where).order_by(*_in(order, RequestRow))
-    return db.rows(RequestRow, query.limit(limit))
+def _rows(db: Db, serials: Sequence[int], order: Order) -> list[RequestRow]:
+    query = RequestRow.table.select().where(RequestRow.serial.in_(serials))
+    return db.rows(RequestRow, query.order_by(*_in(order, RequestRow)))
 
 
 def _in(order: Order, of: Any) -> list[Any]:

@@ -13,9 +13,10 @@ from signoff.events import CallStatus
 from signoff.store.calls.call_ends import is_key, unknown_call
 from signoff.store.db import filters
 from signoff.store.db.filters import Condition, Query
+from signoff.store.db.pages import Found, size_of
 from signoff.store.db.tables import UNSIGNED, RunRow, WriteRow
 from signoff.store.db.transaction import Db, run_in
-from signoff.store.record.search import Found, Search, between, equal, size_of
+from signoff.store.record.search import Search, between, equal
 
 _ENDS = get_args(CallStatus)
 _OTHER = WriteRow.table.alias("other").c

@@ -19,6 +19,7 @@ from signoff.payloads import Call, LoopEnd
 from signoff.store import chain, log
 from signoff.store.calls import call_ends, calls, claims, requests, undos
 from signoff.store.db import identity
+from signoff.store.db.pages import fitting, size_of
 from signoff.store.db.rows import Row, metadata
 from signoff.store.db.tables import (
     CallRow,
@@ -42,11 +43,18 @@ from signoff.text import clean, preview, to_json
 FINAL_ERRORS = ("blocked", "erased", "pruned", "other_store", "store_behind")
 """A run that ended with one of these codes cannot be continued."""
 
-_PAGE = deltas.SELECT.where(
+_FEW_EVENTS = 10  # A reader that keeps up is spared the query for their sizes.
+_IN_A_PAGE = (
     LogRow.run == sql.bindparam("run"),
     log.IS_EVENT,
     LogRow.seq > sql.bindparam("after"),
     LogRow.seq <= sql.bindparam("last", type_=sql.BigInteger),
+)
+_SIZES = sql.select(LogRow.seq, size_of(LogRow.entry)).where(*_IN_A_PAGE).order_by(LogRow.seq)
+# A pack beyond the end may hold deltas from before it.
+_PAGE = deltas.SELECT.where(
+    *_IN_A_PAGE,
+    (LogRow.seq <= sql.bindparam("end", type_=sql.BigInteger)) | LogRow.earlier.is_not(None),
 )
 
 
@@ -302,8 +310,11 @@ def events_after(db: Db, run: str, after: int) -> tuple[RunRow, Sequence[Event]]
     row = db.one(RunRow, {RunRow.id: run})
     after = max(after, row.last_seq - 1 if row.pruned else 0)
     last = (after // deltas.PAGE + 1) * deltas.PAGE
-    page = deltas.unpacked(db, _PAGE, {"run": run, "after": after, "last": last})
-    return row, [event for event in page if event.seq > after]
+    bound = {"run": run, "after": after, "last": last, "end": last}
+    if row.last_seq > after + _FEW_EVENTS:
+        fit, *rest = fitting(db.execute(_SIZES, bound).all())
+        bound["end"] = last = fit[-1].id if rest else last
+    return row, [event for event in deltas.unpacked(db, _PAGE, bound) if after < event.seq <= last]
 
 
 def acknowledge(tx: RunTx, seq: int) -> None:

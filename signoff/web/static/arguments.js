@@ -56,7 +56,8 @@ export function headline(words, { tool, arguments: values }) {
 }
 
 /** Whether all of a request can be read with no box to scroll. */
-export const isShort = ({ summary, arguments: all }) =>
+export const isShort = ({ summary, arguments: all, is_cut }) =>
+  !is_cut &&
   !isLong([summary], 3) &&
   !isLong(Object.values(all), 5) &&
   !groups(all).some((names) => isLong(names.map((name) => all[name])));

@@ -9,15 +9,24 @@ export const exactly = (text) =>
   );
 
 /** Exactly, in a call's `arguments`. Elsewhere a number is one to compute with, if it can be. */
-export const parse = (text) => plain(exactly(text));
+export function parse(text) {
+  const all = exactly(text);
+  const shared = new Map(Object.entries(all?.shared ?? {}));
+  if (shared.size) all.shared = null;
+  return plain(all, shared);
+}
 
-function plain(value) {
+/** A view has large arguments once, in `shared`, and elsewhere their name. */
+function plain(value, shared) {
   if (JSON.isRawJSON?.(value)) {
     const number = Number(value.rawJSON);
     return Math.abs(number) > Number.MAX_SAFE_INTEGER ? value : number;
   }
   if (typeof value === "object" && value)
     for (const name of Object.keys(value))
-      if (name !== "arguments") value[name] = plain(value[name]);
+      value[name] =
+        name === "arguments"
+          ? (shared.get(value[name]) ?? value[name])
+          : plain(value[name], shared);
   return value;
 }

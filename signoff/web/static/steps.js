@@ -56,6 +56,10 @@ const progress = (step) =>
     ),
   );
 
+/** With a space after each comma and colon. */
+const inOneLine = (values) =>
+  JSON.stringify(values, null, 1).replace(/(,?)\n */g, (_, comma) => comma && ", ");
+
 /** `here` is the request that the screen already shows. */
 export function steps(all, here = null) {
   const span = (step) => [Date.parse(step.start), step.end ? Date.parse(step.end) : Date.now()];
@@ -64,7 +68,10 @@ export function steps(all, here = null) {
   const [first, last] = [Math.min(...times), Math.max(...times)];
   const share = (milliseconds) => `${(100 * milliseconds) / Math.max(last - first, 1)}%`;
   const row = (step) => {
-    const { kind, name, path, by, detail, request, ruled, terms, attempt, code } = step;
+    const { kind, name, path, by, request, ruled, terms, attempt, code } = step;
+    const detail = [step.arguments && inOneLine(step.arguments), step.detail]
+      .filter(Boolean)
+      .join("\n");
     const [from, to] = span(step);
     const status = step.status === "running" && app.needsWorker ? "interrupted" : step.status;
     const decided = kind === "person" ? name : "";
