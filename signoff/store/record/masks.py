@@ -41,7 +41,7 @@ def of_run(db: Db, id: str) -> Unlearnt:
     given = [(tool, source, arguments) for tool, source, arguments in db.execute(made)]
     asked = sql.select(RequestRow.opened, RequestRow.closed)
     for opened, closed in db.execute(asked.where(RequestRow.call == CallRow.key, *theirs)):
-        given.append((opened.tool, opened.arguments, closed and closed.arguments))
+        given.append((opened.tool, opened.arguments, closed.arguments if closed else None))
     return Unlearnt(mask, given)
 
 
