@@ -132,7 +132,7 @@ def main():
             with closing(sqlite3.connect(database)) as connection:
                 connection.execute("VACUUM INTO ?", [copy := f"{database}.copy"])
             save(folder / database.name, Path(copy).read_bytes())
-    assert (folder / "continued-continued_as_new.json.xz").exists(), "Raise LONG_RUN_STEPS."
+    assert (folder / "continued-continued_as_new.json.xz").exists(), "The long run is too short."
 
 
 main()
