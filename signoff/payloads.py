@@ -105,6 +105,7 @@ class Replied:
         withdrew: It took back some calls.
         ended: The run's end, if that was stored with it.
         room: How many steps the run may have in flight, so that others have a place too.
+        slow: Turns like it are not to be local activities.
     """
 
     preview: str
@@ -115,6 +116,7 @@ class Replied:
     withdrew: bool = False
     ended: RunEnd | None = None
     room: int = MOST_IN_FLIGHT
+    slow: bool = False
 
 
 @dataclass(frozen=True)

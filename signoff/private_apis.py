@@ -22,6 +22,14 @@ async def shutdown_requested(worker: "Worker") -> None:
     await worker._shutdown_event.wait()
 
 
+class DecodesOnly(DataConverter):
+    """For a codec that encodes nothing. A workflow's commands then go out without a visit."""
+
+    @property
+    def _has_codec_or_external_storage(self) -> bool:
+        return False
+
+
 def set_data_converter(client: Client, converter: DataConverter) -> None:
     """In place, so that whoever holds the client can read what its worker writes."""
     client._config["data_converter"] = converter

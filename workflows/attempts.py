@@ -19,7 +19,7 @@ from temporalio.exceptions import ActivityError, ApplicationError, FailureError
 from temporalio.workflow import ActivityCancellationType as OnCancel
 from temporalio.workflow import ActivityHandle
 
-from signoff.payloads import CANCELLED, TRIED, Redirect
+from signoff.payloads import CANCELLED, TRIED, Redirect, Replied
 from signoff.temporal.constants import LONGEST_STEP, URGENT, urgent_queue
 from signoff.temporal.labels import fit
 
@@ -76,9 +76,9 @@ class Step:
                     raise _failed(self.name, cause) from error
                 await self._pause(cause, to.tried)
                 outcome = Redirect("", tried=to.tried + 1)
+            self.was_slow |= isinstance(outcome, Redirect | Replied) and outcome.slow
             if not isinstance(outcome, Redirect):
                 return outcome
-            self.was_slow |= outcome.slow
             to, local = outcome, False
         raise StepFailed(CANCELLED.code, CANCELLED.message)
 

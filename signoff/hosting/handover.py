@@ -9,20 +9,22 @@ import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, nullcontext
 from contextvars import Context, copy_context
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from temporalio import activity, worker
 
-from signoff.payloads import Redirect, reserve
+from signoff.payloads import Redirect, Replied, reserve
 from signoff.private_apis import workflow_task
 from signoff.step.activity import Elsewhere, TryAgain, heartbeats, reporting_errors, uninterrupted
 from signoff.step.host import Host
 from signoff.step.timing import attempt, note_start, seconds_idle
 from signoff.temporal.constants import URGENT
 
-# Both are in `seconds_idle`: handing steps over would only add to the load of a busy worker.
+# These are in `seconds_idle`: handing steps over would only add to the load of a busy worker.
 _QUICK_SECONDS = 0.25
 _LONGEST_TASK_SECONDS = 0.5  # For which local activities in a row may keep signals waiting.
+_SLOW_SECONDS = 0.6  # For an ordinary turn. A first one may also have had to connect.
 _KEPT_SECONDS = 20  # A result that no activity has come for. It is in the store too.
 _COUNTED = ("signoff.call_model", "signoff.run_tool")
 
@@ -62,7 +64,10 @@ class Handover:
                 return Redirect(self._host.queue, slow=True)
             if info.is_local:
                 return await self._try_here(work, key)
-            return await _see_through(self._begin(work))
+            result = await _see_through(job := self._begin(work))
+            if isinstance(result, Replied) and job.context.run(seconds_idle) > _SLOW_SECONDS:
+                return replace(result, slow=True)  # Or the next turn would be handed over.
+            return result
         except Elsewhere as elsewhere:
             return Redirect(elsewhere.queue, tried=attempt() - 1)
 

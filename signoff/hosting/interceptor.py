@@ -10,6 +10,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from temporalio import activity, worker, workflow
+from temporalio.api.common.v1 import Payload
 from temporalio.worker import ActivityInboundInterceptor, ExecuteActivityInput
 
 from signoff.errors import StoreUnavailable
@@ -63,19 +64,25 @@ class _Workflow(worker.WorkflowInboundInterceptor):
 
 
 class _NameTheStore(worker.WorkflowOutboundInterceptor):
+    _header: Payload | None = None
+
     def start_activity(self, input: worker.StartActivityInput) -> Any:
-        _add_header(input)
+        self._add_header(input)
         return super().start_activity(input)
 
     def start_local_activity(self, input: worker.StartLocalActivityInput) -> Any:
-        _add_header(input)
+        self._add_header(input)
         return super().start_local_activity(input)
 
-
-def _add_header(input: worker.StartActivityInput | worker.StartLocalActivityInput) -> None:
-    if input.activity.startswith(_OURS) and (store := workflow.memo_value(STORE_MEMO, "")):
-        header = workflow.payload_converter().to_payload(store)
-        input.headers = {**input.headers, STORE_MEMO: header}
+    def _add_header(
+        self, input: worker.StartActivityInput | worker.StartLocalActivityInput
+    ) -> None:
+        if not input.activity.startswith(_OURS):
+            return
+        if self._header is None and (store := workflow.memo_value(STORE_MEMO, "")):
+            self._header = workflow.payload_converter().to_payload(store)
+        if self._header is not None:
+            input.headers = {**input.headers, STORE_MEMO: self._header}
 
 
 async def _in_own_store(host: Host, input: ExecuteActivityInput, work: Work) -> Any:

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, Self
 from temporalio import worker, workflow
 from temporalio.client import Client
 from temporalio.common import VersioningBehavior
+from temporalio.converter import DataConverter
 from temporalio.plugin import SimplePlugin
 from temporalio.worker import WorkerConfig, WorkflowRunner
 from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner
@@ -28,11 +29,11 @@ from signoff.hosting.interceptor import AroundSteps
 from signoff.hosting.presence import VERSION, present
 from signoff.middleware import Middleware
 from signoff.notify.channel import AT_ONCE
-from signoff.private_apis import shutdown_requested
+from signoff.private_apis import DecodesOnly, set_data_converter, shutdown_requested
 from signoff.step.host import Host, toolsets, with_sub_agents
 from signoff.temporal.connect import encrypt_with, open_services
 from signoff.temporal.constants import HEARTBEAT_INTERVAL, delivery_queue, urgent_queue
-from signoff.temporal.encryption import data_converter
+from signoff.temporal.encryption import Codec, data_converter
 from signoff.temporal.services import Services
 from signoff.wire import Endpoints
 from signoff.workflows import AgentWorkflow
@@ -95,6 +96,7 @@ class Worker:
             where = WorkerConfig(client=services.temporal, task_queue=services.task_queue)
             config = self._plugin.configure_worker(self._config | where)
             await stack.enter_async_context(self._plugin._open(services, config))
+            _spare_the_codec(config)
             main = worker.Worker(**config)
             await stack.enter_async_context(self._plugin._taking_urgent_steps(main))
             await stack.enter_async_context(main)
@@ -231,6 +233,16 @@ class SignoffPlugin(SimplePlugin):
                 max_concurrent_activities=AT_ONCE,
                 graceful_shutdown_timeout=timedelta(seconds=3),  # What is cut off is sent again.
             )
+
+
+def _spare_the_codec(config: WorkerConfig) -> None:
+    """The SDK walks through every payload several times, though there may be nothing to do."""
+    own = config["client"].data_converter
+    if own.external_storage is None:
+        config["max_workflow_task_external_storage_concurrency"] = 1  # Or each gets a task.
+        if type(own) is DataConverter and own.payload_codec == Codec({}):
+            parts = own.payload_converter_class, own.payload_codec, own.failure_converter_class
+            set_data_converter(config["client"], DecodesOnly(*parts))
 
 
 def _without_plugins(client: Client) -> Client:

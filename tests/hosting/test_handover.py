@@ -20,6 +20,7 @@ def all_quick(monkeypatch):
     """However busy the machine is."""
     monkeypatch.setattr(handover, "_QUICK_SECONDS", 60)
     monkeypatch.setattr(handover, "_LONGEST_TASK_SECONDS", 600)
+    monkeypatch.setattr(handover, "_SLOW_SECONDS", 600)
 
 
 class Slow:
@@ -72,6 +73,17 @@ async def test_each_call_is_an_activity_with_its_label_and_there_are_no_others(
         ("pay", False),
         ("a turn 3", True),
     ]
+
+
+async def test_after_a_slow_first_turn_no_turn_begins_as_a_local_activity(
+    kit, temporal, all_quick, monkeypatch
+):
+    monkeypatch.setattr(handover, "_SLOW_SECONDS", 0)
+    kit.script(call("pay"), "ok")
+    run = await kit.start(Agent("a", "", tools=[tool(lambda: "Paid.", name="pay")]), "hi")
+    await temporal.get_workflow_handle(run.id).result()
+
+    assert await steps(temporal, run) == [("a turn 1", False), ("pay", True), ("a turn 2", False)]
 
 
 async def test_a_slow_write_runs_once_shows_as_pending_and_is_not_local_again(kit, temporal):
