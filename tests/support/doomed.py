@@ -70,6 +70,7 @@ class Points(ClientInterceptor, Interceptor):
         workers.REFRESH_SECONDS = 86_400  # Its commits would count among a step's.
         # Whether a step is handed over must not depend on how busy the machine is.
         handover._QUICK_SECONDS = float(os.environ.get("QUICK_SECONDS", 60))
+        handover._SLOW_SECONDS = 600
         handover._LONGEST_TASK_SECONDS = 600
         dialect = SQLiteDialect_pysqlite
         commit, complete = dialect.do_commit, temporalio.bridge.worker.Worker.complete_activity_task
