@@ -1,4 +1,4 @@
-"""A run's log: its events and its notes. `RunTx.save` is the only writer.
+"""A run's log: its events and its notes. `RunTx.save` is the only writer, but for `deltas.save`.
 
 The audit, the page's timeline and the stream of events read it. The tables of decisions and writes
 are indexes of it, which are written with it and outlive the run's content. Whatever a transaction
