@@ -6,6 +6,7 @@ import re
 import unicodedata
 from collections.abc import Collection, Iterable, Mapping
 from datetime import timedelta
+from itertools import takewhile
 from typing import Any, TypeVar
 
 from signoff.errors import SignoffError
@@ -133,6 +134,27 @@ def is_large(value: Any) -> bool:
         if room <= 0:
             return True
     return False
+
+
+def start_of(value: Any, room: int) -> Any:
+    """A JSON value in its own shape, with at least that many characters of its text."""
+
+    def has_room(_: object) -> bool:
+        return room > 0
+
+    def start(part: Any) -> Any:
+        nonlocal room
+        room -= 1
+        if isinstance(part, dict):
+            return {start(k): start(v) for k, v in takewhile(has_room, part.items())}
+        if isinstance(part, list):
+            return [*map(start, takewhile(has_room, part))]
+        if not isinstance(part, str):
+            return part
+        left, room = max(room, 0), room - len(part)
+        return part if len(part) <= left else f"{part[:left]}…"
+
+    return start(value)
 
 
 def clean_json(value: T) -> T:

@@ -12,7 +12,7 @@ from signoff.core.rules.kinds import Kind
 from signoff.schemas import near_misses
 from signoff.store import chain
 from signoff.testing import call
-from signoff.text import is_large, to_json
+from signoff.text import is_large, start_of, to_json
 from tests.support import events_of, until
 from tests.support.rules import rule
 
@@ -47,6 +47,14 @@ class Row(BaseModel):
 )
 def test_what_is_large(value, large):
     assert is_large(value) is large
+
+
+def test_the_start_of_a_value_reads_as_the_whole_does():
+    whole = {"a": [None, 1.5, {"b": "c" * 50, "": []}], "k" * 30: rows(100)}
+    for room in range(150):
+        text = to_json(start_of(whole, room))
+        assert text[:room] == to_json(whole)[:room]
+        assert len(text) < 4 * room + 20
 
 
 @pytest.mark.parametrize("number", [1, MANY])

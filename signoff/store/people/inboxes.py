@@ -15,7 +15,9 @@ from signoff.define.person import Person
 from signoff.events import RequestOpened
 from signoff.store.db.tables import InboxRow, MemberRow, RequestRow
 from signoff.store.db.transaction import Db, Values
-from signoff.text import to_json
+from signoff.text import start_of, to_json
+
+_SEARCHED = 4000  # Characters of each part of a request.
 
 
 def signers_of(db: Db, found: Iterable[RequestRow]) -> dict[str, policy.Groups]:
@@ -53,13 +55,14 @@ def inbox_columns(opened: RequestOpened) -> Values:
     """`barred` has those whom it doesn't wait for, though a name or a group takes them in."""
     barred = [opened.undo_by, *(opened.signers if opened.missing else ())]
     barred += [] if policy.asks_its_user(opened, opened.user or "") else [opened.user]
-    words = [opened.request, opened.user, opened.tool, opened.summary, to_json(opened.arguments)]
+    arguments = to_json(start_of(opened.arguments, _SEARCHED))
+    words = [opened.request, opened.user, opened.tool, opened.summary, arguments]
     return {
         RequestRow.kind: opened.kind,
         RequestRow.tool: opened.tool,
         RequestRow.opened_at: opened.at.timestamp(),
         RequestRow.expires_at: opened.expires_at.timestamp() if opened.expires_at else None,
-        RequestRow.words: searchable(" ".join(each[:4000] for each in words if each)),
+        RequestRow.words: searchable(" ".join(each[:_SEARCHED] for each in words if each)),
         RequestRow.barred: "".join(f"\n{policy.folded(name)}\n" for name in barred if name),
     }
 
