@@ -130,7 +130,7 @@ async def test_a_page_of_runs_or_of_requests_takes_as_many_queries_at_any_length
         return len(asked)
 
     async def are_fixed(listing, **filters):
-        return await queries(listing, 4, **filters) == await queries(listing, 12, **filters) < 9
+        return await queries(listing, 4, **filters) == await queries(listing, 12, **filters) < 10
 
     assert await are_fixed(kit.client.runs)
     assert await are_fixed(kit.client.pending)

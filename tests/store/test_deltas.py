@@ -34,6 +34,20 @@ def rows(db):
 
 
 @on_both_stores
+async def test_a_page_that_ends_early_has_the_deltas_of_later_packs(
+    signoff_database_url, monkeypatch
+):
+    async with Store.open(signoff_database_url) as store:
+        await store.transact(runs.create, "r", "n", inputs.parse({"agent": "a", "input": "hi"}))
+        await store.write("r", stream)
+        before = await store.read(read, 0)
+        await store.write("r", deltas.pack, ROOT)
+        monkeypatch.setattr("signoff.store.db.pages.CHARACTERS", 3000)
+        assert len((await store.read(runs.events_after, "r", 0))[1]) < deltas.PAGE
+        assert await store.read(read, 0) == before
+
+
+@on_both_stores
 async def test_a_reader_gets_the_same_events_from_any_seq(signoff_database_url):
     async with Store.open(signoff_database_url) as store:
         await store.transact(runs.create, "r", "n", inputs.parse({"agent": "a", "input": "hi"}))

@@ -141,7 +141,7 @@ def by_age(db: Db, tenant: str, now: float, ages: Sequence[float]) -> dict[int, 
 
 def _rows(db: Db, serials: Sequence[int], order: Order) -> list[RequestRow]:
     query = RequestRow.table.select().where(RequestRow.serial.in_(serials))
-    return db.rows(RequestRow, query.order_by(*_in(order, RequestRow)))
+    return db.rows(RequestRow, query.order_by(*_in(order, RequestRow))) if serials else []
 
 
 def _in(order: Order, of: Any) -> list[Any]:
