@@ -16,7 +16,7 @@ class Unlearnt:
     """A mask and its calls' arguments. Learning those can take too long for a store's thread."""
 
     _mask: Mask
-    given: list[tuple[str, Any, Any]] = field(default_factory=list)
+    given: list[tuple[Any, ...]] = field(default_factory=list)
 
     def learnt(self) -> Mask:
         for each in self.given:
@@ -38,7 +38,7 @@ def of_run(db: Db, id: str) -> Unlearnt:
     runs = sql.select(RunRow.id).where(RunRow.conversation == run.conversation)
     theirs = CallRow.run.in_(runs), CallRow.tool.in_(mask.tools)
     made = sql.select(CallRow.tool, CallRow.source, CallRow.arguments).where(*theirs)
-    given: list[tuple[str, Any, Any]] = [*map(tuple, db.execute(made))]
+    given: list[tuple[Any, ...]] = [*map(tuple, db.execute(made))]
     asked = sql.select(RequestRow.opened, RequestRow.closed)
     for opened, closed in db.execute(asked.where(RequestRow.call == CallRow.key, *theirs)):
         given.append((opened.tool, opened.arguments, closed.arguments if closed else None))
