@@ -9,7 +9,7 @@ from contextvars import Context
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
-from signoff.errors import SignoffError, StoreUnavailable
+from signoff.errors import StoreUnavailable
 from signoff.step.host import Host
 from signoff.store.runs import deltas
 from signoff.store.runs.deltas import Batch
@@ -51,7 +51,8 @@ class Saving:
             self._rounds = asyncio.create_task(self._go_round(), context=Context())
         self._open.add(open)
         try:
-            await asyncio.wait([task, open.failure], return_when=asyncio.FIRST_COMPLETED)
+            ends: list[asyncio.Future[Any]] = [task, open.failure]
+            await asyncio.wait(ends, return_when=asyncio.FIRST_COMPLETED)
             if open.saved:  # Or the reply could be stored ahead of its own beginning.
                 await open.saved.wait()
             if open.failure.done():
@@ -67,7 +68,7 @@ class Saving:
         while True:
             await asyncio.sleep(_WATCHED_SECONDS)
             watched = set[str]()
-            with suppress(SignoffError):  # Only a save that fails need end an attempt.
+            with suppress(Exception):  # Only a save that fails need end an attempt.
                 watched = await self._host.store.read(deltas.watched, {o.run for o in self._open})
             now = time.monotonic()
             due = [open for open in self._open if open.run in watched or now >= open.due]

@@ -301,7 +301,8 @@ class _Response(httpx2.AsyncByteStream):
         while status < 200:
             if not (first := _STATUS.fullmatch((yield from self._line()))):
                 raise ValueError("no status line")
-            status, headers = int(first[2]), (yield from self._headers())
+            status, is_recent = int(first[2]), first[1] == b"1"
+            headers = yield from self._headers()
         self._head = status, headers
         named = {name.lower(): value.lower() for name, value in headers}
         if status in (204, 304):
@@ -316,7 +317,7 @@ class _Response(httpx2.AsyncByteStream):
         else:
             self._ends_at_close = True
             yield from self._take(2**64)
-        return first[1] == b"1" and b"close" not in named.get(b"connection", b"")
+        return is_recent and b"close" not in named.get(b"connection", b"")
 
     def _headers(self) -> Generator[None, None, _Headers]:
         headers: _Headers = []

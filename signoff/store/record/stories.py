@@ -90,7 +90,7 @@ def _entries(db: Db, runs: Sequence[str]) -> Sequence[Entry]:
         sql.or_(LogRow.type != "text_delta", in_a_draft),
         sql.or_(LogRow.type != "reasoning_delta", LogRow.run == runs[-1]),
     )
-    return deltas.unpacked(db, query)
+    return deltas.unpacked(db.execute(query).all())
 
 
 def _reversals(db: Db, keys: Sequence[str]) -> Sequence[Any]:

@@ -4,15 +4,15 @@ A reader asks for deltas to be saved promptly up to the `seq` in its run's `watc
 again before that is reached. So a reader that dies is soon forgotten, an idle one writes nothing,
 and no two clocks need agree.
 
-Unpacked, deltas cost many times their text.
-The last delta keeps its row, and its `earlier` holds the `seq`, time and text of those before it.
-Reading unpacks them, so a reader gets the same events as before, from any `seq`.
+Rows cost many times their text, so a finished reply's last delta keeps its row, and its `earlier`
+holds the `seq`, time and text of those before it. Reading unpacks them, so a reader gets the same
+events as before, from any `seq`.
 """
 
 import json
 import zlib
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from datetime import UTC, datetime, timedelta
 from itertools import accumulate, pairwise
 from typing import Any, NamedTuple
@@ -49,7 +49,7 @@ _OF_A_TURN = (
 )
 
 _WATCHED_AHEAD = 200
-_AMONG = sql.bindparam("runs", expanding=True)
+_AMONG: sql.BindParameter[Any] = sql.bindparam("runs", expanding=True)
 # A run that is ending counts, so that its last words are kept and its model is stopped.
 _WATCHED = sql.select(RunRow.id).where(
     RunRow.id.in_(_AMONG),
@@ -140,10 +140,10 @@ def pack(tx: RunTx, turn: Turn) -> None:
             tx.update(LogRow, where, {LogRow.earlier: packed})
 
 
-def unpacked(db: Db, query: sql.Executable, bound: Any = None) -> list[Any]:
+def unpacked(rows: Iterable[Sequence[Any]]) -> list[Any]:
     """The entries in the rows that a query from `SELECT` finds, in order."""
     found: list[Entry] = []
-    for entry, earlier in db.execute(query, bound).all():
+    for entry, earlier in rows:
         found += [entry, *_before(entry, earlier)] if earlier else [entry]
     return sorted(found, key=log.place)
 

@@ -20,6 +20,7 @@ from signoff.store import chain, log
 from signoff.store.calls import call_ends, calls, claims, requests, undos
 from signoff.store.db import identity
 from signoff.store.db.pages import fitting, size_of
+from signoff.store.db.prepared import Prepared
 from signoff.store.db.rows import Row, metadata
 from signoff.store.db.tables import (
     CallRow,
@@ -52,10 +53,8 @@ _IN_A_PAGE = (
 )
 _SIZES = sql.select(LogRow.seq, size_of(LogRow.entry)).where(*_IN_A_PAGE).order_by(LogRow.seq)
 # A pack beyond the end may hold deltas from before it.
-_PAGE = deltas.SELECT.where(
-    *_IN_A_PAGE,
-    (LogRow.seq <= sql.bindparam("end", type_=sql.BigInteger)) | LogRow.earlier.is_not(None),
-)
+_TO_THE_END = LogRow.seq <= sql.bindparam("end", type_=sql.BigInteger)
+_PAGE = Prepared(deltas.SELECT.where(*_IN_A_PAGE, _TO_THE_END | LogRow.earlier.is_not(None)))
 
 
 class SessionBusy(SignoffError):
@@ -314,7 +313,8 @@ def events_after(db: Db, run: str, after: int) -> tuple[RunRow, Sequence[Event]]
     if row.last_seq > after + _FEW_EVENTS:
         fit, *rest = fitting(db.execute(_SIZES, bound).all())
         bound["end"] = last = fit[-1].id if rest else last
-    return row, [event for event in deltas.unpacked(db, _PAGE, bound) if after < event.seq <= last]
+    page = deltas.unpacked(_PAGE.select(db.connection, bound))
+    return row, [event for event in page if after < event.seq <= last]
 
 
 def acknowledge(tx: RunTx, seq: int) -> None:
