@@ -214,7 +214,6 @@ class SignoffPlugin(SimplePlugin):
             build_id=None if deployment else _BUILD_ID,
             deployment_config=deployment,
             max_concurrent_activities=10_000,  # The handover has the places for what is slow.
-            activity_task_poller_behavior=worker.PollerBehaviorSimpleMaximum(2),
             max_heartbeat_throttle_interval=HEARTBEAT_INTERVAL,
             graceful_shutdown_timeout=shared["graceful_shutdown_timeout"],
         )
