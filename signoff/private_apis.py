@@ -35,6 +35,11 @@ def set_data_converter(client: Client, converter: DataConverter) -> None:
     client._config["data_converter"] = converter
 
 
+def unread(body: Any) -> bytes:
+    """What an aiohttp `StreamReader` holds. Once its connection has broken, it only raises."""
+    return bytes(body._read_nowait(-1))
+
+
 def uvicorn_is_stopping() -> bool:
     """It waits for open streams, which never end, and ASGI has no way to tell them so."""
     server = getattr(signal.getsignal(signal.SIGTERM), "__self__", None)
