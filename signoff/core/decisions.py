@@ -10,7 +10,7 @@ from typing import Any, Literal, get_args
 
 from pydantic import ConfigDict, ValidationError
 
-from signoff.core import policy, standing
+from signoff.core import edits, policy, standing
 from signoff.define.inputs import MAX_NAME_CHARACTERS, is_name
 from signoff.define.parameters import Arguments, explain
 from signoff.errors import RequestRefused
@@ -175,7 +175,7 @@ def only_lowers(old: Arguments, edit: Arguments, lowerable: Collection[str]) -> 
 
     # As values too, since a secret or an excluded field changes without showing it.
     return all(
-        was.keys() == now.keys() and all(is_lowered(name) for name in was if was[name] != now[name])
+        was.keys() == now.keys() and all(edits.same(was[n], now[n]) or is_lowered(n) for n in was)
         for was, now in [(old.shown, edit.shown), (old.python, edit.python)]
     )
 

@@ -15,6 +15,15 @@ def changes(proposed: Mapping[str, Any] | None, edited: Mapping[str, Any] | None
     return [] if proposed is None or edited is None else _within("", proposed, edited)
 
 
+def same(one: Any, other: Any) -> bool:
+    """Of two JSON values. 1 is 1.0, but to Python it is also true."""
+    if isinstance(one, dict) and isinstance(other, dict):
+        return one.keys() == other.keys() and all(same(one[name], other[name]) for name in one)
+    if isinstance(one, list) and isinstance(other, list):
+        return len(one) == len(other) and all(map(same, one, other))
+    return bool(one == other) and isinstance(one, bool) == isinstance(other, bool)
+
+
 def in_words(changed: Iterable[Change]) -> str:
     return ", ".join(f"{c.name}={to_json(c.after)} (was {to_json(c.before)})" for c in changed)
 
@@ -25,7 +34,7 @@ def _within(path: str, before: Mapping[Any, Any], after: Mapping[Any, Any]) -> l
 
 
 def _between(name: str, before: Any, after: Any) -> list[Change]:
-    if before == after:
+    if same(before, after):
         return []
     parts = []
     if isinstance(before, dict) and isinstance(after, dict):

@@ -1,6 +1,7 @@
 """Under a policy that names people or groups, nobody alone both writes and approves."""
 
 from decimal import Decimal
+from typing import Any
 
 import pytest
 from pydantic import SecretStr
@@ -122,3 +123,22 @@ def test_a_misspelt_lowerable_fails_when_the_tool_is_defined():
 
     with pytest.raises(TypeError, match="lowerable= has 'amout'"):
         tool(pay, approval=Approval(lowerable="amout"))
+
+
+@pytest.mark.parametrize(("was", "now"), [(1, True), ({"a": [False]}, {"a": [0]})])
+async def test_an_edit_between_a_number_and_a_boolean_is_an_edit(kit, was, now):
+    ran = []
+
+    @tool(approval=Approval(approvers=["fay", "finn"]))
+    def configure(value: Any):
+        ran.append(repr(value))
+
+    run = await kit.call(Agent("a", "", tools=[configure]), "configure", {"value": was})
+    await kit.approve(run, by="fay", arguments={"value": now})
+    second = await kit.request(run)
+    assert [repr(each.after) for each in second.caution_data[-1].changes] == [
+        repr(now if was == 1 else 0)
+    ]
+    await kit.client.approve(second.request, by="finn")
+    await run.result()
+    assert ran == [repr(now)]
