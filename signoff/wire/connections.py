@@ -76,7 +76,7 @@ class _Transport(httpx2.AsyncBaseTransport):
         with _as_httpx_errors():
             response = await self._session.request(
                 request.method,
-                yarl.URL(str(request.url), encoded=True),
+                yarl.URL(str(request.url), encoded=True).with_user(None),  # httpx has used it.
                 headers=request.headers.multi_items(),
                 data=await request.aread(),
                 allow_redirects=False,
@@ -135,5 +135,6 @@ def _as_httpx_errors() -> Iterator[None]:
         raise httpx2.ConnectError(str(error)) from error
     except aiohttp.ClientResponseError as error:  # Its whole text has the URL, with any key in it.
         raise httpx2.ReadError(error.message) from None
-    except (aiohttp.ClientError, aiohttp.http.HttpProcessingError) as error:
+    # Reading on after a chunk that was malformed raises the last of these.
+    except (aiohttp.ClientError, aiohttp.http.HttpProcessingError, RuntimeError) as error:
         raise httpx2.ReadError(str(error)) from error

@@ -14,6 +14,7 @@ from signoff.store import Store
 from signoff.store.db.transaction import Superseded
 from signoff.store.runs import runs, turns
 from signoff.turn.attempt import open_attempt
+from signoff.turn.recent import Messages
 from tests.support import chunk, events_of, next_event, on_both_stores, until
 from tests.support.bank import Bank, refund
 
@@ -138,8 +139,8 @@ async def test_an_attempt_that_a_frozen_worker_starts_late_takes_nothing_over(si
     async with Store.open(signoff_database_url) as store:
         host.services = SimpleNamespace(store=store, task_queue="q")
         await store.transact(runs.create, "r", "n", inputs.parse({"agent": "a", "input": "hi"}))
-        live = await store.write("r", open_attempt, host, turn, handed_out_at=20)
+        live = await store.write("r", open_attempt, host, turn, 20, Messages())
 
         with pytest.raises(Superseded):
-            await store.write("r", open_attempt, host, turn, handed_out_at=10)
+            await store.write("r", open_attempt, host, turn, 10, Messages())
         await store.write("r", turns.append, live.lease, [("text", "Still mine.")])

@@ -105,7 +105,7 @@ def save(db: Db, changes: Changes, batches: Sequence[Batch]) -> list[bool | Exce
         else:
             outcomes.append(True)
             for delta in deltas:
-                seqs[run] = seq = seqs.get(run, locked[run].last_seq) + 1
+                seqs[run] = seq = seqs.get(run, int(locked[run].last_seq)) + 1
                 event = _event(run, seq, lease, delta)
                 rows.append(LogRow(run=run, seq=seq, type=event.type, entry=event))
     if rows:
