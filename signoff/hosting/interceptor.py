@@ -100,6 +100,7 @@ async def _in_own_store(host: Host, input: ExecuteActivityInput, work: Work) -> 
                 )
             await history.load_mask(host, input.args)
         crashes.worker_store.set(host.store)
+        crashes.step_arguments.set(input.args)
         try:
             result = await work()
         finally:

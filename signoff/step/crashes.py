@@ -1,6 +1,7 @@
 """Giving up on a rule or a hook that takes its worker down with it, as `os._exit` does."""
 
-from collections.abc import AsyncIterator
+import hashlib
+from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from contextvars import ContextVar
 
@@ -14,6 +15,8 @@ from signoff.store.people import workers
 
 worker_store: ContextVar[Store | None] = ContextVar("worker_store", default=None)
 """Set for each step on a worker. `call_tool` has no worker to lose."""
+
+step_arguments: ContextVar[Sequence[object]] = ContextVar("step_arguments", default=())
 
 _HOOK_RETRIES = 3
 
@@ -33,7 +36,9 @@ async def limited(what: str, retries: int = _HOOK_RETRIES, call: str = "") -> As
     if store is None or (retries and not may_be_repeat()):
         yield
         return
-    place = f"{info.workflow_run_id} {call} {what}"
+    # Or steps that are in the same code at once would take each other for crashes.
+    step = hashlib.sha256(ascii(step_arguments.get()).encode()).hexdigest()[:16]
+    place = f"{info.workflow_run_id} {step} {call} {what}"
     if not await store.transact(workers.enter_user_code, run, place, max(retries, 1)):
         raise KeepsCrashing(f"its worker died each time that {what} ran")
     try:

@@ -6,6 +6,8 @@ import threading
 import pytest
 
 from signoff import Agent, Approval, Blocked, RequestRefused, ToolContext, ToolError, tool
+from signoff.middleware import Middleware
+from signoff.step import crashes
 from signoff.testing import call
 from tests.support import events_of, last_result, on_both_stores, statuses, until
 from tests.support.bank import Bank, refund
@@ -241,3 +243,18 @@ async def test_a_write_that_cannot_repeat_cannot_ask(kit, caplog):
 
     assert (await kit.request(run)).kind == "outcome"
     assert "read_only=True or idempotent=True" in caplog.text
+
+
+async def test_steps_in_the_same_hook_at_once_are_not_taken_for_crashes(kit, monkeypatch):
+    monkeypatch.setattr(crashes, "may_be_repeat", lambda: True)
+    together = asyncio.Barrier(5)
+
+    class Meets(Middleware):
+        async def before_run(self, ctx, messages) -> None:
+            await asyncio.wait_for(together.wait(), 20)
+
+    clerk = Agent("clerk", "Help.", middleware=[Meets()])
+    kit.script("Done.", agent="clerk")
+    kit.script([call("clerk", task=f"Task {n}") for n in range(5)], "ok")
+    run = await kit.start(Agent("a", "", tools=[clerk]), "hi")
+    assert await statuses(run) == ["ok"] * 5

@@ -22,9 +22,10 @@ from signoff.payloads import Turn
 from signoff.store import Store
 from signoff.store.calls import calls, starts
 from signoff.store.db import engine, rows
-from signoff.store.db.transaction import Superseded
+from signoff.store.db.transaction import Db, Superseded
+from signoff.store.people import workers
 from signoff.store.runs import runs, turns
-from tests.support import on_both_stores
+from tests.support import on_both_stores, on_postgresql
 from tests.support.forks import python
 
 TURN = Turn(["a"])
@@ -157,3 +158,22 @@ async def test_a_bad_url_names_its_variable_and_not_its_password(url, code):
         async with Store.open(url):
             pass
     assert (error.value.code, "SECRET" in error.value.message) == (code, False)
+
+
+@on_postgresql
+async def test_a_row_that_is_deleted_just_before_its_lock_is_made_again(
+    signoff_database_url, monkeypatch
+):
+    select = Db.all
+
+    def after_another_has_left(*args, **kwargs):
+        monkeypatch.setattr(Db, "all", select)
+        with store._engine.begin() as other:
+            workers.leave_user_code(Db(other), "r", "a guard")
+        return select(*args, **kwargs)
+
+    async with Store.open(signoff_database_url) as store:
+        assert await store.transact(workers.enter_user_code, "r", "a guard", 1)
+        monkeypatch.setattr(Db, "all", after_another_has_left)
+        assert await store.transact(workers.enter_user_code, "r", "a guard", 1)
+        assert not await store.transact(workers.enter_user_code, "r", "a guard", 1)

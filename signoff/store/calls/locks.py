@@ -12,8 +12,7 @@ from signoff.store.log import RunTx
 
 def take(tx: RunTx, tool: str, key: str, worker: str) -> str | None:
     """Take the tool's lock for this call, or else return the key of the call that is using it."""
-    tx.insert_first(LockRow(tenant=tx.run.tenant, tool=tool, holder=key))
-    last = tx.one(LockRow, _of(tx, tool), lock=True)
+    last = tx.locked(LockRow(tenant=tx.run.tenant, tool=tool, holder=key))
     if last.holder != key and (claims.live_worker(tx, last) or _is_at_work(tx, last.holder)):
         return last.holder
     tx.update(LockRow, _of(tx, tool), {LockRow.holder: key, LockRow.worker: worker})

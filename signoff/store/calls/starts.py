@@ -28,6 +28,7 @@ class HasEarlier(Exception):
     """Only the tool's code can tell whether these calls are equal to this one."""
 
     def __init__(self, found: earlier.Earlier) -> None:
+        super().__init__()  # Or a traceback would quote them.
         self.found = found
 
 

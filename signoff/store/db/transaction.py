@@ -54,6 +54,14 @@ class Db:
         values = {name: getattr(row, name) for name in _given(row.table)}
         return self.execute(statement, values).first() is not None
 
+    def locked(self, new: R) -> R:
+        """Lock the row with this key, which is inserted if there is none."""
+        key = {column: getattr(new, column.name) for column in new.table.primary_key}
+        # In a loop, because another may insert it and delete it again between the two.
+        while not (row := self.find(type(new), key, lock=True)):
+            self.insert_first(new)
+        return row
+
     def update(self, kind: type[Row], where: Values, changes: Values, *new: Row) -> bool:
         """Returns whether a row matched. `new` rows are inserted, and a few in the same trip."""
         if new and (len(new) > _MOST_ALONG or self.connection.dialect.name == "sqlite"):

@@ -91,9 +91,8 @@ def _advance(db: Db, tenant: str, name: str, issued_at: float | None) -> bool:
     """Note the time of a change of groups. Returns whether it is the latest."""
     at = time.time() - 1 if issued_at is None else issued_at  # A JWT's time is rounded down.
     person = identity.keyed(db, within(tenant, name))
-    db.insert_first(GroupTimeRow(person=person, at=0))
     theirs: Values = {GroupTimeRow.person: person}
-    known = db.one(GroupTimeRow, theirs, lock=True).at  # Or two writers' groups would add up.
+    known = db.locked(GroupTimeRow(person=person, at=0)).at  # Or two writers' groups would add up.
     db.update(GroupTimeRow, theirs, {GroupTimeRow.at: max(at, known)})
     return at > known
 

@@ -89,8 +89,7 @@ def forget_stopped(db: Db, task_queue: str) -> None:
 
 def enter_user_code(db: Db, run: str, place: str, most: int) -> bool:
     """Count one more, unless `most` are counted already."""
-    db.insert_first(CrashRow(run=run, place=place))
-    count = db.one(CrashRow, _where(run, place), lock=True).count
+    count = db.locked(CrashRow(run=run, place=place)).count
     return count < most and db.update(CrashRow, _where(run, place), {CrashRow.count: count + 1})
 
 

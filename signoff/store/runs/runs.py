@@ -203,8 +203,7 @@ def delete_content(db: Db, runs: Collection[str], keep: Collection[type[Row]] = 
 
 
 def _lock_session(db: Db, tenant: str, name: str, user: str | None) -> SessionRow:
-    db.insert_first(SessionRow(tenant=tenant, id=name, user=user))
-    session = db.one(SessionRow, {SessionRow.tenant: tenant, SessionRow.id: name}, lock=True)
+    session = db.locked(SessionRow(tenant=tenant, id=name, user=user))
     if session.user != user:
         message = f"Session {name!r} belongs to another user. Choose another session."
         raise SignoffError("session_forbidden", message)
