@@ -2,6 +2,7 @@
 
 import logging
 import threading
+from types import SimpleNamespace
 
 import pytest
 import rfc8785
@@ -11,6 +12,7 @@ from signoff import Agent, tool
 from signoff.core.rules.kinds import Kind
 from signoff.schemas import near_misses
 from signoff.store import chain
+from signoff.store.db import tables
 from signoff.testing import call
 from signoff.text import is_large, start_of, to_json
 from tests.support import events_of, until
@@ -139,6 +141,28 @@ async def test_rules_read_large_arguments_outside_the_stores_locks(kit, monkeypa
     assert (opened.reasons, await run.result()) == (["many"], MANY + 1)
     assert threads
     assert not [name for name in threads if name == thread() or name.startswith("signoff-")]
+
+
+async def test_a_request_is_parsed_under_the_lock_only_to_file_judge_and_record_it(
+    kit, monkeypatch
+):
+    parsed, validate = [], tables._EVENT.validate_python
+
+    def watched(fields):
+        if fields["type"] == "request_opened" and thread().startswith("signoff-write"):
+            parsed.append(fields["request"])
+        return validate(fields)
+
+    monkeypatch.setattr(tables, "_EVENT", SimpleNamespace(validate_python=watched))
+
+    @tool(approval=True)
+    def load(rows: list[Row]):
+        return len(rows)
+
+    run = await kit.call(Agent("a", "", tools=[load]), "load", {"rows": rows(MANY)})
+    opened = await kit.approve(run)
+    assert await run.result() == MANY
+    assert parsed == [opened.request] * 3
 
 
 async def test_a_large_calls_values_are_masked_in_the_log(kit, caplog):

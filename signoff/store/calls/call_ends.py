@@ -40,8 +40,7 @@ def end_of(call: CallRow) -> CallEnd:
 
 def finish(tx: RunTx, call: CallRow, result: Result, returned_by: int | None = None) -> CallEnd:
     """Give the call its result, which tells the model of any edit to its arguments."""
-    asked = calls.requests_of(tx, call)
-    closed = [request.closed for request in asked if request.closed]
+    closed = [*filter(None, calls.closings(tx, call))] if call.version else []
     if edits := [each for each in closed if each.arguments is not None]:
         result = results.edited(result, edits[-1])
     changes: Values = {
@@ -56,7 +55,7 @@ def finish(tx: RunTx, call: CallRow, result: Result, returned_by: int | None = N
         CallRow.rulings: call.rulings or [vars(Ruling(n, "block")) for n in result.reasons] or None,
     }
     call = calls.change(tx, call, changes)
-    if call.arguments is None and asked:
+    if call.arguments is None and (asked := calls.requests_of(tx, call)):
         edit = asked[-1].closed.arguments if asked[-1].closed else None
         call.arguments = asked[-1].opened.arguments if edit is None else edit
     if call.once and frees_its_name(call.effect, result):
@@ -111,9 +110,7 @@ def record_return(tx: RunTx, call_key: str, start: int, result: Result) -> tuple
         return CallEnd(result.status, ""), False
     if call.status is None:
         done = finish(tx, call, result, start)
-        return done, call.version > 1 and any(
-            request.is_open for request in calls.requests_of(tx, call)
-        )
+        return done, call.version > 1 and calls.is_waiting(tx, call)
     if call.effect != "read" and call.returned_by != start:
         _note_late(tx, call, start, result)
         acted_late(tx, call.key)

@@ -10,12 +10,13 @@ from signoff.core import results, state
 from signoff.core.results import HolderState
 from signoff.core.state import Duplicate, InDoubt, Outstanding
 from signoff.define.model import ToolCall
-from signoff.events import RequestKind, ToolPending, ToolReconciled
+from signoff.events import RequestClosed, RequestKind, ToolPending, ToolReconciled
 from signoff.payloads import Call, Turn
 from signoff.store import log
 from signoff.store.calls import claims
+from signoff.store.db.prepared import Prepared
 from signoff.store.db.tables import CallRow, ClaimRow, RequestRow, RunRow
-from signoff.store.db.transaction import Db, Superseded, Values
+from signoff.store.db.transaction import Db, Superseded, Values, changed
 from signoff.store.log import RunTx, require_wanted, store_behind, unknown_run
 from signoff.store.rules import versions
 from signoff.text import preview
@@ -23,6 +24,9 @@ from signoff.text import preview
 BRIEFS = sql.select(
     *(sql.null().label(c.name) if c.name in ("output", "text") else c for c in CallRow.table.c)
 ).order_by(CallRow.key)
+_CLOSINGS = Prepared(
+    sql.select(RequestRow.closed).filter_by(call=sql.bindparam("call")).order_by(RequestRow.serial)
+)
 _FINDINGS = {
     state.Returned: "happened",
     state.Declined: "did_not_happen",
@@ -172,13 +176,22 @@ def requests_of(db: Db, call: CallRow) -> list[RequestRow]:
     return db.all(RequestRow, {RequestRow.call: call.key}) if call.version else []
 
 
+def closings(db: Db, call: CallRow) -> list[RequestClosed | None]:
+    """How each of its requests closed, if it has. Their arguments are not parsed."""
+    return [closed for [closed] in _CLOSINGS.select(db.connection, {"call": call.key})]
+
+
+def is_waiting(db: Db, call: CallRow) -> bool:
+    return any(closed is None for closed in closings(db, call))
+
+
 def change(tx: RunTx, call: CallRow, changes: Values) -> CallRow:
     """Change a call that is still as `call` has it, and return its next version."""
     log.require_running(tx.run)
     changes = {**changes, CallRow.version: call.version + 1, CallRow.writes: call.writes}
     if not tx.update(CallRow, {CallRow.key: call.key, CallRow.version: call.version}, changes):
         raise Superseded
-    return CallRow(**vars(call) | {column.name: value for column, value in changes.items()})
+    return changed(call, changes)
 
 
 def claim(tx: RunTx, call: CallRow, name: str) -> CallRow | Duplicate:
@@ -195,7 +208,7 @@ def holder_state(db: Db, held: ClaimRow) -> HolderState:
         return "done" if (holder.status if holder else held.ended) == "ok" else "unknown"
     if holder.doubt and not (holder.under_way or holder.parked_until):
         return "in_doubt"
-    return "waiting" if any(each.is_open for each in requests_of(db, holder)) else "running"
+    return "waiting" if is_waiting(db, holder) else "running"
 
 
 def reasons(call: CallRow) -> list[str]:

@@ -44,4 +44,4 @@ def _is_at_work(db: Db, key: str) -> bool:
     ):
         return False
     # A thread that has passed its timeout may still act.
-    return call.outstanding == "body" or not any(r.is_open for r in calls.requests_of(db, call))
+    return call.outstanding == "body" or not calls.is_waiting(db, call)

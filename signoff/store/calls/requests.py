@@ -30,7 +30,7 @@ from signoff.payloads import Announcement, Nudge, Paused, Turn
 from signoff.store import log
 from signoff.store.calls import calls, undos
 from signoff.store.db.tables import CallRow, RequestRow, TurnRow
-from signoff.store.db.transaction import Db, Values
+from signoff.store.db.transaction import Db, Values, changed
 from signoff.store.log import RunTx, require_wanted
 from signoff.store.people import inboxes, people
 from signoff.store.rules import standing
@@ -136,15 +136,18 @@ def open(tx: RunTx, call: CallRow, new: NewRequest, announced: bool) -> RequestO
 
 
 def next_id(tx: RunTx, call: CallRow) -> str:
-    number = len(tx.all(RequestRow, {RequestRow.call: call.key})) + 1
+    number = len(calls.closings(tx, call)) + 1
     code = base64.b32encode(hashlib.sha256(f"{call.key}#{number}".encode()).digest())
     return f"{tx.run.id}:{code[:8].decode().lower()}"
 
 
-def revise(tx: RunTx, row: RequestRow, opened: RequestOpened) -> RequestRow:
+def revise(
+    tx: RunTx, row: RequestRow, opened: RequestOpened, also: Values | None = None
+) -> RequestRow:
     """Store how an open request stands now."""
-    tx.update(RequestRow, {RequestRow.id: row.id}, {RequestRow.opened: opened})
-    inboxes.file(tx, row := get(tx, row.id))
+    changes: Values = {RequestRow.opened: opened, **(also or {})}
+    tx.update(RequestRow, {RequestRow.id: row.id}, changes)
+    inboxes.file(tx, row := changed(row, changes))
     return row
 
 
@@ -198,7 +201,7 @@ def find(db: Db, request: object) -> RequestRow | None:
 def close(
     tx: RunTx,
     /,
-    request: str,
+    request: str | RequestRow,
     decision: Decision,
     *,
     signal: str | None = None,
@@ -209,24 +212,25 @@ def close(
     """Close a request unless it is closed already.
 
     Args:
+        request: Its id, or its row as read in this transaction.
         source: An edit as its author wrote it.
         signed: The request with the signature that completes it.
     """
-    if not (row := get(tx, request)).is_open:
+    row = get(tx, request) if isinstance(request, str) else request
+    if not row.is_open:
         return row
     opened = signed or row.opened
     fields |= {"tenant": opened.tenant, "signers": opened.signers}
-    closed = tx.emit(RequestClosed, agent_of(opened), request=request, decision=decision, **fields)
+    closed = tx.emit(RequestClosed, agent_of(opened), request=row.id, decision=decision, **fields)
     changes: Values = {
         RequestRow.is_open: False,
         RequestRow.closed: closed,
         RequestRow.signal: signal,
         RequestRow.last_queued: tx.run.last_queued,
     }
-    tx.update(RequestRow, {RequestRow.id: request}, changes)
     if source is not None:
         tx.update(CallRow, {CallRow.key: row.call}, {CallRow.source: source})
-    return revise(tx, row, opened)
+    return revise(tx, row, opened, changes)
 
 
 def still_open(db: Db, request: str) -> RequestOpened | None:

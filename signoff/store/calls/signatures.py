@@ -119,11 +119,11 @@ def decide(tx: RunTx, sent: Sent, signal: str, edit: Edit | None) -> RequestRow 
     check(tx, sent, row)
     said: dict[str, Any] = {"signal": signal, "by": body.by, "comment": body.comment}
     if sent.verb == "deny":
-        return requests.close(tx, row.id, "denied", **said)
+        return requests.close(tx, row, "denied", **said)
     if sent.verb == "answer":
         attached = files.add(tx, files.found(tx, row.run, body.files or ()), attached=True)
         files.mark_attached(tx, [each.id for each in attached])
-        return requests.close(tx, row.id, "answered", text=body.text, files=attached, **said)
+        return requests.close(tx, row, "answered", text=body.text, files=attached, **said)
     return _edit(tx, row, body, signal, edit) if edit else _sign(tx, row, body, signal)
 
 
@@ -152,7 +152,7 @@ def _sign(tx: RunTx, row: RequestRow, body: SignalBody, signal: str) -> RequestR
         standing.give(tx, opened, terms, body.by, body.comment)
     said: dict[str, Any] = {"by": body.by, "comment": body.comment}
     if not opened.missing:  # Even a repeat can find that, if the groups have changed.
-        return requests.close(tx, row.id, "approved", signal=signal, signed=opened, **said)
+        return requests.close(tx, row, "approved", signal=signal, signed=opened, **said)
     if again:
         message = f"{body.by} has signed request {row.id} already. It waits for {opened.waits_for}."
         raise RequestRefused("already_signed", message)
@@ -190,8 +190,8 @@ def _edit(
         alone = new.policy.on(old) if old.rules or new.policy.rules else old
         signed = {"signers": [body.by], "signed_ahead": {}, "missing": 0, "waits_for": None}
         alone = alone.model_copy(update=signed)
-        return requests.close(tx, row.id, "approved", signed=alone, **said)
-    closed = requests.close(tx, row.id, "edited", replaced_by=requests.next_id(tx, call), **said)
+        return requests.close(tx, row, "approved", signed=alone, **said)
+    closed = requests.close(tx, row, "edited", replaced_by=requests.next_id(tx, call), **said)
     # The same clocks go on, or editing would be a way to put off the deadline.
     new = replace(new, expires_at=old.expires_at, escalation=old.escalation, reminder=old.reminder)
     # Or the next signer would take the editor's signature for a check of the model's call.
@@ -232,8 +232,7 @@ def _note(
     fields |= opened.model_dump(include={"request", "tenant", "signers", "missing", "waits_for"})
     event = tx.emit(kind, requests.agent_of(opened), **fields)
     progress = (row.progress or {}) | {cause: event.seq}
-    tx.update(RequestRow, {RequestRow.id: row.id}, {RequestRow.progress: progress})
-    return requests.revise(tx, row, opened)
+    return requests.revise(tx, row, opened, {RequestRow.progress: progress})
 
 
 # A receipt lets everyone see a decision that waits for a worker. It only says that the signal was
@@ -242,7 +241,7 @@ def _note(
 
 def add_receipt(tx: RunTx, sent: Sent, signal: str) -> None:
     """Only once Temporal has the signal, or a sender that died could leave it queued for ever."""
-    if requests.find(tx, sent.body.request) is None:  # Erased since.
+    if sent.body.request not in requests.ids_in(tx, tx.run.id):  # Erased since.
         return
     row = ReceiptRow(
         run=tx.run.id,

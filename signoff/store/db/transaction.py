@@ -90,6 +90,11 @@ class Db:
         self.execute(statement, _bound(where))
 
 
+def changed(row: R, changes: Values) -> R:
+    """A copy of the row, as an update with these changes leaves it."""
+    return type(row)(**vars(row) | {column.name: value for column, value in changes.items()})
+
+
 def within(tenant: str, key: str) -> str:
     """A key that no other tenant can have, as no name holds a line break."""
     return f"{tenant}\n{key}" if tenant else key

@@ -282,10 +282,14 @@ def output(tx: RunTx, parent: str, ending: LoopEnd) -> Any:
     if tx.run.kind == "undo":
         return undos.output(tx, tx.run.id)
     if ending.call:
-        return tx.one(CallRow, {CallRow.key: ending.call}).output
+        return _output_of(tx, ending.call)
     return tx.one(
         TurnRow, {TurnRow.run: tx.run.id, TurnRow.parent: parent, TurnRow.turn: ending.turn}
     ).output
+
+
+def _output_of(db: Db, call: str) -> Any:
+    return db.execute(sql.select(CallRow.output).filter_by(key=call)).scalar_one()
 
 
 def first_event(db: Db, run: str) -> RunStarted:
@@ -342,14 +346,15 @@ def remaining_calls(made: list[CallRow]) -> list[Call]:
 
 def _direct_ending(tx: RunTx, given: LoopEnd) -> LoopEnd:
     """How the run ends, once each call has its result. Its caller has no other word of them."""
-    made = direct_calls(tx, tx.run.id)
+    query = sql.select(CallRow.key, CallRow.status).filter_by(run=tx.run.id, turn=0)
+    made = tx.execute(query.order_by(CallRow.position)).all()
     stuck = next((call for call in made if call.status != "ok"), None)
     if not made:
         return given
     if stuck is None:  # Even if it was cancelled meanwhile: "cancelled" would invite a repeat.
         return LoopEnd("completed", call=made[-1].key)
     if stuck.key == given.call:
-        return replace(given, message=stuck.output["message"])
+        return replace(given, message=_output_of(tx, stuck.key)["message"])
     if stuck.status == "unknown":
         doubt = f"Call {stuck.key} may or may not have happened, so don't repeat it."
         return replace(given, message=f"{given.message} {doubt}")
