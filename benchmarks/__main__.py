@@ -16,7 +16,7 @@ from benchmarks.report import RESULTS, Report, setting
 from benchmarks.sizes import QUICK, Sizes
 from benchmarks.stage import NAMES, Stage
 
-_MOST_SECONDS = 1200
+_MOST_SECONDS = 3600
 _WHOLE = Sizes(against=tuple(NAMES))
 _RAM_DISK = Path("/dev/shm")
 _IN_RAM = ("growth", "parked")
