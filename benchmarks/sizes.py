@@ -11,7 +11,7 @@ class Sizes:
     at_a_time: int = 50
     history_steps: int = 100
     late_step: int = 500
-    window_runs: int = 2
+    window_runs: int = 10
     billed_steps: int = 10
     most_held: int = 2000
     steady_seconds: int = 10
