@@ -15,6 +15,12 @@ from signoff.turn.prompt import paired
 _KEPT_SECONDS = 10  # After a longer tool call, reading them all again goes unnoticed.
 
 
+def _key(message: Message) -> tuple[str, ...]:
+    """With the ids, since most calls have no text, and many results have the same."""
+    ids = [call.get("id") for call in message.get("tool_calls") or ()]
+    return text_of(message), *map(str, [message.get("tool_call_id"), *ids])
+
+
 class Messages:
     """Only one attempt has them at a time, and nothing may change them where they are."""
 
@@ -23,10 +29,10 @@ class Messages:
         self.paired: list[Message] = []
         self._lent: list[Message] = []
         self._last: list[transcripts.Stored] = []
-        self._by_text: dict[str, list[Message]] = {}
+        self._by_key: dict[tuple[str, ...], list[Message]] = {}
 
     def __contains__(self, message: Any) -> bool:
-        return message in self._by_text.get(text_of(message), ())
+        return message in self._by_key.get(_key(message), ())
 
     def catch_up(self, tx: RunTx, parent: str) -> Callable[[], "Messages"]:
         """Read what is new. The function adds it, once the lock is free."""
@@ -47,10 +53,10 @@ class Messages:
         new = transcripts.parsed(found[len(self._last) :])
         self.stored, self._last = self.stored + new, found[-1:]
         if paired(new) != new:
-            self.paired, self._by_text, new = [], {}, paired(self.stored)
+            self.paired, self._by_key, new = [], {}, paired(self.stored)
         self.paired = self.paired + new
         for message in new:
-            self._by_text.setdefault(text_of(message), []).append(message)
+            self._by_key.setdefault(_key(message), []).append(message)
         return self
 
 

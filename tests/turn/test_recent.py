@@ -1,5 +1,6 @@
 """A turn reads only the messages that are new, and sends what a fresh worker would."""
 
+import json
 from copy import deepcopy
 
 import pytest
@@ -93,3 +94,31 @@ async def test_sending_them_leaves_the_kept_messages_as_they_are(kit, api, monke
 
     assert len(parsed) == 3
     assert all(now == before for now, before in parsed)
+
+
+@pytest.mark.parametrize(
+    "shape",
+    [
+        lambda id: {"role": "assistant", "content": None, "tool_calls": [{"id": id}]},
+        lambda id: {"role": "tool", "tool_call_id": id, "content": "Seen."},
+    ],
+)
+def test_a_message_is_found_without_comparing_all_that_have_its_text(shape):
+    compared = []
+
+    class Counting(dict):
+        def __eq__(self, other):
+            compared.append(other)
+            return super().__eq__(other)
+
+    rows = []
+    for id in map(str, range(50)):
+        asked = {"role": "assistant", "content": None, "tool_calls": [{"id": id}]}
+        answered = {"role": "tool", "tool_call_id": id, "content": "Seen."}
+        rows += [[json.dumps(asked)], [json.dumps(answered)]]
+    messages = recent.Messages()._add(rows)
+
+    assert Counting(shape("49")) in messages
+    assert len(compared) == 1
+    assert shape("50") not in messages
+    assert shape("49") | {"name": "changed"} not in messages
