@@ -1,6 +1,8 @@
 """With a Chinese browser, nothing that signoff wrote is in English."""
 
+import asyncio
 import re
+import time
 from dataclasses import replace
 from pathlib import Path
 
@@ -82,8 +84,9 @@ async def test_the_desk_is_chinese_on_every_screen(kit, tab):
         await say(customer, "订单 12345 退款 680 元")
 
         await approver.set_viewport_size(PHONE)
+        await expect(approver.locator(".entry")).to_contain_text("订单 12345 退款 ¥680.00")
         await assert_chinese(approver)
-        await approver.locator(".entry", has_text="订单 12345 退款 ¥680.00").click()
+        await approver.locator(".entry").click()
         await expect(approver.locator(".arguments dt").nth(2)).to_have_text("金额 amount")
         await button(approver, "修改").click()
         for amount, why in [("很多", "金额 的值不符合"), ("5000", "最多还能退 1,680.00 元")]:
@@ -139,6 +142,27 @@ async def test_what_the_gate_says_is_chinese(kit, tab):
     for screen in [f"inbox/{outcome.request}", f"runs/{blocked.id}", "overview", "runs"]:
         await go(page, screen)
         await assert_chinese(page)
+
+
+@pytest.mark.parametrize("fate", ["on time", "late", "lost"])
+async def test_a_request_waits_a_moment_for_its_labels(kit, tab, fate):
+    await kit.request(await kit.call(PAYER, "pay", {"invoice": "甲", "amount": 700}))
+    page = await tab("李四", True, locale="zh-CN")
+    entry, held = page.locator(".entry"), asyncio.Queue()
+    await expect(entry).to_contain_text("执行“付款”")
+    await page.route("**/views/labels/*", lambda route: held.put_nowait(route))
+    await page.clock.pause_at(time.time() + 600)
+    await page.reload()
+    labels = await held.get()
+    assert await entry.count() == 0
+    if fate != "on time":
+        await (page.clock.run_for(2000) if fate == "late" else labels.abort())
+        await expect(entry).to_contain_text("执行“pay”")
+    if fate == "lost":
+        await page.clock.resume()
+        labels = await held.get()
+    await labels.continue_()
+    await expect(entry).to_contain_text("执行“付款”")
 
 
 async def test_labels_are_kept_from_whoever_has_not_met_their_agent(kit, web):

@@ -8,17 +8,28 @@ import { redraw } from "./state.js";
 import { byAgent, language, reworded, t } from "./words.js";
 
 const RETRY = 5000;
+const WORTH_WAITING = 2000;
 const MOST_CHARACTERS = 200;
 const OURS = language === "en" ? {} : { ask_user: t("Question"), withdraw: t("Withdraw") };
 
+/** The page waits a moment for these, or it would flash the names that the code uses. */
+export const labelsAwaited = new Set();
+
+function fetchLabels(agent) {
+  byAgent.set(agent, null);
+  const fetched = get(path`views/labels/${agent}`).then(
+    (all) => byAgent.set(agent, all[language.slice(0, 2)]),
+    () => setTimeout(() => byAgent.delete(agent) && redraw(), RETRY),
+  );
+  const late = new Promise((resolve) => setTimeout(resolve, WORTH_WAITING));
+  const awaited = Promise.race([fetched, late]).then(() => labelsAwaited.delete(awaited));
+  labelsAwaited.add(awaited);
+  fetched.then(redraw);
+}
+
 /** Nothing if it has no label, or until the agent's have been fetched. */
 export function labelOf(agent, name) {
-  if (agent && !byAgent.has(agent)) {
-    byAgent.set(agent, null);
-    get(path`views/labels/${agent}`)
-      .then((all) => byAgent.set(agent, all[language.slice(0, 2)]))
-      .then(redraw, () => setTimeout(() => byAgent.delete(agent), RETRY));
-  }
+  if (agent && !byAgent.has(agent)) fetchLabels(agent);
   const labels = { ...OURS, ...byAgent.get(agent) };
   return Object.hasOwn(labels, name) ? labels[name] : null;
 }

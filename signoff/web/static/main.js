@@ -7,6 +7,7 @@ import { h, render } from "./dom.js";
 import { count, names } from "./format.js";
 import { icon } from "./icons.js";
 import { inbox, inboxList } from "./inbox.js";
+import { labelsAwaited } from "./labels.js";
 import { signIn, takeTokenFromLink } from "./login.js";
 import { overviewScreen } from "./overview.js";
 import {
@@ -159,11 +160,9 @@ function draw() {
   const waiting = inbox().data?.total ?? 0;
   watch(about);
   document.title = waiting ? `(${count(waiting)}) signoff` : "signoff";
-  document.body.dataset.pane = pane;
   // A phone shows only the list, which is then the page's main part.
   const isAlone = pane === "list" && phone.matches;
-  render(
-    document.body,
+  const page = [
     rail(section, waiting),
     list &&
       h(
@@ -175,7 +174,10 @@ function draw() {
     isStillSignedIn
       ? stillSignedIn()
       : !app.online && h(".banner", { role: "status" }, t("Connection lost. Reconnecting…")),
-  );
+  ];
+  if (labelsAwaited.size) return Promise.all(labelsAwaited).then(redraw);
+  document.body.dataset.pane = pane;
+  render(document.body, page);
 }
 
 async function arrive() {

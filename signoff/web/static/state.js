@@ -10,7 +10,7 @@ let due = null;
 export function redraw() {
   due ??= Promise.resolve().then(() => {
     due = null;
-    app.draw();
+    return app.draw();
   });
   return due;
 }
